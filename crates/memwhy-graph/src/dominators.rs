@@ -1,0 +1,127 @@
+//! Immediate dominators by the Semi-NCA algorithm, without recursion: chains of a million nodes are common.
+
+use crate::{Graph, NONE, Node};
+
+/// All arrays are indexed by depth-first number; number 0 is an imaginary root above the real ones.
+pub struct Dominators {
+    node_at: Vec<Node>,
+    dominator: Vec<u32>,
+}
+
+impl Dominators {
+    /// Each reached node with its immediate dominator, dominators first. `None` where only the roots together are one.
+    pub fn pairs(&self) -> impl DoubleEndedIterator<Item = (Node, Option<Node>)> {
+        let node_at = |number: u32| (number != 0).then(|| self.node_at[number as usize]);
+        (1..self.node_at.len()).map(move |number| (self.node_at[number], node_at(self.dominator[number])))
+    }
+
+    /// Turns each node's own weight into the weight that dropping it would free.
+    pub fn sum_retained(&self, weights: &mut [u64]) {
+        for (node, dominator) in self.pairs().rev() {
+            if let Some(dominator) = dominator {
+                weights[dominator as usize] += weights[node as usize];
+            }
+        }
+    }
+}
+
+/// Only the edges for which `follows(source, target)` holds are taken into account.
+pub fn dominators(graph: &Graph, roots: &[Node], follows: impl Fn(Node, Node) -> bool) -> Dominators {
+    let search = Search::run(graph, roots, &follows);
+    let (starts, predecessors) = search.predecessors(graph, roots, &follows);
+    let Search { node_at, parent, .. } = search;
+    let count = node_at.len();
+
+    let mut semi: Vec<u32> = (0..count as u32).collect();
+    let mut least = semi.clone();
+    let mut ancestor = parent.clone();
+    let mut path = Vec::new();
+    for number in (1..count).rev() {
+        for &predecessor in &predecessors[starts[number] as usize..starts[number + 1] as usize] {
+            // Nodes numbered above `number` are linked to their parents; compress the path over those.
+            let mut top = predecessor as usize;
+            while top > number && ancestor[top] as usize > number {
+                path.push(top);
+                top = ancestor[top] as usize;
+            }
+            while let Some(below) = path.pop() {
+                least[below] = least[below].min(least[top]);
+                ancestor[below] = ancestor[top];
+                top = below;
+            }
+            semi[number] = semi[number].min(least[predecessor as usize]);
+        }
+        least[number] = semi[number];
+    }
+
+    let mut dominator = parent;
+    for number in 1..count {
+        while dominator[number] > semi[number] {
+            dominator[number] = dominator[dominator[number] as usize];
+        }
+    }
+    Dominators { node_at, dominator }
+}
+
+struct Search {
+    number_of: Vec<u32>,
+    node_at: Vec<Node>,
+    parent: Vec<u32>,
+}
+
+impl Search {
+    fn run(graph: &Graph, roots: &[Node], follows: &impl Fn(Node, Node) -> bool) -> Self {
+        let mut search = Self { number_of: vec![NONE; graph.node_count()], node_at: vec![NONE], parent: vec![0] };
+        let mut stack: Vec<(Node, u32)> = Vec::new();
+        for &root in roots {
+            if search.enter(root, 0) {
+                stack.push((root, 0));
+            }
+            while let Some((node, next)) = stack.pop() {
+                let Some(edge) = graph.edges(node).get(next as usize) else { continue };
+                stack.push((node, next + 1));
+                if follows(node, edge.target) && search.enter(edge.target, search.number_of[node as usize]) {
+                    stack.push((edge.target, 0));
+                }
+            }
+        }
+        search
+    }
+
+    fn enter(&mut self, node: Node, parent: u32) -> bool {
+        let new = self.number_of[node as usize] == NONE;
+        if new {
+            self.number_of[node as usize] = self.node_at.len() as u32;
+            self.node_at.push(node);
+            self.parent.push(parent);
+        }
+        new
+    }
+
+    fn predecessors(
+        &self,
+        graph: &Graph,
+        roots: &[Node],
+        follows: &impl Fn(Node, Node) -> bool,
+    ) -> (Vec<u32>, Vec<u32>) {
+        let for_each_edge = |visit: &mut dyn FnMut(u32, usize)| {
+            roots.iter().for_each(|&root| visit(0, self.number_of[root as usize] as usize));
+            for (number, &node) in self.node_at.iter().enumerate().skip(1) {
+                for edge in graph.edges(node).iter().filter(|edge| follows(node, edge.target)) {
+                    visit(number as u32, self.number_of[edge.target as usize] as usize);
+                }
+            }
+        };
+        let mut starts = vec![0u32; self.node_at.len() + 1];
+        for_each_edge(&mut |_, target| starts[target] += 1);
+        for number in 1..starts.len() {
+            starts[number] += starts[number - 1];
+        }
+        let mut predecessors = vec![0; starts[self.node_at.len()] as usize];
+        for_each_edge(&mut |source, target| {
+            starts[target] -= 1;
+            predecessors[starts[target] as usize] = source;
+        });
+        (starts, predecessors)
+    }
+}

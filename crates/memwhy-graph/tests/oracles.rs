@@ -1,0 +1,104 @@
+use memwhy_graph::*;
+use petgraph::algo::{dijkstra, dominators::simple_fast, has_path_connecting};
+use petgraph::graph::{DiGraph, NodeIndex};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+const NODES: u32 = 24;
+
+fn build(count: u32, edges: &[(u32, u32, u32)]) -> Graph {
+    let mut graph = Graph::default();
+    let mut lists = vec![Vec::new(); count as usize];
+    edges.iter().for_each(|&(from, target, label)| lists[from as usize].push(Edge { target, label }));
+    for list in lists {
+        let node = graph.add_node();
+        graph.set_edges(node, &list);
+    }
+    graph
+}
+
+fn oracle(edges: &[(u32, u32, u32)]) -> DiGraph<(), u32> {
+    let mut graph = DiGraph::new();
+    (0..=NODES).for_each(|_| _ = graph.add_node(()));
+    graph.extend_with_edges(edges);
+    graph
+}
+
+fn edges() -> impl Strategy<Value = Vec<(u32, u32, u32)>> {
+    prop::collection::vec((0..NODES, 0..NODES, 0..4u32), 0..70)
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 1000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn dominators_match_another_implementation(edges in edges()) {
+        let top = NodeIndex::new(NODES as usize);
+        let expected = simple_fast(&oracle(&[edges.clone(), vec![(NODES, 0, 0), (NODES, 1, 0)]].concat()), top);
+        let mut found: Vec<_> = dominators(&build(NODES, &edges), &[0, 1], |_, _| true).pairs().collect();
+        found.sort();
+        let expected: Vec<_> = (0..NODES)
+            .filter_map(|node| Some((node, expected.immediate_dominator(node.into())?)))
+            .map(|(node, dominator)| (node, (dominator != top).then(|| dominator.index() as u32)))
+            .collect();
+        prop_assert_eq!(found, expected);
+    }
+
+    #[test]
+    fn every_path_is_a_cheapest_one(edges in edges()) {
+        let graph = build(NODES, &edges);
+        let mut tree = PathTree::new(&graph);
+        tree.grow(&graph, 0, &[(0, 0)], |_, edge| edge.label);
+        let expected = dijkstra(&oracle(&edges), 0.into(), None, |edge| *edge.weight());
+        for node in 0..NODES {
+            let steps = std::iter::successors(Some(node), |&node| tree.parent(node)).filter(|&node| node != 0);
+            let cost = tree.reaches(node).then(|| steps.map(|node| tree.label(node)).sum::<u32>());
+            prop_assert_eq!(cost, expected.get(&NodeIndex::from(node)).copied());
+        }
+    }
+
+    #[test]
+    fn components_are_mutual_reachability_and_their_sources_reach_everything(edges in edges()) {
+        let (graph, expected) = (build(NODES, &edges), oracle(&edges));
+        let reaches = |a: u32, b: u32| has_path_connecting(&expected, a.into(), b.into(), None);
+        let components = Components::among(&graph, |_| true);
+        for a in 0..NODES {
+            prop_assert!(components.sources().iter().any(|&source| reaches(source, a)));
+            prop_assert!(components.sources().iter().all(|&source| !reaches(a, source) || reaches(source, a)));
+            let in_cycle = graph.edges(a).iter().any(|edge| reaches(edge.target, a));
+            let cycle_end = shortest_cycle(&graph, &components, a).map(|cycle| cycle[cycle.len() - 1].target);
+            prop_assert_eq!(cycle_end, in_cycle.then_some(a));
+            for b in 0..NODES {
+                prop_assert_eq!(components.together(a, b), reaches(a, b) && reaches(b, a));
+            }
+        }
+    }
+}
+
+#[test]
+fn a_chain_of_a_million_nodes_is_one_group_that_its_head_retains() {
+    let count = 1_000_000;
+    let graph = build(count, &(1..count).map(|node| (node - 1, node, 7)).collect::<Vec<_>>());
+    let mut retained = vec![1; count as usize];
+    dominators(&graph, &[0], |_, _| true).sum_retained(&mut retained);
+    assert_eq!(retained[0], u64::from(count));
+
+    let mut tree = PathTree::new(&graph);
+    tree.grow(&graph, 0, &[(0, 0)], |_, _| 1);
+    let step = |node| Step { key: tree.label(node).into(), plural: false, repeats: Some(0) };
+    let groups = Groups::new(&tree, &retained, 0, step);
+    assert_eq!(groups.groups.iter().map(|group| group.members).collect::<Vec<_>>(), [1, 999_999]);
+}
+
+#[test]
+fn siblings_with_one_key_are_one_group_however_light_each_is() {
+    let graph = build(7, &[(0, 1, 1), (0, 2, 1), (0, 3, 1), (1, 4, 2), (2, 5, 2), (3, 6, 3)]);
+    let mut tree = PathTree::new(&graph);
+    tree.grow(&graph, 0, &[(0, 0)], |_, _| 1);
+    let mut weights = vec![1; 7];
+    tree.sum_subtrees(&mut weights);
+    let step = |node| Step { key: tree.label(node).into(), plural: tree.label(node) == 1, repeats: None };
+    let groups = Groups::new(&tree, &weights, 5, step);
+    let shape: Vec<_> = groups.groups.iter().map(|group| (group.parent, group.members)).collect();
+    assert_eq!(shape, [(None, 1), (Some(0), 3), (Some(1), 2), (Some(1), 1)]);
+}

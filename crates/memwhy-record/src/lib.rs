@@ -1,0 +1,51 @@
+//! The recording: what was observed, never what it means.
+//!
+//! `docs/recording-format.md` describes the bytes. The schema only grows: a tag is never reused or retyped.
+
+mod framing;
+mod join;
+mod reader;
+mod recording;
+mod schema;
+mod thinning;
+mod writer;
+
+use std::path::{Path, PathBuf};
+
+pub use framing::FORMAT_VERSION;
+pub use join::join;
+pub use reader::{ReadError, read};
+pub use recording::{Process, Recording};
+pub use schema::*;
+pub use writer::Writer;
+
+/// The stream number of the supervisor's records. Each probe has a number of its own.
+pub const SUPERVISOR_STREAM: u64 = 0;
+
+/// The folder in which each process keeps its own file until the supervisor joins them.
+pub fn parts_folder(recording: &Path) -> PathBuf {
+    with_suffix(recording, ".parts")
+}
+
+fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
+    let mut name = path.as_os_str().to_owned();
+    name.push(suffix);
+    name.into()
+}
+
+/// The clock that all processes of a run share. Times in records are seconds since the run began.
+#[derive(Clone, Copy, Debug)]
+pub struct Clock {
+    pub origin: f64,
+}
+
+impl Clock {
+    pub fn starting_now() -> Self {
+        Self { origin: Self { origin: 0.0 }.now() }
+    }
+
+    pub fn now(self) -> f64 {
+        let time = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
+        time.tv_sec as f64 + time.tv_nsec as f64 * 1e-9 - self.origin
+    }
+}

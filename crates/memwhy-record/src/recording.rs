@@ -1,0 +1,113 @@
+//! A recording in memory: its records, sorted by the process that they describe.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashMap;
+
+use crate::SUPERVISOR_STREAM;
+use crate::schema::*;
+
+#[derive(Clone, Debug, Default)]
+pub struct Recording {
+    pub start: RunStart,
+    /// `None` while the program runs, or if the supervisor died.
+    pub end: Option<RunEnd>,
+    pub sweeps: Vec<Sweep>,
+    pub kills: Vec<OutOfMemoryKill>,
+    pub blind_spots: Vec<BlindSpot>,
+    /// In the order in which they began. A process that calls `exec` has an entry for each probe that it loaded.
+    pub processes: Vec<Process>,
+    /// Bytes after a cut or damaged record.
+    pub unread_bytes: u64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Process {
+    pub pid: u32,
+    pub parent_pid: u32,
+    pub began: f64,
+    pub seen: Option<ProcessSeen>,
+    /// This process's share of the sweeps, with their times.
+    pub samples: Vec<(f64, ProcessSample)>,
+    pub outside_looks: Vec<OutsideLook>,
+    pub probe: Option<ProbeStart>,
+    pub blind_spots: Vec<BlindSpot>,
+    pub sites: BTreeMap<u32, Site>,
+    pub ticks: Vec<Tick>,
+    pub looks: Vec<Look>,
+    pub peaks: Vec<Peak>,
+    pub failures: Vec<FailedAllocation>,
+}
+
+#[derive(Default)]
+pub(crate) struct Assembler {
+    start: Option<RunStart>,
+    recording: Recording,
+    streams: BTreeMap<u64, Process>,
+    seen: Vec<ProcessSeen>,
+    outside_looks: Vec<OutsideLook>,
+}
+
+impl Assembler {
+    pub(crate) fn has_stream(&self, stream: u64) -> bool {
+        self.streams.contains_key(&stream)
+    }
+
+    pub(crate) fn add(&mut self, record: Record) {
+        let Some(body) = record.body else { return };
+        match body {
+            Body::RunStart(start) => self.start = Some(start),
+            Body::RunEnd(end) => self.recording.end = Some(end),
+            Body::ProcessSeen(seen) => self.seen.push(seen),
+            Body::Sweep(sweep) => self.recording.sweeps.push(sweep),
+            Body::OutsideLook(look) => self.outside_looks.push(look),
+            Body::OutOfMemoryKill(kill) => self.recording.kills.push(kill),
+            Body::BlindSpot(spot) if record.stream == SUPERVISOR_STREAM => self.recording.blind_spots.push(spot),
+            Body::BlindSpot(spot) => self.process(record.stream).blind_spots.push(spot),
+            Body::ProbeStart(start) => {
+                let process = self.process(record.stream);
+                (process.pid, process.parent_pid, process.began) = (start.pid, start.parent_pid, start.time);
+                process.probe = Some(start);
+            }
+            Body::Site(site) => _ = self.process(record.stream).sites.insert(site.id, site),
+            Body::Tick(tick) => self.process(record.stream).ticks.push(tick),
+            Body::Look(look) => self.process(record.stream).looks.push(look),
+            Body::Peak(peak) => self.process(record.stream).peaks.push(peak),
+            Body::FailedAllocation(failure) => self.process(record.stream).failures.push(failure),
+        }
+    }
+
+    fn process(&mut self, stream: u64) -> &mut Process {
+        self.streams.entry(stream).or_default()
+    }
+
+    pub(crate) fn finish(self, unread_bytes: u64) -> Option<Recording> {
+        let mut processes: Vec<Process> = self.streams.into_values().collect();
+        processes.sort_by(|a, b| a.began.total_cmp(&b.began));
+        let mut by_pid: FxHashMap<u32, usize> =
+            processes.iter().enumerate().map(|(index, process)| (process.pid, index)).collect();
+        for seen in self.seen {
+            let index = *by_pid.entry(seen.pid).or_insert_with(|| {
+                processes.push(Process { pid: seen.pid, parent_pid: seen.parent_pid, ..Process::default() });
+                processes.len() - 1
+            });
+            let process = &mut processes[index];
+            process.began = if process.probe.is_some() { process.began.min(seen.time) } else { seen.time };
+            process.seen = Some(seen);
+        }
+        for sweep in &self.recording.sweeps {
+            for sample in &sweep.processes {
+                if let Some(&index) = by_pid.get(&sample.pid) {
+                    processes[index].samples.push((sweep.time, sample.clone()));
+                }
+            }
+        }
+        for look in self.outside_looks {
+            if let Some(&index) = by_pid.get(&look.pid) {
+                processes[index].outside_looks.push(look);
+            }
+        }
+        processes.sort_by(|a, b| a.began.total_cmp(&b.began));
+        Some(Recording { start: self.start?, processes, unread_bytes, ..self.recording })
+    }
+}

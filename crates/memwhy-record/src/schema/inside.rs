@@ -1,0 +1,177 @@
+//! What a probe learns from allocation tracking.
+
+use prost::{Enumeration, Message};
+
+#[derive(Clone, PartialEq, Message)]
+pub struct ProbeStart {
+    #[prost(double, tag = "1")]
+    pub time: f64,
+    #[prost(uint32, tag = "2")]
+    pub pid: u32,
+    #[prost(uint32, tag = "3")]
+    pub parent_pid: u32,
+    /// The process began as a copy of its parent, and shares pages with it.
+    #[prost(bool, tag = "4")]
+    pub forked: bool,
+    #[prost(string, tag = "5")]
+    pub python_version: String,
+    /// The library that provides `malloc`.
+    #[prost(string, tag = "6")]
+    pub allocator: String,
+    #[prost(uint32, optional, tag = "7")]
+    pub rank: Option<u32>,
+}
+
+/// A place that allocates. Blocks share a site when they agree in every field but `frames`, in their
+/// innermost frame and in their two innermost frames of the user's own code.
+#[derive(Clone, PartialEq, Message)]
+pub struct Site {
+    #[prost(uint32, tag = "1")]
+    pub id: u32,
+    #[prost(uint32, tag = "2")]
+    pub device: u32,
+    #[prost(enumeration = "SiteKind", tag = "3")]
+    pub kind: i32,
+    #[prost(enumeration = "Phase", tag = "4")]
+    pub phase: i32,
+    /// The file name of the native library that asked for the memory.
+    #[prost(string, tag = "5")]
+    pub library: String,
+    /// The Python stack of the site's first block, innermost first.
+    #[prost(message, repeated, tag = "6")]
+    pub frames: Vec<Frame>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Enumeration)]
+#[repr(i32)]
+pub enum SiteKind {
+    Native = 0,
+    Tensor = 1,
+    Array = 2,
+    Python = 3,
+    /// A mapping of a file or of shared memory.
+    Mapping = 4,
+}
+
+/// What the Python stack was in the middle of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Enumeration)]
+#[repr(i32)]
+pub enum Phase {
+    Other = 0,
+    Import = 1,
+    Forward = 2,
+    Backward = 3,
+    Optimizer = 4,
+    Deserialize = 5,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Frame {
+    #[prost(string, tag = "1")]
+    pub file: String,
+    #[prost(uint32, tag = "2")]
+    pub line: u32,
+    #[prost(string, tag = "3")]
+    pub function: String,
+    /// In the user's own code, not in an installed package or the standard library.
+    #[prost(bool, tag = "4")]
+    pub own: bool,
+    /// CRC-32 of the source file, where it is known to be the text that ran.
+    #[prost(uint32, optional, tag = "5")]
+    pub source_checksum: Option<u32>,
+}
+
+/// Live tracked bytes over the interval that ends at `time`. Sizes are as requested, touched or not.
+#[derive(Clone, PartialEq, Message)]
+pub struct Tick {
+    #[prost(double, tag = "1")]
+    pub time: f64,
+    /// The largest sites.
+    #[prost(message, repeated, tag = "2")]
+    pub sites: Vec<Level>,
+    /// All sites of each device, less mappings.
+    #[prost(message, repeated, tag = "3")]
+    pub devices: Vec<Level>,
+    #[prost(uint64, tag = "4")]
+    pub anonymous: u64,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Level {
+    /// A site's id, or a device's number.
+    #[prost(uint32, tag = "1")]
+    pub of: u32,
+    #[prost(uint64, tag = "2")]
+    pub lowest: u64,
+    #[prost(uint64, tag = "3")]
+    pub highest: u64,
+}
+
+/// The tensors and arrays that were alive when a device's total of them was highest so far.
+#[derive(Clone, PartialEq, Message)]
+pub struct Peak {
+    #[prost(double, tag = "1")]
+    pub time: f64,
+    #[prost(uint32, tag = "2")]
+    pub device: u32,
+    #[prost(uint64, tag = "3")]
+    pub bytes: u64,
+    #[prost(message, repeated, tag = "4")]
+    pub shares: Vec<PeakShare>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct PeakShare {
+    #[prost(uint32, tag = "1")]
+    pub site: u32,
+    /// `Other` where no heap walk met the blocks.
+    #[prost(enumeration = "Role", tag = "2")]
+    pub role: i32,
+    /// The `nn.Module` that was running, or that owns the blocks.
+    #[prost(string, tag = "3")]
+    pub module: String,
+    #[prost(uint64, tag = "4")]
+    pub bytes: u64,
+    #[prost(uint32, tag = "5")]
+    pub blocks: u32,
+    /// Bytes in blocks that pair off, size for size, with parameters or buffers from other sites.
+    #[prost(uint64, tag = "6")]
+    pub bytes_like_weights: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Enumeration)]
+#[repr(i32)]
+pub enum Role {
+    Other = 0,
+    Parameters = 1,
+    Buffers = 2,
+    Gradients = 3,
+    OptimizerState = 4,
+    Activations = 5,
+}
+
+/// An allocator refused a request.
+#[derive(Clone, PartialEq, Message)]
+pub struct FailedAllocation {
+    #[prost(double, tag = "1")]
+    pub time: f64,
+    #[prost(uint32, tag = "2")]
+    pub site: u32,
+    #[prost(uint32, tag = "3")]
+    pub device: u32,
+    #[prost(uint64, tag = "4")]
+    pub bytes: u64,
+}
+
+impl Role {
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Other => "other",
+            Self::Parameters => "parameters",
+            Self::Buffers => "buffers",
+            Self::Gradients => "gradients",
+            Self::OptimizerState => "optimizer state",
+            Self::Activations => "activations",
+        }
+    }
+}

@@ -1,0 +1,207 @@
+//! What a probe learns from a heap walk.
+
+use prost::{Enumeration, Message};
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Look {
+    #[prost(double, tag = "1")]
+    pub time: f64,
+    #[prost(enumeration = "LookReason", tag = "2")]
+    pub reason: i32,
+    /// How long the program was held up.
+    #[prost(double, tag = "3")]
+    pub pause: f64,
+    #[prost(uint64, tag = "4")]
+    pub objects: u64,
+    /// A tree, parents first, of every group of objects that holds enough to matter.
+    #[prost(message, repeated, tag = "5")]
+    pub holders: Vec<Holder>,
+    /// Tracked blocks that no object was found to hold.
+    #[prost(message, repeated, tag = "6")]
+    pub unheld: Vec<Unheld>,
+    /// Live tracked bytes of the sites that this look names.
+    #[prost(message, repeated, tag = "7")]
+    pub site_bytes: Vec<SiteBytes>,
+    #[prost(message, optional, tag = "8")]
+    pub census: Option<Census>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Enumeration)]
+#[repr(i32)]
+pub enum LookReason {
+    Routine = 0,
+    Growth = 1,
+    LowHeadroom = 2,
+    FailedAllocation = 3,
+    Exit = 4,
+}
+
+/// The objects that share one path, once indices are erased. Each object counts under its best path only.
+#[derive(Clone, PartialEq, Message)]
+pub struct Holder {
+    #[prost(uint32, optional, tag = "1")]
+    pub parent: Option<u32>,
+    /// The text that this adds to its parent's path: `.attribute`, `['key']`, `[*]`.
+    #[prost(string, tag = "2")]
+    pub step: String,
+    #[prost(enumeration = "HolderKind", tag = "3")]
+    pub kind: i32,
+    /// The largest member's class and its bases, as `module.Class`.
+    #[prost(string, repeated, tag = "4")]
+    pub lineage: Vec<String>,
+    /// The largest member in a few words: `Tensor float32[8, 256]`.
+    #[prost(string, tag = "5")]
+    pub description: String,
+    #[prost(uint64, tag = "6")]
+    pub members: u64,
+    /// The most items that the container will ever keep, where it says so.
+    #[prost(uint64, optional, tag = "7")]
+    pub capacity: Option<u64>,
+    /// Other paths that reach much of the same memory.
+    #[prost(string, repeated, tag = "8")]
+    pub also_held_by: Vec<String>,
+    #[prost(message, repeated, tag = "9")]
+    pub holdings: Vec<Holding>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Enumeration)]
+#[repr(i32)]
+pub enum HolderKind {
+    Object = 0,
+    /// A root: a module's globals.
+    Globals = 1,
+    /// A root: the locals of a running function.
+    Locals = 2,
+    /// A root: objects that only native code or the interpreter refers to.
+    NativeRoot = 3,
+    /// A root: unreachable cycles, which the collector can free.
+    GarbageCycle = 4,
+    /// A root: unreachable cycles that pass through C++, which the collector cannot free.
+    NativeCycle = 5,
+    Container = 6,
+    Traceback = 7,
+    Tensor = 8,
+    Array = 9,
+    AutogradGraph = 10,
+}
+
+/// What a holder and everything below it keep on one device. On the host, untouched pages do not count.
+#[derive(Clone, PartialEq, Message)]
+pub struct Holding {
+    #[prost(uint32, tag = "1")]
+    pub device: u32,
+    #[prost(uint64, tag = "2")]
+    pub bytes: u64,
+    /// What dropping any one member would free, summed over the members.
+    #[prost(uint64, tag = "3")]
+    pub exclusive: u64,
+    /// Tensor storages and array buffers.
+    #[prost(uint64, tag = "4")]
+    pub buffers: u64,
+    /// The part of `buffers` that no tensor or array in Python covers.
+    #[prost(uint64, tag = "5")]
+    pub unviewed: u64,
+    /// Reached through autograd nodes, the nodes included.
+    #[prost(uint64, tag = "6")]
+    pub through_graph: u64,
+    #[prost(uint64, tag = "7")]
+    pub graph_nodes: u64,
+    /// Reached through a traceback.
+    #[prost(uint64, tag = "8")]
+    pub through_traceback: u64,
+    /// In a forked process: inherited objects whose pages have since been copied.
+    #[prost(uint64, tag = "9")]
+    pub copied: u64,
+    #[prost(message, optional, tag = "10")]
+    pub origins: Option<Origins>,
+}
+
+/// When and where some memory was allocated, from the tracked blocks in it.
+#[derive(Clone, PartialEq, Message)]
+pub struct Origins {
+    /// Evenly spaced quantiles, by bytes, of the times of allocation: the first is the oldest block.
+    #[prost(float, repeated, tag = "1")]
+    pub births: Vec<f32>,
+    #[prost(uint64, tag = "2")]
+    pub blocks: u64,
+    /// The estimate from those blocks, and its standard error.
+    #[prost(uint64, tag = "3")]
+    pub bytes: u64,
+    #[prost(uint64, tag = "4")]
+    pub error: u64,
+    /// The largest sites.
+    #[prost(message, repeated, tag = "5")]
+    pub sites: Vec<SiteBytes>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct SiteBytes {
+    #[prost(uint32, tag = "1")]
+    pub site: u32,
+    #[prost(uint64, tag = "2")]
+    pub bytes: u64,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Unheld {
+    #[prost(uint32, tag = "1")]
+    pub site: u32,
+    #[prost(uint64, tag = "2")]
+    pub resident: u64,
+    #[prost(message, optional, tag = "3")]
+    pub origins: Option<Origins>,
+    /// The native stack with the most bytes, innermost first.
+    #[prost(message, repeated, tag = "4")]
+    pub native_stack: Vec<NativeFrame>,
+    /// Whether most of the bytes came from `mmap`.
+    #[prost(bool, tag = "5")]
+    pub mapped: bool,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct NativeFrame {
+    #[prost(string, tag = "1")]
+    pub library_path: String,
+    /// The return address, less the library's load address.
+    #[prost(uint64, tag = "2")]
+    pub address: u64,
+    /// Filled in by the supervisor, outside the program.
+    #[prost(string, tag = "3")]
+    pub function: String,
+}
+
+/// Resident host memory, by what it was found to be. The parts need not cover `resident`.
+#[derive(Clone, PartialEq, Message)]
+pub struct Census {
+    #[prost(uint64, tag = "1")]
+    pub resident: u64,
+    #[prost(message, repeated, tag = "2")]
+    pub parts: Vec<Resident>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Resident {
+    #[prost(enumeration = "Region", tag = "1")]
+    pub region: i32,
+    #[prost(string, tag = "2")]
+    pub label: String,
+    #[prost(uint64, tag = "3")]
+    pub bytes: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Enumeration)]
+#[repr(i32)]
+pub enum Region {
+    Unknown = 0,
+    Tensors = 1,
+    Arrays = 2,
+    PythonObjects = 3,
+    NativeHeap = 4,
+    AllocatorFree = 5,
+    Pinned = 6,
+    SharedMemory = 7,
+    MappedFiles = 8,
+    GpuDriver = 9,
+    Stacks = 10,
+    Memwhy = 11,
+}

@@ -1,0 +1,120 @@
+//! What the supervisor sees from outside the program.
+
+use prost::{Enumeration, Message};
+
+use super::Census;
+
+#[derive(Clone, PartialEq, Message)]
+pub struct RunStart {
+    #[prost(string, tag = "1")]
+    pub memwhy_version: String,
+    /// With the values of secret-looking flags removed.
+    #[prost(string, repeated, tag = "2")]
+    pub command: Vec<String>,
+    #[prost(string, tag = "3")]
+    pub working_folder: String,
+    #[prost(string, tag = "4")]
+    pub host_name: String,
+    #[prost(double, tag = "5")]
+    pub unix_time: f64,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct RunEnd {
+    #[prost(double, tag = "1")]
+    pub time: f64,
+    #[prost(sint32, optional, tag = "2")]
+    pub exit_code: Option<i32>,
+    #[prost(sint32, optional, tag = "3")]
+    pub signal: Option<i32>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct ProcessSeen {
+    #[prost(double, tag = "1")]
+    pub time: f64,
+    #[prost(uint32, tag = "2")]
+    pub pid: u32,
+    #[prost(uint32, tag = "3")]
+    pub parent_pid: u32,
+    #[prost(string, tag = "4")]
+    pub name: String,
+    #[prost(uint64, optional, tag = "5")]
+    pub descriptor_limit: Option<u64>,
+}
+
+/// One pass over the process tree.
+#[derive(Clone, PartialEq, Message)]
+pub struct Sweep {
+    #[prost(double, tag = "1")]
+    pub time: f64,
+    #[prost(message, repeated, tag = "2")]
+    pub processes: Vec<ProcessSample>,
+    #[prost(message, optional, tag = "3")]
+    pub limit: Option<Limit>,
+    /// The file system at `/dev/shm`, which other programs share.
+    #[prost(uint64, tag = "4")]
+    pub dev_shm_used: u64,
+    #[prost(uint64, tag = "5")]
+    pub dev_shm_size: u64,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct ProcessSample {
+    #[prost(uint32, tag = "1")]
+    pub pid: u32,
+    #[prost(uint64, tag = "2")]
+    pub resident: u64,
+    /// The part of `resident` that no file backs.
+    #[prost(uint64, tag = "3")]
+    pub anonymous: u64,
+    #[prost(uint64, tag = "4")]
+    pub peak_resident: u64,
+    /// PSS. It is costly to read, so only some sweeps have it.
+    #[prost(uint64, optional, tag = "5")]
+    pub proportional: Option<u64>,
+    #[prost(uint32, optional, tag = "6")]
+    pub descriptors: Option<u32>,
+}
+
+/// The tightest bound on the tree's memory.
+#[derive(Clone, PartialEq, Message)]
+pub struct Limit {
+    #[prost(enumeration = "LimitKind", tag = "1")]
+    pub kind: i32,
+    #[prost(uint64, tag = "2")]
+    pub bytes: u64,
+    /// What can still be taken, counting file pages that the kernel can drop.
+    #[prost(uint64, tag = "3")]
+    pub headroom: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Enumeration)]
+#[repr(i32)]
+pub enum LimitKind {
+    Machine = 0,
+    CgroupV1 = 1,
+    CgroupV2 = 2,
+}
+
+/// A census from `/proc/PID/smaps` alone, for processes that have no probe.
+#[derive(Clone, PartialEq, Message)]
+pub struct OutsideLook {
+    #[prost(double, tag = "1")]
+    pub time: f64,
+    #[prost(uint32, tag = "2")]
+    pub pid: u32,
+    #[prost(message, optional, tag = "3")]
+    pub census: Option<Census>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct OutOfMemoryKill {
+    #[prost(double, tag = "1")]
+    pub time: f64,
+    /// The processes of the tree that vanished as the kernel's count of kills rose.
+    #[prost(uint32, repeated, tag = "2")]
+    pub victims: Vec<u32>,
+    #[prost(message, optional, tag = "3")]
+    pub limit: Option<Limit>,
+}

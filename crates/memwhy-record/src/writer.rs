@@ -1,0 +1,69 @@
+//! Appends one stream's records to one file.
+
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use crate::framing::{self, Frames};
+use crate::{Body, Record, thinning, with_suffix};
+
+const THIN_FROM: u64 = 4 << 20;
+
+/// No descriptor stays open between writes: a program that closes all of its descriptors and opens
+/// others would otherwise find records in its own files.
+pub struct Writer {
+    path: PathBuf,
+    stream: u64,
+    length: u64,
+    thin_at: u64,
+}
+
+impl Writer {
+    /// Starts a file. Unless `replace` is set, an existing file is an error.
+    pub fn create(path: &Path, stream: u64, replace: bool) -> io::Result<Self> {
+        let mut file = OpenOptions::new().write(true).create(true).truncate(true).create_new(!replace).open(path)?;
+        file.write_all(&framing::header())?;
+        Ok(Self { path: path.to_owned(), stream, length: framing::HEADER_LEN as u64, thin_at: THIN_FROM })
+    }
+
+    /// After an error, the file still ends with a whole record.
+    pub fn append(&mut self, bodies: impl IntoIterator<Item = Body>) -> io::Result<()> {
+        let mut bytes = Vec::new();
+        for body in bodies {
+            framing::push_frame(&Record { stream: self.stream, body: Some(body) }, &mut bytes);
+        }
+        let mut file = OpenOptions::new().append(true).open(&self.path)?;
+        if let Err(error) = file.write_all(&bytes) {
+            let _ = file.set_len(self.length);
+            return Err(error);
+        }
+        self.length += bytes.len() as u64;
+        if self.length >= self.thin_at {
+            // A file that cannot be thinned is still whole.
+            let _ = self.thin();
+            self.thin_at = THIN_FROM.max(2 * self.length);
+        }
+        Ok(())
+    }
+
+    fn thin(&mut self) -> io::Result<()> {
+        let old = fs::read(&self.path)?;
+        let mut bytes = framing::header();
+        for record in thinning::thin(|| Frames::after_header(&old)) {
+            framing::push_frame(&record, &mut bytes);
+        }
+        replace_file(&self.path, |file| file.write_all(&bytes))?;
+        self.length = bytes.len() as u64;
+        Ok(())
+    }
+}
+
+/// Writes beside `path` and renames into place, so that a reader or a crash sees the old file or the new.
+pub(crate) fn replace_file(path: &Path, fill: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
+    let draft = with_suffix(path, &format!(".{}.draft", std::process::id()));
+    let written = File::create(&draft).and_then(|mut file| fill(&mut file)).and_then(|()| fs::rename(&draft, path));
+    if written.is_err() {
+        let _ = fs::remove_file(&draft);
+    }
+    written
+}
