@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 
 pub use framing::FORMAT_VERSION;
 pub use join::join;
-pub use reader::{ReadError, read};
+pub use reader::{ReadError, is_recording, read};
 pub use recording::{Process, Recording};
 pub use schema::*;
 pub use writer::Writer;

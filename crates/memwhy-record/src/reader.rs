@@ -38,6 +38,12 @@ pub fn read(path: &Path) -> Result<Recording, ReadError> {
     assembler.finish(unread as u64).ok_or(ReadError::Empty)
 }
 
+/// Whether the file begins like a recording of any version.
+pub fn is_recording(path: &Path) -> bool {
+    let mut header = [0; framing::HEADER_LEN];
+    File::open(path).and_then(|mut file| file.read_exact(&mut header)).is_ok() && framing::version(&header).is_some()
+}
+
 /// Checks the header first, so that a large file of another kind is refused at once.
 fn read_file(path: &Path) -> Result<Vec<u8>, ReadError> {
     let mut file = File::open(path)?;

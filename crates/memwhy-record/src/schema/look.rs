@@ -62,6 +62,9 @@ pub struct Holder {
     pub also_held_by: Vec<String>,
     #[prost(message, repeated, tag = "9")]
     pub holdings: Vec<Holding>,
+    /// For a function's locals: it runs within a call of an `nn.Module`.
+    #[prost(bool, tag = "10")]
+    pub within_forward: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Enumeration)]
@@ -165,7 +168,7 @@ pub struct NativeFrame {
     /// The return address, less the library's load address.
     #[prost(uint64, tag = "2")]
     pub address: u64,
-    /// Filled in by the supervisor, outside the program.
+    /// Empty where it is not known.
     #[prost(string, tag = "3")]
     pub function: String,
 }

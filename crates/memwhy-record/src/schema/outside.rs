@@ -17,6 +17,17 @@ pub struct RunStart {
     pub host_name: String,
     #[prost(double, tag = "5")]
     pub unix_time: f64,
+    #[prost(message, repeated, tag = "6")]
+    pub variables: Vec<Variable>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Variable {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    /// Only for variables that bear on memory, and for switches.
+    #[prost(string, optional, tag = "2")]
+    pub value: Option<String>,
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -1,0 +1,39 @@
+use super::{Advice, Chain, find, is_fixed_in_number};
+
+const OUTPUT: &str = "transformers.utils.generic.ModelOutput";
+
+pub fn advise(chain: &Chain) -> Option<Advice> {
+    if find(chain, "transformers.trainer_pt_utils.EvalLoopContainer").is_some() {
+        return Advice::new(
+            "To call `compute_metrics`, the `Trainer` gathers the logits of the whole evaluation set.",
+            "Pass `preprocess_logits_for_metrics=lambda logits, labels: logits.argmax(-1)` to the `Trainer`, or set `batch_eval_metrics=True`.",
+        );
+    }
+    if let Some(output) = find(chain, OUTPUT).filter(|&output| !is_fixed_in_number(output)) {
+        return Advice::new(
+            format!(
+                "Each {} that is kept has all that the model returned: the logits, and any key-value cache, hidden states and attentions.",
+                output.holder.description
+            ),
+            "Keep only the field that you need, reduced, such as `output.logits[:, -1].argmax(-1)` or `output.sequences`.",
+        );
+    }
+    let cache = find(chain, "transformers.cache_utils.Cache")?;
+    if is_fixed_in_number(cache) {
+        Advice::new(
+            "A key-value cache gains an entry in every layer for each token that goes through it.",
+            "Start a new cache for each conversation, shorten this one with `.crop(length)`, or lower `max_new_tokens`.",
+        )
+    } else {
+        Advice::new(
+            "Each kept key-value cache has an entry in every layer for every token.",
+            "Drop `past_key_values` once a sequence is finished, or pass `use_cache=False`.",
+        )
+    }
+}
+
+pub fn kept_graphs(chain: &Chain) -> Option<&'static str> {
+    find(chain, OUTPUT).map(
+        |_| "Calling a transformers model records gradients; only `generate` and `pipeline` turn them off for you.",
+    )
+}

@@ -1,0 +1,92 @@
+//! What the report cannot vouch for. Saying so matters as much as the findings: silence would read as health.
+
+use memwhy_record::{BlindSpot, Device};
+
+use crate::growth::{Trend, trend};
+use crate::observed::{Observed, Run};
+use crate::{Finding, Severity, units};
+
+const NEAR_LIMIT: f64 = 0.9;
+
+fn cannot_see(spot: &BlindSpot) -> String {
+    format!("memwhy could not see {}: {}.", spot.what, spot.why)
+}
+
+pub fn of_run(run: &Run) -> Vec<String> {
+    let recording = run.recording;
+    let mut caveats: Vec<String> = recording.blind_spots.iter().map(cannot_see).collect();
+    if caveats.is_empty() && recording.processes.iter().all(|process| process.probe.is_none()) {
+        caveats.push(
+            "No process loaded the probe, so there is only the view from outside. The command may have started no Python, \
+             or one with -I, -E or -S, or with PYTHONPATH replaced."
+                .to_owned(),
+        );
+    }
+    if !run.outcome.finished {
+        caveats.push(
+            "The recording has no end: the program is still running, the disk filled up, or memwhy itself was killed."
+                .to_owned(),
+        );
+    }
+    if recording.unread_bytes > 0 {
+        caveats.push(format!(
+            "The recording is cut or damaged; its last {} could not be read.",
+            units::bytes(recording.unread_bytes)
+        ));
+    }
+    if run.was_killed_by_someone() {
+        caveats.push("The SIGKILL did not come from the kernel's out-of-memory killer. A scheduler or a watchdog may have sent it.".to_owned());
+    }
+    let fullest = recording.sweeps.iter().max_by_key(|sweep| sweep.dev_shm_used);
+    let at_start = recording.sweeps.first().map_or(0, |sweep| sweep.dev_shm_used);
+    if let Some(sweep) = fullest
+        .filter(|sweep| sweep.dev_shm_used > at_start && sweep.dev_shm_used as f64 >= 0.75 * sweep.dev_shm_size as f64)
+    {
+        caveats.push(format!(
+            "/dev/shm reached {} of its {}. DataLoader workers pass batches through it, and fail when it is full; Docker's --shm-size enlarges it.",
+            units::bytes(sweep.dev_shm_used),
+            units::bytes(sweep.dev_shm_size)
+        ));
+    }
+    caveats
+}
+
+pub fn of_process(observed: &Observed) -> Vec<String> {
+    let process = observed.process;
+    let mut caveats: Vec<String> = process.blind_spots.iter().map(cannot_see).collect();
+    let descriptors = process.samples.iter().filter_map(|(_, sample)| sample.descriptors).max();
+    if let Some((open, limit)) = descriptors.zip(process.seen.as_ref().and_then(|seen| seen.descriptor_limit))
+        && f64::from(open) >= NEAR_LIMIT * limit as f64
+    {
+        caveats.push(format!(
+            "Process {} had {open} of its {limit} file descriptors open. Each tensor that a DataLoader worker sent takes one for as long as \
+             it is kept: keep `.clone()` of it, or raise `ulimit -n`.",
+            process.pid
+        ));
+    }
+    caveats
+}
+
+pub fn unexplained_growth(observed: &Observed, findings: &[Finding]) -> Option<String> {
+    if findings.iter().any(|finding| {
+        finding.device == Device::HOST && (finding.severity == Severity::Problem || finding.bytes_per_second.is_some())
+    }) {
+        return None;
+    }
+    let (process, began) = (observed.process, observed.work_began());
+    let points: Vec<(f64, u64)> = process
+        .samples
+        .iter()
+        .filter(|(time, _)| *time >= began)
+        .map(|(time, sample)| (*time, sample.anonymous))
+        .collect();
+    let Trend::Growing(rise) = trend(&points, observed.end(), |_| true) else { return None };
+    (rise.bytes >= 2 * observed.thresholds().growth && rise.until - rise.from >= 0.5 * (observed.end() - began)).then(|| {
+        format!(
+            "Process {} grew by {} and was still growing at the end, by {}; memwhy does not know why. The ledger shows where the memory is.",
+            process.pid,
+            units::bytes(rise.bytes),
+            units::rate(rise.bytes_per_second)
+        )
+    })
+}

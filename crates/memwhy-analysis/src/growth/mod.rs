@@ -1,0 +1,141 @@
+//! The size over time of some memory that a look found, from three kinds of evidence.
+//!
+//! The ages of its blocks say how much of what is there now was there before. The levels of the sites that it mostly
+//! comes from follow it between looks and after the last. Earlier looks saw it directly. No step markers are needed.
+
+mod trend;
+
+use std::collections::BTreeSet;
+
+use memwhy_record::{Device, Look, Origins};
+pub use trend::{Rise, Trend, trend};
+
+use crate::observed::Observed;
+use crate::{Finding, Settling, Severity, units};
+
+/// A site speaks for a holder that has this share of the site's bytes.
+const LINKING_SHARE: f64 = 0.2;
+/// A run that ended well has finished any growth that took up less of it than this.
+const LEAST_SHARE_OF_RUN: f64 = 0.15;
+
+#[derive(Clone)]
+pub struct Growth {
+    pub trend: Trend,
+    /// The size at the look, and what its own sites added afterwards.
+    pub largest: u64,
+}
+
+impl Growth {
+    pub fn rise(&self) -> Option<Rise> {
+        if let Trend::Growing(rise) = self.trend { Some(rise) } else { None }
+    }
+
+    pub fn grown(&self) -> u64 {
+        self.rise().map_or(0, |rise| rise.bytes)
+    }
+}
+
+/// `bytes` were found at `look`, with these origins. `seen` are their sizes at earlier looks.
+pub fn follow(observed: &Observed, look: &Look, bytes: u64, origins: Option<&Origins>, seen: &[(f64, u64)]) -> Growth {
+    let live = |id: u32| look.site_bytes.iter().find(|site| site.site == id).map_or(0, |site| site.bytes);
+    let own_sites = origins.iter().flat_map(|origins| &origins.sites).filter(|site| !observed.is_import(site.site));
+    let linked: Vec<_> =
+        own_sites.clone().filter(|site| site.bytes as f64 >= LINKING_SHARE * live(site.site) as f64).collect();
+    let sites: BTreeSet<u32> = linked.iter().map(|site| site.site).collect();
+    let (covered, sampled) =
+        (linked.iter().map(|site| site.bytes).sum::<u64>(), origins.map_or(0, |origins| origins.bytes));
+    let imported = origins
+        .iter()
+        .flat_map(|origins| &origins.sites)
+        .filter(|site| observed.is_import(site.site))
+        .map(|site| site.bytes)
+        .sum::<u64>();
+    if 2 * imported > sampled {
+        return Growth { trend: Trend::None, largest: bytes };
+    }
+
+    let levels: Vec<_> = observed.levels(&sites).collect();
+    let level_at =
+        |time: f64| levels[..levels.partition_point(|level| level.0 <= time)].last().map_or(0, |level| level.1);
+    let at_look = level_at(look.time).max(covered).max(1);
+    let mut points: Vec<(f64, u64)> = seen.iter().copied().chain([(look.time, bytes)]).collect();
+    let mut largest = bytes;
+    // A holder that kept its size while its sites grew only shares them with something else.
+    let stood_still =
+        seen.iter().any(|&(time, then)| 10 * then >= 9 * bytes && 10 * level_at(time) <= 7 * level_at(look.time));
+    if !stood_still && covered > 0 && 7 * covered >= sampled {
+        let scaled = |level: u64| (level as f64 * bytes as f64 / at_look as f64) as u64;
+        points.extend(levels.iter().map(|&(time, lowest, _)| (time, scaled(lowest))));
+        if 10 * covered >= 7 * at_look {
+            let later = levels.iter().filter(|level| level.0 > look.time).map(|level| scaled(level.1));
+            largest = later.fold(bytes, u64::max);
+        }
+    }
+    let births = origins.map_or(&[][..], |origins| &origins.births);
+    let by_age = births
+        .iter()
+        .enumerate()
+        .map(|(index, &birth)| (f64::from(birth), bytes * index as u64 / (births.len() as u64 - 1).max(1)));
+    // Ages understate the past of anything that also drops old items, so they only fill in where levels are lower.
+    points.extend(by_age.filter(|&(time, size)| size as f64 * at_look as f64 > level_at(time) as f64 * bytes as f64));
+    points.sort_by(|a, b| a.0.total_cmp(&b.0));
+
+    // What a forked process inherited is where it starts from.
+    let began = observed.process.began;
+    let inherited = points.iter().filter(|point| point.0 <= began && observed.is_forked()).map(|point| point.1).max();
+    points.retain(|point| point.0 > began);
+    points.insert(0, (began, inherited.unwrap_or(0)));
+    let replacing = |since: f64| {
+        let afterwards: Vec<_> = levels.iter().filter(|level| level.0 > since).collect();
+        afterwards.len() >= 3 && 2 * afterwards.iter().filter(|level| level.2 > level.1).count() > afterwards.len()
+    };
+    let last_known = if points.iter().any(|point| point.0 > look.time) || is_last_walk(observed, look) {
+        observed.end()
+    } else {
+        f64::INFINITY
+    };
+    Growth { trend: in_context(observed, trend(&points, last_known, replacing)), largest }
+}
+
+fn is_last_walk(observed: &Observed, look: &Look) -> bool {
+    observed.walks().next_back().is_some_and(|last| std::ptr::eq(last, look))
+}
+
+/// Growth at the end of a process is not always growth late in the run.
+fn in_context(observed: &Observed, trend: Trend) -> Trend {
+    let (Trend::Growing(rise), outcome) = (trend, &observed.run.outcome) else { return trend };
+    let is_a_last_step =
+        outcome.succeeded() && rise.until - rise.from < LEAST_SHARE_OF_RUN * (observed.end() - observed.work_began());
+    let worker_left_early =
+        observed.is_forked() && outcome.out_of_memory.is_none() && observed.end() < 0.75 * outcome.seconds - 1.0;
+    match () {
+        () if worker_left_early => Trend::Settled(rise, Settling::Released),
+        () if is_a_last_step => Trend::None,
+        () => trend,
+    }
+}
+
+/// A problem if it has grown enough or helped to exhaust the memory, a note if it is well on its way.
+pub fn severity(observed: &Observed, device: Device, grown: u64) -> Option<Severity> {
+    let threshold = observed.thresholds().growth;
+    let caused_failure = observed.ran_out_on(device) && grown >= threshold / 2;
+    if grown >= threshold || caused_failure {
+        Some(Severity::Problem)
+    } else {
+        (grown >= threshold / 4).then_some(Severity::Note)
+    }
+}
+
+/// Sets a finding's rate and time left, and gives its size and rate as the start of a summary.
+pub fn headline(observed: &Observed, finding: &mut Finding, bytes_per_second: Option<f64>) -> String {
+    let size = match finding.error_bytes {
+        Some(error) => format!("{} (± {})", units::bytes(finding.bytes), units::bytes(error)),
+        None => units::bytes(finding.bytes),
+    };
+    let place = if finding.device == Device::HOST { "the host".to_owned() } else { finding.device.to_string() };
+    let Some(rate) = bytes_per_second.filter(|&rate| rate > 0.0) else { return format!("{size} on {place}") };
+    let headroom = observed.run.limit.filter(|_| finding.device == Device::HOST && !observed.ran_out_on(Device::HOST));
+    (finding.bytes_per_second, finding.seconds_to_limit) =
+        (Some(rate), headroom.map(|limit| limit.headroom as f64 / rate));
+    format!("{size} on {place}, growing by {}", units::rate(rate))
+}

@@ -1,0 +1,198 @@
+//! Splits a number that the system reports into rows that add up to it exactly.
+
+use std::collections::BTreeMap;
+
+use memwhy_record::{Census, Device, Recording, Region, SiteKind, Tick};
+use serde::Serialize;
+
+use crate::observed::Observed;
+use crate::report::as_text;
+use crate::{TreeTotal, peak};
+
+const UNEXPLAINED: &str = "unexplained";
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Moment {
+    Peak,
+    Last,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Ledger {
+    #[serde(serialize_with = "as_text")]
+    pub device: Device,
+    pub moment: Moment,
+    pub seconds: f64,
+    pub total_bytes: u64,
+    /// Largest first, and `unexplained` last.
+    pub rows: Vec<Row>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Row {
+    pub kind: &'static str,
+    pub label: Option<String>,
+    pub bytes: i64,
+}
+
+type Parts = BTreeMap<(Region, String), u64>;
+
+fn kind_of(region: Region) -> &'static str {
+    match region {
+        Region::Unknown => UNEXPLAINED,
+        Region::Tensors => "tensors",
+        Region::Arrays => "arrays",
+        Region::PythonObjects => "python-objects",
+        Region::NativeHeap => "native-heap",
+        Region::AllocatorFree => "allocator-free",
+        Region::Pinned => "pinned",
+        Region::SharedMemory => "shared-memory",
+        Region::MappedFiles => "mapped-files",
+        Region::GpuDriver => "gpu-driver",
+        Region::Stacks => "stacks",
+        Region::Memwhy => "memwhy",
+    }
+}
+
+fn parts_of(census: &Census) -> Parts {
+    let mut parts = Parts::new();
+    for part in &census.parts {
+        let label = if part.region() == Region::Memwhy { String::new() } else { part.label.clone() };
+        *parts.entry((part.region(), label)).or_default() += part.bytes;
+    }
+    parts
+}
+
+impl Ledger {
+    pub fn of_census(census: &Census, moment: Moment, seconds: f64) -> Self {
+        Self::balanced(Device::HOST, moment, seconds, census.resident, parts_of(census))
+    }
+
+    /// Whatever `parts` leave of `total`, or take beyond it, is unexplained.
+    fn balanced(device: Device, moment: Moment, seconds: f64, total_bytes: u64, parts: Parts) -> Self {
+        let row = |((region, label), bytes): ((Region, String), u64)| Row {
+            kind: kind_of(region),
+            label: Some(label).filter(|label| !label.is_empty()),
+            bytes: bytes as i64,
+        };
+        let mut rows: Vec<Row> = parts.into_iter().filter(|part| part.1 > 0).map(row).collect();
+        rows.sort_by_key(|row| (row.kind == UNEXPLAINED, std::cmp::Reverse(row.bytes)));
+        let rest = rows.iter().fold(total_bytes as i64, |rest, row| rest.wrapping_sub(row.bytes));
+        rows.push(Row { kind: UNEXPLAINED, label: None, bytes: rest });
+        Self { device, moment, seconds, total_bytes, rows }
+    }
+}
+
+pub fn of_process(observed: &Observed) -> Vec<Ledger> {
+    let process = observed.process;
+    let inside = || process.looks.iter().filter_map(|look| Some((look.time, look.census.as_ref()?)));
+    let outside = || process.outside_looks.iter().filter_map(|look| Some((look.time, look.census.as_ref()?)));
+    let last_inside = observed.last_look().and_then(|look| Some((look.time, look.census.as_ref()?)));
+    let Some((time, last)) = last_inside.or_else(|| outside().next_back()) else { return Vec::new() };
+    let censuses: Vec<(f64, &Census)> = if last_inside.is_some() { inside().collect() } else { outside().collect() };
+    [Ledger::of_census(last, Moment::Last, time)].into_iter().chain(at_peak(observed, &censuses)).collect()
+}
+
+/// The kernel keeps the highest RSS. A census that came near it stands for it; otherwise the nearest in time is
+/// brought up to date from the tracked blocks.
+fn at_peak(observed: &Observed, censuses: &[(f64, &Census)]) -> Option<Ledger> {
+    let &(largest_time, largest) = censuses.iter().max_by_key(|(_, census)| census.resident)?;
+    let samples = &observed.process.samples;
+    let highest = samples.iter().map(|(_, sample)| sample.peak_resident).max().unwrap_or(0);
+    if highest <= largest.resident + largest.resident / 100 {
+        return Some(Ledger::balanced(
+            Device::HOST,
+            Moment::Peak,
+            largest_time,
+            highest.max(largest.resident),
+            parts_of(largest),
+        ));
+    }
+    let reached = samples.iter().position(|(_, sample)| sample.peak_resident >= highest - highest / 200)?;
+    let (since, time) = (reached.checked_sub(1).map_or(0.0, |before| samples[before].0), samples[reached].0);
+    let &(then, nearest) = censuses.iter().min_by(|a, b| (a.0 - time).abs().total_cmp(&(b.0 - time).abs()))?;
+    let mut parts = parts_of(nearest);
+    if observed.process.looks.is_empty() {
+        return Some(Ledger::balanced(Device::HOST, Moment::Peak, time, highest, parts));
+    }
+
+    let free = parts.remove(&(Region::AllocatorFree, String::new())).unwrap_or(0);
+    let host_level =
+        |tick: &&Tick| tick.devices.iter().find(|level| level.of == Device::HOST.0).map_or(0, |level| level.highest);
+    let around = observed
+        .process
+        .ticks
+        .iter()
+        .skip_while(|tick| tick.time < since)
+        .enumerate()
+        .take_while(|(index, tick)| *index < 2 || tick.time <= time);
+    let peak_tick = around.map(|(_, tick)| tick).max_by_key(host_level);
+    if let Some((before, after)) = observed.tick_at(then).zip(peak_tick) {
+        add_change_in_small_objects(observed, &mut parts, before, after);
+    }
+    let room = |parts: &Parts| highest.saturating_sub(parts.values().sum());
+    if let Some(peak) = peak::highest(observed).find(|peak| peak.device == Device::HOST.0) {
+        parts.retain(|(region, _), _| !matches!(region, Region::Tensors | Region::Arrays));
+        // Tracked sizes include pages that were never touched, and the tensors' own peak may have been at another time.
+        let at_most = peak_tick.as_ref().map_or(u64::MAX, |tick| data_level(observed, tick)).min(room(&parts));
+        let scale = (at_most as f64 / peak.bytes.max(1) as f64).min(1.0);
+        for share in &peak.shares {
+            for (role, bytes) in peak::roles(observed, share) {
+                let key = if peak::is_array(observed, share) {
+                    (Region::Arrays, "")
+                } else {
+                    (Region::Tensors, role.label())
+                };
+                *parts.entry((key.0, key.1.to_owned())).or_default() += (bytes as f64 * scale) as u64;
+            }
+        }
+    }
+    // The heap is as large as it was at the census, less what tensors have taken of its free space since.
+    let data_then: u64 = nearest
+        .parts
+        .iter()
+        .filter(|part| matches!(part.region(), Region::Tensors | Region::Arrays))
+        .map(|part| part.bytes)
+        .sum();
+    parts.insert((Region::AllocatorFree, String::new()), room(&parts).min(free + data_then));
+    Some(Ledger::balanced(Device::HOST, Moment::Peak, time, highest, parts))
+}
+
+fn data_level(observed: &Observed, tick: &Tick) -> u64 {
+    let is_data = |id| {
+        observed.site(id).is_some_and(|site| {
+            site.device == Device::HOST.0 && matches!(site.kind(), SiteKind::Tensor | SiteKind::Array)
+        })
+    };
+    tick.sites.iter().filter(|level| is_data(level.of)).map(|level| level.highest).sum()
+}
+
+fn add_change_in_small_objects(observed: &Observed, parts: &mut Parts, before: &Tick, after: &Tick) {
+    let mut changes: BTreeMap<(Region, String), i64> = BTreeMap::new();
+    for (level, sign) in before.sites.iter().map(|level| (level, -1)).chain(after.sites.iter().map(|level| (level, 1)))
+    {
+        let key = match observed.site(level.of).map(|site| (site.kind(), site)) {
+            Some((SiteKind::Python, _)) => (Region::PythonObjects, String::new()),
+            Some((SiteKind::Native, site)) => (Region::NativeHeap, site.library.clone()),
+            _ => continue,
+        };
+        *changes.entry(key).or_default() += sign * level.lowest as i64;
+    }
+    for (key, change) in changes {
+        let bytes = parts.entry(key).or_default();
+        *bytes = bytes.saturating_add_signed(change);
+    }
+}
+
+/// `None` unless several processes were measured together.
+pub fn tree_total(recording: &Recording) -> Option<TreeTotal> {
+    let totals = recording.sweeps.iter().filter(|sweep| sweep.processes.len() > 1).filter_map(|sweep| {
+        Some((sweep.processes.iter().map(|sample| sample.proportional).sum::<Option<u64>>()?, sweep.processes.len()))
+    });
+    totals.max().map(|(proportional_bytes, processes)| TreeTotal {
+        node: recording.start.host_name.clone(),
+        processes,
+        proportional_bytes,
+    })
+}

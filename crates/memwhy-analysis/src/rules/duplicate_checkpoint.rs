@@ -1,0 +1,71 @@
+use memwhy_record::{Device, PeakShare, Phase, Role, SiteBytes};
+
+use super::{Cause, Verdict};
+use crate::observed::Observed;
+use crate::{Severity, growth, peak, units};
+
+pub static CAUSE: Cause = Cause {
+    name: "duplicate-checkpoint",
+    mechanism: "Loading makes a second copy of the weights, and that sets the peak.",
+    page: "\
+`torch.load` builds every tensor of the checkpoint, on the device that it was saved from. `load_state_dict` then copies
+them into the model's own. For that moment the weights are there twice, and a GPU's caching allocator keeps the room afterwards.
+
+```python
+model.load_state_dict(torch.load(path))
+```
+
+## How memwhy decides
+
+At the peak, tensors that were made while a file was being read pair off, size for size, with parameters that were
+allocated elsewhere.
+
+## What to change
+
+- `torch.load(path, map_location=\"cpu\", mmap=True)` reads the file in place, through pages that the kernel can drop.
+- Or build the model under `torch.device(\"meta\")` and call `load_state_dict(state, assign=True)`.
+- `del` the loaded dictionary afterwards, if it has a name.
+",
+};
+
+pub(super) fn detect(observed: &Observed, verdict: &mut Verdict) {
+    for peak in peak::highest(observed) {
+        let device = Device(peak.device);
+        let is_loaded =
+            |share: &&PeakShare| observed.site(share.site).is_some_and(|site| site.phase() == Phase::Deserialize);
+        let copies = || peak.shares.iter().filter(is_loaded).filter(|share| share.role() == Role::Other);
+        let bytes: u64 = copies().map(|share| share.bytes_like_weights).sum();
+        let weights: u64 =
+            peak.shares.iter().filter(|share| share.role() == Role::Parameters).map(|share| share.bytes).sum();
+        let exhausted = observed.ran_out_on(device) && 5 * bytes >= peak.bytes;
+        // A dataset can have a few tensors of the same sizes by chance.
+        if bytes < observed.thresholds().growth || 2 * bytes < weights && !exhausted {
+            continue;
+        }
+        let total = if device == Device::HOST {
+            observed.process.samples.last().map_or(0, |(_, sample)| sample.peak_resident)
+        } else {
+            0
+        };
+        let severity = if exhausted || observed.is_waste(bytes, total.max(peak.bytes)) {
+            Severity::Problem
+        } else {
+            Severity::Note
+        };
+        let sites = || copies().map(|share| SiteBytes { site: share.site, bytes: share.bytes });
+        let mut finding = observed.finding(&CAUSE, severity, device, bytes);
+        finding.allocated_at = observed.main_place(sites());
+        finding.summary = format!(
+            "{} is a second copy of the weights, and sets the peak",
+            growth::headline(observed, &mut finding, None)
+        );
+        finding.why = format!(
+            "Loading builds every tensor in the file before any is copied into the model, which has {} of its own.",
+            units::bytes(weights)
+        );
+        finding.fix = "Load with `torch.load(path, map_location=\"cpu\", mmap=True)`, which reads the file in place, and keep no name for the result. \
+            For a first load, you can also build the model under `torch.device(\"meta\")` and pass `assign=True` to `load_state_dict`."
+            .to_owned();
+        verdict.add(observed, finding, sites());
+    }
+}

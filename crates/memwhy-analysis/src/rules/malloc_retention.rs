@@ -1,0 +1,118 @@
+use memwhy_record::{Device, Look, Region, Tick};
+
+use super::{Cause, Verdict};
+use crate::observed::Observed;
+use crate::{Severity, growth};
+
+pub static CAUSE: Cause = Cause {
+    name: "malloc-retention",
+    mechanism: "Freed memory stays resident in the allocator.",
+    page: "\
+The program has freed this memory, and `malloc` has not given it back to the system. glibc shrinks a heap only from its
+top, so one small block that lives on keeps all the free space below it resident. It also learns to put blocks of up to
+32 MiB in the heap once it has seen one freed, and gives each thread a heap of its own.
+
+```python
+for frame in video:
+    scores.append(model(frame).mean())   # a small survivor after each large temporary
+```
+
+## How memwhy decides
+
+It reads the allocator's free space and counts the resident pages in it. Space that the program fills again at each
+step is not waste, so what the tracked blocks reached late in the run is taken off first.
+
+## What to change
+
+- Set `MALLOC_MMAP_THRESHOLD_=65536`, so that larger blocks get a mapping each and go straight back. It costs time in
+  page faults.
+- Call `ctypes.CDLL(None).malloc_trim(0)` after freeing a lot at once.
+- Keep `.item()` rather than small tensors, or copy results into one tensor that is allocated beforehand.
+- With many threads, set `MALLOC_ARENA_MAX=2`, or preload jemalloc or tcmalloc.
+",
+};
+
+/// Free memory must have been idle for this long, and for this share of the work.
+const LEAST_IDLE: (f64, f64) = (1.0, 0.2);
+
+fn free_at(look: &Look) -> u64 {
+    let parts = look.census.iter().flat_map(|census| &census.parts);
+    parts.filter(|part| part.region() == Region::AllocatorFree).map(|part| part.bytes).sum()
+}
+
+pub(super) fn detect(observed: &Observed, verdict: &mut Verdict) {
+    let idle_time = LEAST_IDLE.0.max(LEAST_IDLE.1 * (observed.end() - observed.work_began()));
+    let host = |tick: &Tick| {
+        tick.devices
+            .iter()
+            .find(|level| level.of == Device::HOST.0)
+            .map_or((0, 0), |level| (level.lowest, level.highest))
+    };
+    let idle = |look: &Look| {
+        let in_use = observed.tick_at(look.time).map_or(0, |tick| host(tick).0);
+        let recent =
+            observed.process.ticks.iter().filter(|tick| tick.time >= look.time.min(observed.end()) - idle_time);
+        let refilled = recent.map(|tick| host(tick).1).max().unwrap_or(0).saturating_sub(in_use);
+        // It counts only if the process stayed that large.
+        let shrunk = observed
+            .tick_at(look.time)
+            .map_or(0, |tick| tick.anonymous)
+            .saturating_sub(observed.tick_at(observed.end() - idle_time / 4.0).map_or(0, |tick| tick.anonymous));
+        free_at(look).saturating_sub(refilled).saturating_sub(shrunk)
+    };
+    // A forked worker inherits its parent's heap, and shares its pages.
+    let inherited = observed
+        .process
+        .ticks
+        .first()
+        .filter(|_| observed.is_forked())
+        .map_or(0, |tick| tick.anonymous.saturating_sub(host(tick).0));
+    let Some((look, bytes)) = observed
+        .process
+        .looks
+        .iter()
+        .rev()
+        .take(3)
+        .map(|look| (look, idle(look).saturating_sub(inherited)))
+        .max_by_key(|&(_, bytes)| bytes)
+    else {
+        return;
+    };
+    let total = observed.total_on(Device::HOST, look);
+    let caused_failure =
+        observed.ran_out_on(Device::HOST) && 3 * bytes >= total && !verdict.has_problem_on(Device::HOST);
+    if !observed.is_waste(bytes, total) && !caused_failure {
+        return;
+    }
+    let mut finding = observed.finding(&CAUSE, Severity::Problem, Device::HOST, bytes);
+    finding.summary =
+        format!("{} that has been freed is still resident", growth::headline(observed, &mut finding, None));
+    let allocator = observed.process.probe.as_ref().map_or("", |probe| probe.allocator.as_str());
+    let settings = observed.run.recording.start.variables.iter().filter(|variable| variable.value.is_some());
+    let has_threshold = settings.clone().any(|variable| variable.name == "MALLOC_MMAP_THRESHOLD_");
+    (finding.why, finding.fix) = if allocator.starts_with("libc.") {
+        let threshold = if has_threshold {
+            ""
+        } else {
+            "Run with `MALLOC_MMAP_THRESHOLD_=65536`, so that larger blocks go straight back. "
+        };
+        (
+            "glibc's malloc shrinks a heap only from its top, and small blocks that live on are scattered between the freed ones.".to_owned(),
+            format!(
+                "{threshold}Calling `ctypes.CDLL(None).malloc_trim(0)` after freeing a lot gives it back at once. To remove the cause, keep \
+                 `.item()` rather than small tensors, or copy them into one that is allocated beforehand."
+            ),
+        )
+    } else if allocator.contains("jemalloc") {
+        (
+            "jemalloc gives freed pages back gradually, and only while the program goes on allocating.".to_owned(),
+            "Run with `MALLOC_CONF=background_thread:true,dirty_decay_ms:1000,muzzy_decay_ms:0`.".to_owned(),
+        )
+    } else {
+        (
+            format!("{allocator} keeps freed pages for reuse."),
+            "For tcmalloc, run with `TCMALLOC_AGGRESSIVE_DECOMMIT=true`.".to_owned(),
+        )
+    };
+    verdict.findings.push(finding);
+}

@@ -1,0 +1,211 @@
+//! One file for each cause: its page, how it is detected, and what it advises. This file decides which rule gets
+//! which evidence, so that one fault gives one finding, under its most specific cause.
+
+mod duplicate_checkpoint;
+mod growing_holder;
+mod held_by_native_code;
+mod malloc_retention;
+mod native_leak;
+mod peak;
+mod reference_cycle;
+mod retained_graph;
+mod traceback_holds_frames;
+mod view_pins_storage;
+mod worker_copy_on_read;
+
+use std::collections::BTreeSet;
+
+use memwhy_record::{Device, SiteBytes};
+use serde::{Serialize, Serializer};
+
+use crate::growth::{self, Trend};
+use crate::holders::{Held, HolderTree};
+use crate::observed::{Observed, Run};
+use crate::suspects::{Search, Suspect};
+use crate::{Finding, Place, Settled, Severity};
+
+/// A mechanism by which memory is held or wasted.
+#[derive(Debug)]
+pub struct Cause {
+    pub name: &'static str,
+    /// One sentence.
+    pub mechanism: &'static str,
+    /// The rest of its page, in Markdown.
+    pub page: &'static str,
+}
+
+impl Serialize for Cause {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        out.serialize_str(self.name)
+    }
+}
+
+pub static CAUSES: &[&Cause] = &[
+    &growing_holder::CAUSE,
+    &view_pins_storage::CAUSE,
+    &traceback_holds_frames::CAUSE,
+    &reference_cycle::CAUSE,
+    &retained_graph::CAUSE,
+    &held_by_native_code::CAUSE,
+    &duplicate_checkpoint::CAUSE,
+    &native_leak::CAUSE,
+    &malloc_retention::CAUSE,
+    &worker_copy_on_read::CAUSE,
+    &peak::CAUSE,
+];
+
+/// A cause that is a way of being held.
+struct HolderRule {
+    applies: fn(&Suspect) -> bool,
+    explain: fn(&Observed, &Suspect, Severity) -> Finding,
+    /// For memory that is a problem even if it does not grow: the holder to name below an owner, if there is one.
+    wasteful: for<'a> fn(&Observed, Held<'a>) -> Option<Held<'a>>,
+}
+
+/// Most specific first.
+static HOLDER_RULES: [&HolderRule; 6] = [
+    &reference_cycle::RULE,
+    &held_by_native_code::RULE,
+    &traceback_holds_frames::RULE,
+    &retained_graph::RULE,
+    &view_pins_storage::RULE,
+    &growing_holder::RULE,
+];
+
+fn never_wasteful<'a>(_: &Observed, _: Held<'a>) -> Option<Held<'a>> {
+    None
+}
+
+fn rule_for(suspect: &Suspect) -> &'static HolderRule {
+    HOLDER_RULES.into_iter().find(|rule| (rule.applies)(suspect)).unwrap_or(&growing_holder::RULE)
+}
+
+/// Older walks are consulted for what later ones no longer show, such as the locals of a function that has returned.
+const MOST_WALKS: usize = 8;
+
+#[derive(Default)]
+pub struct Verdict {
+    pub findings: Vec<Finding>,
+    pub settled: Vec<Settled>,
+    /// What the findings account for.
+    sites: BTreeSet<u32>,
+    places: BTreeSet<Place>,
+}
+
+impl Verdict {
+    /// Whether findings so far account for most of these bytes.
+    fn accounts_for(&self, sites: impl Iterator<Item = SiteBytes>) -> bool {
+        let (known, all) = sites.fold((0, 0), |(known, all), site| {
+            (known + site.bytes * u64::from(self.sites.contains(&site.site)), all + site.bytes)
+        });
+        2 * known > all
+    }
+
+    fn add(&mut self, observed: &Observed, finding: Finding, sites: impl Iterator<Item = SiteBytes>) {
+        for site in sites {
+            self.sites.insert(site.site);
+            self.places.extend(observed.place_of(site.site));
+        }
+        self.findings.push(finding);
+    }
+
+    fn has_problem_on(&self, device: Device) -> bool {
+        self.findings.iter().any(|finding| finding.device == device && finding.severity == Severity::Problem)
+    }
+}
+
+pub fn within_process(observed: &Observed) -> Verdict {
+    let mut verdict = Verdict::default();
+    duplicate_checkpoint::detect(observed, &mut verdict);
+    let trees: Vec<HolderTree> = observed.walks().map(HolderTree::new).collect();
+    for count in (1..=trees.len()).rev().take(MOST_WALKS) {
+        let tree = &trees[count - 1];
+        for device in tree.devices() {
+            judge_holders(observed, &Search::new(observed, &trees[..count], device), &mut verdict);
+        }
+    }
+    for tree in trees.iter().rev().take(MOST_WALKS) {
+        held_by_native_code::detect_unheld(observed, tree.look, &mut verdict);
+        native_leak::detect(observed, tree.look, &mut verdict);
+    }
+    malloc_retention::detect(observed, &mut verdict);
+    peak::detect(observed, &mut verdict);
+    let blamed = |settled: &Settled| {
+        verdict.findings.iter().flat_map(|finding| &finding.holder).any(|holder| holder.starts_with(&settled.holder))
+    };
+    verdict.settled = verdict.settled.iter().filter(|settled| !blamed(settled)).cloned().collect();
+    verdict
+}
+
+pub fn across_processes(run: &Run, processes: &[Observed]) -> Vec<Finding> {
+    worker_copy_on_read::detect(run, processes)
+}
+
+fn judge_holders(observed: &Observed, search: &Search, verdict: &mut Verdict) {
+    let growing = search.growing(|a, b| !std::ptr::eq(rule_for(a), rule_for(b)));
+    let mut found: Vec<(Suspect, &HolderRule, Severity)> = Vec::new();
+    for suspect in growing {
+        let (rule, severity) =
+            (rule_for(&suspect), growth::severity(observed, suspect.named.device(), suspect.grown()));
+        let severity = severity.map(|severity| growing_holder::soften(observed, &suspect, severity));
+        found.extend(severity.map(|severity| (suspect, rule, severity)));
+    }
+    for owner in search.owners() {
+        for (held, rule) in HOLDER_RULES.into_iter().filter_map(|rule| Some(((rule.wasteful)(observed, owner)?, rule)))
+        {
+            let same_owner = |(suspect, earlier, _): &&mut (Suspect, &HolderRule, Severity)| {
+                std::ptr::eq(*earlier, rule) && suspect.named.ancestry().any(|above| above.index == owner.index)
+            };
+            match found.iter_mut().find(same_owner) {
+                Some((_, _, severity)) => *severity = Severity::Problem,
+                None => found.push((search.single(held), rule, Severity::Problem)),
+            }
+        }
+    }
+    // Two holders in one look are two faults even if one line feeds both; across looks they are one, renamed.
+    found.retain(|(suspect, ..)| {
+        let same_path = |finding: &Finding| {
+            finding.device == suspect.named.device() && finding.holder.as_deref() == Some(suspect.named.path())
+        };
+        !verdict.accounts_for(suspect.sites()) && !verdict.findings.iter().any(same_path)
+    });
+    for (suspect, rule, severity) in found {
+        verdict.add(observed, (rule.explain)(observed, &suspect, severity), suspect.sites());
+    }
+
+    for owner in search.owners().filter(|owner| owner.root().is_namespace() && !owner.path().contains('<')) {
+        let suspect = search.single(
+            owner
+                .descent(0.85, Held::bytes)
+                .take_while(|held| held.holder.members == 1 && !held.is_internal())
+                .last()
+                .unwrap_or(owner),
+        );
+        if let Trend::Settled(rise, trend) = suspect.parts[0].growth.trend
+            && rise.bytes >= observed.thresholds().growth
+            && !verdict.accounts_for(suspect.sites())
+        {
+            let (holder, bytes) = (suspect.named.path().to_owned(), suspect.largest());
+            verdict.settled.push(Settled { pid: observed.process.pid, device: owner.device(), holder, bytes, trend });
+        }
+    }
+}
+
+/// The container that a holder such as `history[*]` is in, or else the holder.
+fn container_of<'a>(suspect: &Suspect<'a>) -> &'a str {
+    suspect.named.path().trim_end_matches("[*]")
+}
+
+/// Whether what a look saw was more than a passing moment: another look a second away saw it too, or, after the last
+/// look, its sites kept their level for a second.
+fn lasted(observed: &Observed, held: Held) -> bool {
+    let (look, origins) = (held.tree.look, held.holding.origins.as_ref());
+    let sites: BTreeSet<u32> = origins.iter().flat_map(|origins| &origins.sites).map(|site| site.site).collect();
+    let stayed = observed
+        .levels(&sites)
+        .any(|(time, lowest, _)| (1.0..3.0 + 0.02 * time).contains(&(time - look.time)) && 2 * lowest >= held.bytes());
+    let seen_again = observed.walks().filter(|other| (other.time - look.time).abs() >= 1.0).any(|other| {
+        HolderTree::new(other).find(held.path(), held.device()).is_some_and(|then| 2 * then.bytes() >= held.bytes())
+    });
+    seen_again || stayed && observed.walks().next_back().is_some_and(|last| std::ptr::eq(last, look))
+}

@@ -1,0 +1,110 @@
+use memwhy_record::{Device, Role, SiteBytes};
+
+use super::{Cause, Verdict};
+use crate::observed::Observed;
+use crate::peak::{self, Part, PeakBreakdown};
+use crate::units::{self, bytes};
+use crate::{Severity, growth};
+
+pub static CAUSE: Cause = Cause {
+    name: "peak",
+    mechanism: "The memory ran out with no leak: what was alive at that moment.",
+    page: "\
+Nothing piled up; one step needs more than there is. What helps depends on what takes the room.
+
+| Mostly | Remedy |
+| --- | --- |
+| activations | A smaller batch with gradient accumulation; `torch.utils.checkpoint`; `torch.autocast`; `torch.no_grad()` if no gradient is needed |
+| optimizer state | SGD or Adafactor, an 8-bit optimizer, or sharding with FSDP or ZeRO |
+| parameters and gradients | bfloat16 weights, freezing layers, or sharding |
+| other | Whatever the named line makes: process it in pieces |
+
+## How memwhy decides
+
+The kernel killed the process for memory, or an allocation failed and the program did not go on, and no other problem
+explains it. The breakdown is of the tensors and arrays that were alive at their high-water mark. `memwhy why` and the
+JSON give it for every run, by role, by module and by line.
+",
+};
+
+pub(super) fn detect(observed: &Observed, verdict: &mut Verdict) {
+    let devices = peak::highest(observed).map(|peak| Device(peak.device)).chain([Device::HOST]);
+    let Some(device) =
+        devices.into_iter().find(|&device| observed.ran_out_on(device) && !verdict.has_problem_on(device))
+    else {
+        return;
+    };
+    let refused = observed
+        .process
+        .failures
+        .last()
+        .filter(|failure| failure.device == device.0 && !observed.run.outcome.killed_for_memory);
+    let peak = peak::highest(observed).find(|peak| peak.device == device.0);
+    let (alive, breakdown) = (peak.map_or(0, |peak| peak.bytes), peak.map(|peak| peak::break_down(observed, peak)));
+    // If tensors and arrays are a small part of a process that was killed, they are not the story.
+    let resident = observed.process.samples.last().map_or(0, |(_, sample)| sample.anonymous);
+    if refused.is_none() && device == Device::HOST && 3 * alive < resident || refused.is_none() && alive == 0 {
+        return;
+    }
+    let mut finding = observed.finding(&CAUSE, Severity::Problem, device, alive);
+    let shares =
+        peak.iter().flat_map(|peak| &peak.shares).map(|share| SiteBytes { site: share.site, bytes: share.bytes });
+    finding.allocated_at = observed
+        .main_place(shares.chain(refused.map(|failure| SiteBytes { site: failure.site, bytes: failure.bytes })));
+    let roles = breakdown.as_ref().map_or(String::new(), |breakdown| format!(": {}", listed(&breakdown.by_role)));
+    finding.summary =
+        format!("{} was alive when the memory ran out{roles}", growth::headline(observed, &mut finding, None));
+    finding.why = "Nothing was found to pile up over the run: this step needs more than there is.".to_owned();
+    if let Some(failure) = refused {
+        let place = observed.place_of(failure.site).map_or(String::new(), |place| format!(" at {}", place.short()));
+        finding.prove("refused", format!("a request for {}{place}", bytes(failure.bytes)));
+    }
+    for (label, parts) in
+        breakdown.iter().flat_map(|breakdown| [("by module", &breakdown.by_module), ("by line", &breakdown.by_line)])
+    {
+        if !parts.is_empty() {
+            finding.prove(label, listed(&parts[..parts.len().min(3)]));
+        }
+    }
+    finding.fix = match breakdown.filter(|_| refused.is_none_or(|failure| failure.bytes < 2 * alive)) {
+        Some(breakdown) => remedies(&breakdown),
+        None => "This one request is far larger than all that the program had. Check the shapes on that line, as an unintended broadcast \
+            makes such a request, or work on it in pieces."
+            .to_owned(),
+    };
+    verdict.findings.push(finding);
+}
+
+fn listed(parts: &[Part]) -> String {
+    units::list(
+        parts.iter().filter(|part| part.bytes >= units::MIB).map(|part| format!("{} {}", part.name, bytes(part.bytes))),
+    )
+}
+
+/// For each role that has a fifth of the peak, largest first.
+fn remedies(breakdown: &PeakBreakdown) -> String {
+    let remedy = |part: &Part| {
+        let (half, all) = (bytes(part.bytes / 2), bytes(part.bytes));
+        match part.name.as_str() {
+            name if name == Role::Activations.label() => format!(
+                "Activations scale with the batch: halving it, with gradient accumulation, saves about {half} of them. Activation checkpointing \
+                 (`torch.utils.checkpoint`) or, if no gradient is needed, `torch.no_grad()` saves most of the {all}."
+            ),
+            name if name == Role::OptimizerState.label() => {
+                format!("An optimizer with little state (SGD, Adafactor) saves up to {all}.")
+            }
+            name if name == Role::Gradients.label() => {
+                format!("Freezing layers saves their share of the {all} of gradients.")
+            }
+            name if name == Role::Parameters.label() => format!("If the weights are float32, bfloat16 saves {half}."),
+            _ => {
+                let line =
+                    breakdown.by_line.first().map_or(String::new(), |line| format!(", starting with {}", line.name));
+                format!(
+                    "{all} is data outside the model: work on it in pieces, or drop each part once it has been used{line}."
+                )
+            }
+        }
+    };
+    breakdown.by_role.iter().filter(|part| 5 * part.bytes >= breakdown.bytes).map(remedy).collect::<Vec<_>>().join(" ")
+}

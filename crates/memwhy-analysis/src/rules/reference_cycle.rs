@@ -1,0 +1,80 @@
+use memwhy_record::{HolderKind, LookReason};
+
+use super::{Cause, HolderRule, lasted};
+use crate::holders::Held;
+use crate::observed::Observed;
+use crate::suspects::Suspect;
+use crate::{Finding, Severity, advice, units};
+
+pub static CAUSE: Cause = Cause {
+    name: "reference-cycle",
+    mechanism: "Garbage waits for the collector. The holder is the cycle.",
+    page: "\
+Objects that refer to each other are not freed when the last name for them goes. They wait for Python's cycle collector,
+which runs after so many objects have been made, however large they are. A loop that makes few objects and large tensors
+can pile up gigabytes between two collections. Memory then rises and falls like a saw, or runs out first.
+
+```python
+class Batch:
+    def __init__(self):
+        self.images = load()
+        self.timer = Timer(owner=self)   # batch -> timer -> batch
+```
+
+## How memwhy decides
+
+It finds the objects that no name and no native code reaches, without collecting them, and names the shortest cycle
+through the one that holds the bytes. It reports them if they pile up, or if one large cycle lingers.
+
+## What to change
+
+- Make the back reference weak: `self.owner = weakref.ref(owner)`, or `weakref.WeakMethod` for a bound method.
+- Or set one link of the cycle to None when the object is done with.
+- If the cycle is in a library, call `gc.collect()` after each step that makes one.
+",
+};
+
+pub(super) static RULE: HolderRule =
+    HolderRule { applies: |suspect| suspect.named.kind() == HolderKind::GarbageCycle, explain, wasteful };
+
+fn wasteful<'a>(observed: &Observed, cycle: Held<'a>) -> Option<Held<'a>> {
+    let look = cycle.tree.look;
+    let is_waste = cycle.kind() == HolderKind::GarbageCycle
+        && observed.is_waste(cycle.bytes(), observed.total_on(cycle.device(), look));
+    // One model that `main()` leaves behind as it returns is no fault.
+    (is_waste && (cycle.holder.members >= 3 || look.reason() != LookReason::Exit && lasted(observed, cycle)))
+        .then_some(cycle)
+}
+
+fn explain(observed: &Observed, suspect: &Suspect, severity: Severity) -> Finding {
+    let mut finding = suspect.finding(observed, &CAUSE, severity, suspect.largest());
+    let cycle = suspect.named;
+    let waiting = match cycle.holder.members {
+        1 => "An object that the program can no longer reach is part of a cycle, so it waits".to_owned(),
+        count => format!(
+            "{} objects that the program can no longer reach are each part of a cycle, so they wait",
+            units::count(count)
+        ),
+    };
+    finding.why = format!(
+        "{waiting} for Python's cycle collector. That runs after so many objects have been made, however large they are."
+    );
+    let links = cycle.path().split(" -> ").next().unwrap_or_default();
+    let chain = cycle.chain();
+    finding.fix = if let Some(fix) = advice::for_cycle(&chain) {
+        fix.to_owned()
+    } else if links.contains("__traceback__") || links.contains("tb_frame") {
+        "A function keeps an exception in a local variable, and the exception's traceback keeps the function's frame. Delete \
+         that variable before the function returns, or keep `str(error)` instead."
+            .to_owned()
+    } else if links.contains("__self__") {
+        "The object keeps one of its own bound methods. Keep `weakref.WeakMethod(method)` instead, or look the method up when it is \
+         needed. Failing that, call `gc.collect()` after each step."
+            .to_owned()
+    } else {
+        format!(
+            "Make the last link of `{links}` weak (`weakref.ref`), or set it to None when the object is done with. Failing that, call `gc.collect()` after each step."
+        )
+    };
+    finding
+}

@@ -1,0 +1,92 @@
+use memwhy_record::{Device, HolderKind};
+
+use super::{Cause, HolderRule, container_of, never_wasteful};
+use crate::holders::Held;
+use crate::observed::Observed;
+use crate::suspects::Suspect;
+use crate::{Finding, Severity, advice, units};
+
+pub static CAUSE: Cause = Cause {
+    name: "retained-graph",
+    mechanism: "A kept tensor keeps its autograd graph: saved tensors, or only the nodes, which live on the host.",
+    page: "\
+A tensor that was computed with gradients on refers, through `grad_fn`, to every operation that led to it. Until
+`backward()` runs, those nodes hold the activations that it will need. `backward()` frees the activations but not the
+nodes, which take about half a KiB of host memory each, even when every tensor is on a GPU.
+
+```python
+total += loss                      # the nodes of every step, chained together
+losses.append(model(x).mean())     # in validation: every activation of every batch
+```
+
+## How memwhy decides
+
+At least half of a growing holder's bytes are reached through autograd nodes. One tensor whose graph gets longer is a
+running sum or a carried state; many tensors whose graphs still have their activations were never meant for `backward()`.
+
+## What to change
+
+- For a sum or a statistic, add `loss.item()` or `loss.detach()`.
+- For a recurrent state, `state = state.detach()` between steps.
+- For inference and validation, use `with torch.no_grad():` or `torch.inference_mode()`. `model.eval()` is not enough.
+",
+};
+
+pub(super) static RULE: HolderRule =
+    HolderRule { applies: |suspect| suspect.share(in_graph) >= 0.5, explain, wasteful: never_wasteful };
+
+fn in_graph(held: Held) -> u64 {
+    held.holding.through_graph
+}
+
+fn explain(observed: &Observed, suspect: &Suspect, severity: Severity) -> Finding {
+    let mut finding =
+        suspect.finding(observed, &CAUSE, severity, (suspect.largest() as f64 * suspect.share(in_graph)) as u64);
+    let (name, main) = (container_of(suspect), suspect.main_part());
+    let chain = main.chain();
+    let on_host = main.holder.holdings.iter().find(|holding| holding.device == Device::HOST.0);
+    let nodes = on_host.map_or(0, |holding| holding.graph_nodes);
+    if nodes > 0 {
+        finding.prove("graph", format!("{} autograd nodes at the last walk", units::count(nodes)));
+    }
+    let tensor =
+        chain.iter().take_while(|held| held.kind() != HolderKind::AutogradGraph).last().copied().unwrap_or(main);
+    let is_one_chain = !tensor.path().contains("[*]")
+        || tensor.holder.members == 1
+        || suspect.named.holding.exclusive < suspect.named.bytes() / 4;
+    let has_activations = suspect.share(|held| held.holding.buffers) >= 0.5;
+    let only_nodes = "`backward()` frees the activations but not the nodes, and those are in host memory even when the tensors are on a GPU.";
+    let no_grad = "If no gradient is needed here, run the model under `torch.no_grad()` or `torch.inference_mode()`; `model.eval()` does not turn gradients off.";
+    (finding.why, finding.fix) = match (is_one_chain, has_activations) {
+        (true, false) => (
+            format!(
+                "`{name}` is updated from tensors that require gradients, so its graph takes in that of every step. {only_nodes}"
+            ),
+            "Update it with `.item()` or `.detach()` of the new value.".to_owned(),
+        ),
+        (true, true) => (
+            format!(
+                "`{name}` is updated from tensors that require gradients, so its graph takes in that of every step, with the activations saved for a `backward()` that has not freed them."
+            ),
+            format!(
+                "Update it with `.detach()` of the new value (`.item()` for a loss), or detach a carried state between steps. {no_grad}"
+            ),
+        ),
+        (false, true) => (
+            format!(
+                "Each tensor in `{name}` was computed with gradients on and `backward()` has not freed its graph, so it keeps every activation that led to it."
+            ),
+            format!("{no_grad} Otherwise keep `.detach()` or `.item()` of the result."),
+        ),
+        (false, false) => (
+            format!(
+                "Each tensor in `{name}` still has its `grad_fn`, and so the nodes of the whole step that made it. {only_nodes}"
+            ),
+            "Keep `.item()` or `.detach()` of it instead.".to_owned(),
+        ),
+    };
+    if let Some(fix) = advice::for_kept_graphs(&chain) {
+        finding.fix = format!("{fix} {}", finding.fix);
+    }
+    finding
+}

@@ -1,0 +1,98 @@
+use std::collections::BTreeMap;
+
+use memwhy_record::{Device, SiteBytes};
+
+use super::Cause;
+use crate::holders::{Held, HolderTree};
+use crate::observed::{Observed, Run};
+use crate::{Finding, Place, Severity, growth, ledger, units};
+
+pub static CAUSE: Cause = Cause {
+    name: "worker-copy-on-read",
+    mechanism: "Forked workers copy the parent's objects by reading them.",
+    page: "\
+A forked worker shares its parent's pages until one of them writes to a page. Reading a Python object writes its
+reference count, so each worker slowly makes its own copy of a large list or dictionary that it only reads. No process's
+RSS shows it; the machine's free memory does.
+
+```python
+self.paths = [line.strip() for line in file]   # a million objects, copied by each DataLoader worker
+```
+
+## How memwhy decides
+
+In each forked worker it walks the heap, without writing to it, and counts the inherited objects whose pages are no
+longer shared. The finding's bytes are the sum over the workers that ran together.
+
+## What to change
+
+- Keep the data in one object with no references inside: a NumPy array of fixed-width strings, a tensor, an Arrow table.
+  An array of `dtype=object` does not help.
+- For records, pickle each into one byte array with a table of offsets.
+- Fewer workers make fewer copies.
+",
+};
+
+/// One worker's copy of one holder.
+struct Copy {
+    lifetime: (f64, f64),
+    copied: u64,
+    whole: u64,
+    description: String,
+    place: Option<Place>,
+}
+
+pub(super) fn detect(run: &Run, processes: &[Observed]) -> Vec<Finding> {
+    let mut by_holder: BTreeMap<(u32, String), Vec<Copy>> = BTreeMap::new();
+    for worker in processes.iter().filter(|process| process.is_forked()) {
+        let Some(tree) = worker.walks().next_back().map(HolderTree::new) else { continue };
+        let copied = |held: Held| held.holding.copied;
+        for owner in
+            tree.owners(Device::HOST).filter(|&owner| copied(owner) >= 4 * units::MIB && owner.root().is_namespace())
+        {
+            let held = owner.descent(0.85, copied).take_while(|held| held.holder.members == 1).last().unwrap_or(owner);
+            let sites: Vec<SiteBytes> = held.holding.origins.iter().flat_map(|origins| origins.sites.clone()).collect();
+            by_holder.entry((worker.process.parent_pid, held.path().to_owned())).or_default().push(Copy {
+                lifetime: (worker.process.began, worker.end()),
+                copied: copied(held),
+                whole: held.bytes(),
+                description: held.holder.description.clone(),
+                place: worker.main_place(sites),
+            });
+        }
+    }
+    let explain_for_parent = |((parent, holder), copies): ((u32, String), Vec<Copy>)| {
+        explain(run, processes.iter().rfind(|process| process.process.pid == parent)?, holder, &copies)
+    };
+    by_holder.into_iter().filter_map(explain_for_parent).collect()
+}
+
+fn explain(run: &Run, parent: &Observed, holder: String, copies: &[Copy]) -> Option<Finding> {
+    // Workers are often made anew for each epoch; only those that live together add up.
+    let alive_at = |time: f64| copies.iter().filter(move |copy| (copy.lifetime.0..=copy.lifetime.1).contains(&time));
+    let middles = copies.iter().map(|copy| copy.lifetime.0.midpoint(copy.lifetime.1));
+    let together: Vec<&Copy> = middles
+        .map(|time| alive_at(time).collect())
+        .max_by_key(|all: &Vec<&Copy>| all.iter().map(|copy| copy.copied).sum::<u64>())?;
+    let (bytes, first) = (together.iter().map(|copy| copy.copied).sum::<u64>(), together.first()?);
+    if bytes < run.thresholds.growth {
+        return None;
+    }
+    let total = ledger::tree_total(run.recording).map_or(0, |tree| tree.proportional_bytes);
+    let whole_run = first.lifetime.1 - first.lifetime.0 > 0.5 * (parent.end() - parent.work_began());
+    let still_copying = whole_run && first.lifetime.1 > 0.75 * run.outcome.seconds && 2 * first.copied < first.whole;
+    let is_problem = parent.is_waste(bytes, total) || still_copying || run.outcome.killed_for_memory;
+    let mut finding =
+        parent.finding(&CAUSE, if is_problem { Severity::Problem } else { Severity::Note }, Device::HOST, bytes);
+    let workers =
+        if together.len() == 1 { "a forked worker".to_owned() } else { format!("{} forked workers", together.len()) };
+    finding.summary = format!("{} is copies made by {workers}", growth::headline(parent, &mut finding, None));
+    finding.prove("object", format!("{}, {} in the parent", first.description, units::bytes(first.whole)));
+    finding.why = format!(
+        "`{holder}` is made of many Python objects. Reading one changes its reference count, so each worker ends up with its own copy of the \
+         pages. No process's RSS shows this."
+    );
+    finding.fix = "Keep the data in one object: a NumPy array of numbers or fixed-width strings (not `dtype=object`), a tensor, or an Arrow table.".to_owned();
+    (finding.holder, finding.allocated_at) = (Some(holder), first.place.clone());
+    Some(finding)
+}

@@ -1,0 +1,136 @@
+//! The loaded native libraries.
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, c_int, c_void};
+use std::ops::{ControlFlow, Range};
+
+use libc::{Elf64_Phdr, dl_phdr_info};
+use memwhy_system::file_name;
+
+/// A library as the loader describes it. The loader's lock keeps it loaded for as long as this exists.
+pub struct Loaded<'a> {
+    pub path: &'a CStr,
+    pub base: usize,
+    pub headers: &'a [Elf64_Phdr],
+    /// How many libraries the process has loaded and unloaded so far.
+    pub loads: u64,
+    pub unloads: u64,
+}
+
+/// `visit` must not call into the loader, which would take its locks in the wrong order.
+pub fn for_each_loaded(mut visit: impl FnMut(&Loaded) -> ControlFlow<()>) {
+    type Visit<'a> = &'a mut dyn FnMut(&Loaded) -> ControlFlow<()>;
+    unsafe extern "C" fn callback(info: *mut dl_phdr_info, _: usize, visit: *mut c_void) -> c_int {
+        // SAFETY: the loader passes a valid description, and `visit` is the pointer given to it below.
+        unsafe {
+            let info = &*info;
+            let loaded = Loaded {
+                path: if info.dlpi_name.is_null() { c"" } else { CStr::from_ptr(info.dlpi_name) },
+                base: info.dlpi_addr as usize,
+                headers: std::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()),
+                loads: info.dlpi_adds,
+                unloads: info.dlpi_subs,
+            };
+            (*visit.cast::<Visit>())(&loaded).is_break().into()
+        }
+    }
+    let mut visit: Visit = &mut visit;
+    // SAFETY: `visit` outlives the call.
+    unsafe { libc::dl_iterate_phdr(Some(callback), (&raw mut visit).cast()) };
+}
+
+impl Loaded<'_> {
+    pub fn segments(&self, kind: u32) -> impl Iterator<Item = (&Elf64_Phdr, Range<usize>)> {
+        self.headers.iter().filter(move |header| header.p_type == kind).map(|header| {
+            let start = self.base.wrapping_add(header.p_vaddr as usize);
+            (header, start..start + header.p_memsz as usize)
+        })
+    }
+
+    pub fn range(&self) -> Range<usize> {
+        let ranges = self.segments(libc::PT_LOAD).map(|(_, range)| range);
+        ranges.reduce(|all, next| all.start.min(next.start)..all.end.max(next.end)).unwrap_or_default()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Library {
+    /// Empty for the executable.
+    pub path: String,
+    pub base: usize,
+    pub range: Range<usize>,
+}
+
+impl Library {
+    pub fn name(&self) -> &str {
+        if self.path.is_empty() { "the executable" } else { file_name(&self.path) }
+    }
+}
+
+impl From<&Loaded<'_>> for Library {
+    fn from(loaded: &Loaded) -> Self {
+        Self { path: loaded.path.to_string_lossy().into_owned(), base: loaded.base, range: loaded.range() }
+    }
+}
+
+/// In the order of loading, with the loader's counts of loads and unloads.
+pub fn list() -> (Vec<Library>, (u64, u64)) {
+    let (mut libraries, mut counts) = (Vec::new(), (0, 0));
+    for_each_loaded(|loaded| {
+        libraries.push(loaded.into());
+        counts = (loaded.loads, loaded.unloads);
+        ControlFlow::Continue(())
+    });
+    (libraries, counts)
+}
+
+/// The library that holds `address`, from a list sorted by address.
+pub fn containing(sorted: &[Library], address: usize) -> Option<&Library> {
+    sorted
+        .get(sorted.partition_point(|library| library.range.end <= address))
+        .filter(|found| found.range.contains(&address))
+}
+
+/// The address of a global symbol.
+pub fn symbol(name: &CStr) -> Option<usize> {
+    // SAFETY: the name is a C string. A miss leaves a message for `dlerror`, which is cleared.
+    unsafe {
+        let address = libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) as usize;
+        libc::dlerror();
+        (address != 0).then_some(address)
+    }
+}
+
+/// The address of a symbol in one loaded library or those that it needs.
+pub fn symbol_in(library: &Library, name: &CStr) -> Option<usize> {
+    let path = std::ffi::CString::new(library.path.as_str()).ok()?;
+    // SAFETY: `RTLD_NOLOAD` loads nothing, so no code runs; the handle is closed once.
+    unsafe {
+        let handle = libc::dlopen(path.as_ptr(), libc::RTLD_NOLOAD | libc::RTLD_LAZY);
+        let address = if handle.is_null() { 0 } else { libc::dlsym(handle, name.as_ptr()) as usize };
+        if !handle.is_null() {
+            libc::dlclose(handle);
+        }
+        libc::dlerror();
+        (address != 0).then_some(address)
+    }
+}
+
+/// The exported function that contains `address`.
+pub fn exported_name(address: usize) -> Option<String> {
+    // SAFETY: `dladdr` only fills in `info`, with a C string or null for the name.
+    unsafe {
+        let mut info: libc::Dl_info = std::mem::zeroed();
+        libc::dladdr(address as *const c_void, &mut info);
+        (!info.dli_sname.is_null()).then(|| CStr::from_ptr(info.dli_sname).to_string_lossy().into_owned())
+    }
+}
+
+/// Returns once every `dlopen` that other threads had begun is over.
+pub fn wait_for_loader() {
+    // SAFETY: `dladdr` only fills in `info`. It takes the lock that `dlopen` holds throughout.
+    unsafe {
+        let mut info = std::mem::zeroed();
+        libc::dladdr(wait_for_loader as *const c_void, &mut info);
+    }
+}

@@ -1,0 +1,19 @@
+//! Allocation tracking: every large block and a fair sample of small ones, each with its age and its site.
+
+mod fork;
+mod hooks;
+pub mod libraries;
+mod native_stack;
+mod patch;
+mod real;
+pub mod sampler;
+mod sites;
+mod tracker;
+
+pub use hooks::{install, is_tracking, stop};
+pub use patch::patch_new_libraries;
+pub use real::allocator;
+pub use tracker::{Block, Gauge, TRACKER, Tracker, Via, may_be_tracked};
+
+/// Blocks of this size and above are all tracked.
+pub const LARGE: usize = 128 << 10;

@@ -1,0 +1,138 @@
+//! Gives each allocation a site: a number that stands for where it was made.
+
+use memwhy_record::{Frame, Phase, Site};
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::libraries::{self, Library};
+use super::native_stack::NativeStack;
+use super::tracker::Allocation;
+use crate::layout::cpython::frames::{CodeIdentity, PythonStack, RunningFrame};
+use crate::source::{self, Ownership};
+
+/// Programs that generate code would otherwise grow these tables without end.
+const MOST_SITES: usize = 20_000;
+const MOST_CACHED: usize = 50_000;
+const INNERMOST_FRAMES_KEPT: usize = 12;
+const OWN_FRAMES_KEPT: usize = 6;
+
+#[derive(Clone, Copy)]
+struct Code {
+    /// Equal for code objects of the same file and name.
+    function: u64,
+    ownership: Ownership,
+    phase: Phase,
+}
+
+/// A function and a line in it.
+type Place = (u64, u32);
+
+#[derive(PartialEq, Eq, Hash)]
+struct SiteKey {
+    device: u32,
+    kind: i32,
+    phase: Phase,
+    library: usize,
+    places: [Place; 3],
+}
+
+pub struct Sites {
+    pub all: Vec<Site>,
+    /// Sorted by address.
+    pub libraries: Vec<Library>,
+    pub native_stacks: Vec<NativeStack>,
+    by_key: FxHashMap<SiteKey, u32>,
+    native_stack_ids: FxHashMap<NativeStack, u32>,
+    codes: FxHashMap<CodeIdentity, Code>,
+    lines: FxHashMap<(CodeIdentity, i32), u32>,
+}
+
+impl Sites {
+    pub const fn new() -> Self {
+        Self {
+            all: Vec::new(),
+            libraries: Vec::new(),
+            native_stacks: Vec::new(),
+            by_key: FxHashMap::with_hasher(FxBuildHasher),
+            native_stack_ids: FxHashMap::with_hasher(FxBuildHasher),
+            codes: FxHashMap::with_hasher(FxBuildHasher),
+            lines: FxHashMap::with_hasher(FxBuildHasher),
+        }
+    }
+
+    /// The site, and the address of the innermost `nn.Module` that is running, or zero.
+    pub fn site_of(&mut self, allocation: &Allocation, python: &PythonStack) -> (u32, usize) {
+        if self.codes.len() + self.lines.len() > MOST_CACHED {
+            self.codes.clear();
+            self.lines.clear();
+        }
+        let (mut phase, mut module, mut places, mut own_seen) = (Phase::Other, 0, [(0, 0); 3], 0);
+        for (depth, frame) in python.frames().enumerate() {
+            let code = self.code(frame);
+            if depth == 0 {
+                places[0] = (code.function, self.line(frame));
+            }
+            if code.ownership == Ownership::Own && own_seen < 2 {
+                own_seen += 1;
+                places[own_seen] = (code.function, self.line(frame));
+            }
+            // What a module of the user's does while it is imported is the user's doing.
+            if phase == Phase::Other && (code.phase != Phase::Import || own_seen == 0) {
+                phase = code.phase;
+            }
+            if code.phase == Phase::Forward && module == 0 {
+                module = frame.first_argument();
+            }
+        }
+        // Imports run thousands of different lines, and none of them is to blame.
+        if phase == Phase::Import {
+            places[0] = (0, 0);
+        }
+        if self.all.len() >= MOST_SITES {
+            places = [(0, 0); 3];
+        }
+        let library = libraries::containing(&self.libraries, allocation.native[0]);
+        let (device, kind) = (allocation.device.0, allocation.kind as i32);
+        let key = SiteKey { device, kind, phase, library: library.map_or(0, |library| library.range.start), places };
+        if let Some(&id) = self.by_key.get(&key) {
+            return (id, module);
+        }
+        let (id, library) = (self.all.len() as u32, library.map_or("", Library::name).to_owned());
+        let frames = if self.all.len() < MOST_SITES { self.describe(python) } else { Vec::new() };
+        self.all.push(Site { id, device, kind, phase: phase as i32, library, frames });
+        self.by_key.insert(key, id);
+        (id, module)
+    }
+
+    fn describe(&mut self, python: &PythonStack) -> Vec<Frame> {
+        let (mut frames, mut own_kept) = (Vec::new(), 0);
+        for (depth, frame) in python.frames().enumerate() {
+            let own = self.code(frame).ownership == Ownership::Own;
+            if depth < INNERMOST_FRAMES_KEPT || own && own_kept < OWN_FRAMES_KEPT {
+                own_kept += usize::from(own);
+                let (file, function) = (frame.code().file(), frame.code().name());
+                frames.push(Frame { file, line: self.line(frame), function, own, source_checksum: None });
+            }
+        }
+        frames
+    }
+
+    fn code(&mut self, frame: RunningFrame) -> Code {
+        *self.codes.entry(frame.code().identity()).or_insert_with(|| {
+            let (file, name) = (frame.code().file(), frame.code().name());
+            let function = std::hash::BuildHasher::hash_one(&FxBuildHasher, (&file, &name));
+            Code { function, ownership: source::ownership(&file), phase: source::phase(&file, &name) }
+        })
+    }
+
+    fn line(&mut self, frame: RunningFrame) -> u32 {
+        *self.lines.entry((frame.code().identity(), frame.instruction())).or_insert_with(|| frame.line())
+    }
+
+    pub fn native_stack_id(&mut self, stack: NativeStack) -> u32 {
+        let stack = if self.native_stacks.len() < MOST_CACHED { stack } else { NativeStack::default() };
+        *self.native_stack_ids.entry(stack).or_insert_with(|| {
+            self.native_stacks.push(stack);
+            self.native_stacks.len() as u32 - 1
+        })
+    }
+}

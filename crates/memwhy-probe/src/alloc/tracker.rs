@@ -1,0 +1,300 @@
+//! The table of tracked blocks, and the running totals over it.
+
+use std::collections::BTreeMap;
+use std::ffi::c_int;
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+
+use memwhy_record::{Clock, Device, FailedAllocation, Level, Role, SiteKind, Tick};
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::LARGE;
+use super::native_stack::NativeStack;
+use super::sites::Sites;
+use crate::layout::cpython::frames::PythonStack;
+use crate::lock::Lock;
+
+const SITES_PER_TICK: usize = 96;
+const LEAST_SITE_BYTES: u64 = 256 << 10;
+
+pub static TRACKER: Lock<Tracker> = Lock::new(Tracker::new());
+
+/// How many tracked blocks hash to each slot, so that one load tells `free` that a block is not tracked.
+static FILTER: [AtomicU8; 1 << 18] = [const { AtomicU8::new(0) }; 1 << 18];
+
+#[inline(always)]
+fn filter_slot(address: usize) -> &'static AtomicU8 {
+    &FILTER[address.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 46]
+}
+
+#[inline(always)]
+pub fn may_be_tracked(address: usize) -> bool {
+    filter_slot(address).load(Relaxed) != 0
+}
+
+/// Called under the tracker's lock. A count that reaches the top stays there.
+fn count_in_filter(address: usize, change: i8) {
+    let slot = filter_slot(address);
+    if slot.load(Relaxed) != u8::MAX {
+        slot.store(slot.load(Relaxed).saturating_add_signed(change), Relaxed);
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Via {
+    Malloc,
+    Aligned,
+    /// Private anonymous memory.
+    Mmap,
+    /// Anonymous address space with no access yet.
+    Reservation,
+    /// A file or shared memory.
+    MappedFile,
+    Cuda,
+}
+
+impl Via {
+    pub fn of_mapping(access: c_int, flags: c_int) -> Self {
+        match (flags & (libc::MAP_ANONYMOUS | libc::MAP_SHARED), access) {
+            (libc::MAP_ANONYMOUS, libc::PROT_NONE) => Self::Reservation,
+            (libc::MAP_ANONYMOUS, _) => Self::Mmap,
+            _ => Self::MappedFile,
+        }
+    }
+
+    pub fn is_mapping(self) -> bool {
+        matches!(self, Self::Mmap | Self::Reservation | Self::MappedFile)
+    }
+}
+
+pub struct Allocation {
+    pub address: usize,
+    pub size: u64,
+    pub weight: u64,
+    pub via: Via,
+    pub device: Device,
+    pub kind: SiteKind,
+    pub native: NativeStack,
+}
+
+#[derive(Clone, Copy)]
+pub struct Block {
+    pub size: u64,
+    /// The bytes that the block stands for: more than its size if it was sampled.
+    pub weight: u64,
+    /// Tells this block from a later one at the same address.
+    pub serial: u64,
+    pub birth: f32,
+    pub site: u32,
+    pub native_stack: u32,
+    /// The address of the `nn.Module` that was running, or that a walk found to own the block.
+    pub module: usize,
+    pub role: Role,
+    pub via: Via,
+}
+
+impl Block {
+    pub fn is_exact(&self) -> bool {
+        self.size >= LARGE as u64 || self.via.is_mapping()
+    }
+}
+
+/// Live bytes, and their range since the last tick.
+#[derive(Clone, Copy, Default)]
+pub struct Gauge {
+    pub live: u64,
+    lowest: u64,
+    highest: u64,
+}
+
+impl Gauge {
+    fn change(&mut self, by: i64) {
+        self.live = self.live.saturating_add_signed(by);
+        (self.lowest, self.highest) = (self.lowest.min(self.live), self.highest.max(self.live));
+    }
+
+    fn take_level(&mut self, of: usize) -> Level {
+        let level = Level { of: of as u32, lowest: self.lowest, highest: self.highest };
+        (self.lowest, self.highest) = (self.live, self.live);
+        level
+    }
+}
+
+/// The high-water mark of a device's tensors and arrays. What was alive then is the blocks up to `serial` that
+/// still live, and `freed_since`; so a new peak costs nothing to record.
+#[derive(Clone, Default)]
+pub struct HighWater {
+    live: u64,
+    pub bytes: u64,
+    pub time: f32,
+    serial: u64,
+    freed_since: Vec<Block>,
+}
+
+#[derive(Clone, Default)]
+pub struct DeviceTotals {
+    pub gauge: Gauge,
+    pub peak: HighWater,
+}
+
+pub struct Tracker {
+    pub clock: Clock,
+    pub sites: Sites,
+    pub site_gauges: Vec<Gauge>,
+    pub devices: Vec<DeviceTotals>,
+    pub failures: Vec<FailedAllocation>,
+    heap: FxHashMap<usize, Block>,
+    mappings: BTreeMap<usize, Block>,
+    serial: u64,
+}
+
+impl Tracker {
+    const fn new() -> Self {
+        Self {
+            clock: Clock { origin: 0.0 },
+            sites: Sites::new(),
+            site_gauges: Vec::new(),
+            devices: Vec::new(),
+            failures: Vec::new(),
+            heap: FxHashMap::with_hasher(FxBuildHasher),
+            mappings: BTreeMap::new(),
+            serial: 0,
+        }
+    }
+
+    pub(super) fn allocate(&mut self, allocation: &Allocation, python: &PythonStack) {
+        let &Allocation { address, size, weight, via, device, .. } = allocation;
+        let (site, module) = self.sites.site_of(allocation, python);
+        self.site_gauges.resize(self.sites.all.len(), Gauge::default());
+        if self.devices.len() <= device.0 as usize {
+            self.devices.resize(device.0 as usize + 1, DeviceTotals::default());
+        }
+        let time = self.clock.now();
+        if address == 0 {
+            if size > 0 && self.failures.len() < 8 {
+                self.failures.push(FailedAllocation { time, site, device: device.0, bytes: size });
+            }
+            return;
+        }
+        self.serial += 1;
+        let native_stack =
+            if allocation.kind == SiteKind::Native { self.sites.native_stack_id(allocation.native) } else { 0 };
+        let weight = if via == Via::Reservation { 0 } else { weight };
+        let birth = time as f32;
+        self.insert(
+            address,
+            Block { size, weight, serial: self.serial, birth, site, native_stack, module, role: Role::Other, via },
+        );
+    }
+
+    pub(super) fn insert(&mut self, address: usize, block: Block) {
+        if block.via.is_mapping() {
+            self.unmap(address, block.size as usize);
+            self.mappings.insert(address, block);
+        } else {
+            // A block is still listed if an unpatched library freed it.
+            self.remove(address);
+            if self.heap.try_reserve(1).is_err() {
+                return;
+            }
+            self.heap.insert(address, block);
+            count_in_filter(address, 1);
+        }
+        self.account(&block, block.weight as i64);
+    }
+
+    pub(super) fn remove(&mut self, address: usize) -> Option<Block> {
+        let block = self.heap.remove(&address)?;
+        count_in_filter(address, -1);
+        self.account(&block, -(block.weight as i64));
+        Some(block)
+    }
+
+    /// Cuts a range out of the tracked mappings, and returns the lowest piece that was cut.
+    pub(super) fn unmap(&mut self, start: usize, length: usize) -> Option<Block> {
+        let end = start.checked_add(length.checked_next_multiple_of(4096)?).filter(|_| start.is_multiple_of(4096))?;
+        let mut cut = None;
+        while let Some((&at, &block)) = self
+            .mappings
+            .range(..end)
+            .next_back()
+            .filter(|&(at, block)| at + block.size as usize > start && end > start)
+        {
+            let piece = |from: usize, to: usize| {
+                let size = (to - from) as u64;
+                Block { size, weight: size.min(block.weight), ..block }
+            };
+            let block_end = at + block.size as usize;
+            self.mappings.remove(&at);
+            if at < start {
+                self.mappings.insert(at, piece(at, start));
+            }
+            if block_end > end {
+                self.mappings.insert(end, piece(end, block_end));
+            }
+            let gone = cut.insert(piece(at.max(start), block_end.min(end)));
+            self.account(gone, -(gone.weight as i64));
+        }
+        cut
+    }
+
+    fn account(&mut self, block: &Block, change: i64) {
+        self.site_gauges[block.site as usize].change(change);
+        let site = &self.sites.all[block.site as usize];
+        let totals = &mut self.devices[site.device as usize];
+        if site.kind() != SiteKind::Mapping {
+            totals.gauge.change(change);
+        }
+        if matches!(site.kind(), SiteKind::Tensor | SiteKind::Array) {
+            let peak = &mut totals.peak;
+            peak.live = peak.live.saturating_add_signed(change);
+            if peak.live > peak.bytes {
+                (peak.bytes, peak.time, peak.serial) = (peak.live, block.birth, self.serial);
+                peak.freed_since.clear();
+            } else if change < 0 && block.serial <= peak.serial && peak.freed_since.try_reserve(1).is_ok() {
+                peak.freed_since.push(*block);
+            }
+        }
+    }
+
+    /// Forgets the parent's peaks and failures. Returns the serial number of the last inherited block.
+    pub fn begin_child(&mut self) -> u64 {
+        let (serial, time) = (self.serial, self.clock.now() as f32);
+        for DeviceTotals { peak, .. } in &mut self.devices {
+            *peak = HighWater { live: peak.live, bytes: peak.live, time, serial, freed_since: Vec::new() };
+        }
+        self.failures.clear();
+        self.take_tick();
+        serial.max(1)
+    }
+
+    pub fn blocks(&self) -> impl Iterator<Item = (usize, Block)> {
+        self.heap.iter().chain(&self.mappings).map(|(&address, &block)| (address, block))
+    }
+
+    pub fn heap_block(&mut self, address: usize) -> Option<&mut Block> {
+        self.heap.get_mut(&address)
+    }
+
+    /// The tensors and arrays that were alive at a device's high-water mark.
+    pub fn alive_at_peak(&self, device: Device) -> Vec<Block> {
+        let peak = &self.devices[device.0 as usize].peak;
+        let still_alive = self.blocks().map(|(_, block)| block).filter(|block| {
+            let site = &self.sites.all[block.site as usize];
+            block.serial <= peak.serial
+                && site.device == device.0
+                && matches!(site.kind(), SiteKind::Tensor | SiteKind::Array)
+        });
+        still_alive.chain(peak.freed_since.iter().copied()).collect()
+    }
+
+    /// Ends the current interval.
+    pub fn take_tick(&mut self) -> Tick {
+        let levels = self.site_gauges.iter_mut().enumerate().map(|(site, gauge)| gauge.take_level(site));
+        let mut sites: Vec<Level> = levels.filter(|level| level.highest >= LEAST_SITE_BYTES).collect();
+        // What stays matters more than what comes and goes.
+        sites.sort_unstable_by_key(|level| std::cmp::Reverse(level.lowest + level.highest / 8));
+        sites.truncate(SITES_PER_TICK);
+        let devices = self.devices.iter_mut().enumerate().map(|(device, totals)| totals.gauge.take_level(device));
+        Tick { time: self.clock.now(), sites, devices: devices.collect(), anonymous: 0 }
+    }
+}

@@ -1,0 +1,62 @@
+//! Reads of this process's memory that fail instead of crashing.
+//!
+//! C++ objects are not guarded by the GIL, so `backward()` in another thread may free one while it is read.
+//! The kernel does the copying, and what comes back may be stale or torn: callers check what they get.
+//! `process_vm_readv` would do too, but it pins pages, which un-shares them in a forked worker.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
+const PAGE: usize = 4096;
+const CACHED_PAGES: usize = 512;
+const HIGHEST_USER_ADDRESS: usize = 1 << 56;
+
+pub struct Checked {
+    memory: File,
+    /// Which page each slot holds, and whether it could be read.
+    slots: Vec<(usize, bool)>,
+    pages: Vec<u8>,
+}
+
+impl Checked {
+    pub fn open() -> std::io::Result<Self> {
+        let memory = File::open("/proc/self/mem")?;
+        Ok(Self { memory, slots: vec![(0, false); CACHED_PAGES], pages: vec![0; CACHED_PAGES * PAGE] })
+    }
+
+    /// The bytes from `address` to the end of its page.
+    fn rest_of_page(&mut self, address: usize) -> Option<&[u8]> {
+        if !(16 * PAGE..HIGHEST_USER_ADDRESS).contains(&address) {
+            return None;
+        }
+        let number = address / PAGE;
+        let slot = number % CACHED_PAGES;
+        let page = &mut self.pages[slot * PAGE..][..PAGE];
+        if self.slots[slot].0 != number {
+            self.slots[slot] = (number, self.memory.read_exact_at(page, (number * PAGE) as u64).is_ok());
+        }
+        self.slots[slot].1.then(|| &page[address % PAGE..])
+    }
+
+    /// `None` for an address that is unaligned or not mapped.
+    pub fn word(&mut self, address: usize) -> Option<usize> {
+        if !address.is_multiple_of(8) {
+            return None;
+        }
+        self.rest_of_page(address)?.first_chunk().copied().map(usize::from_ne_bytes)
+    }
+
+    pub fn field(&mut self, base: usize, offset: usize) -> Option<usize> {
+        self.word(base.checked_add(offset)?)
+    }
+
+    pub fn byte(&mut self, address: usize) -> Option<u8> {
+        self.rest_of_page(address)?.first().copied()
+    }
+
+    pub fn c_string(&mut self, address: usize, most: usize) -> Option<String> {
+        let bytes: Vec<u8> =
+            (0..most).map_while(|at| self.byte(address.wrapping_add(at)).filter(|&byte| byte != 0)).collect();
+        String::from_utf8(bytes).ok().filter(|text| !text.is_empty())
+    }
+}

@@ -1,0 +1,126 @@
+//! The names of edges, packed into 32 bits.
+
+use std::hash::BuildHasher;
+
+use hashbrown::HashTable;
+use rustc_hash::FxBuildHasher;
+
+use crate::layout::cpython::object::Object;
+
+/// Longer keys are data rather than names, and stay out of the recording.
+const LONGEST_NAME: usize = 40;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Label {
+    Attribute(u32),
+    Key(u32),
+    Local(u32),
+    Index(u32),
+    Way(Way),
+}
+
+/// Edges that have no name of their own.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Way {
+    Item,
+    DictKey,
+    /// To the dictionary of attributes.
+    Dict,
+    /// To what a cell, a wrapper or a tensor merely stands for.
+    Through,
+    Class,
+    Unnamed,
+    /// From a frame to a value on its evaluation stack.
+    Temporary,
+    Grad,
+    GradFn,
+    Base,
+    NextNode,
+    Saved,
+}
+
+const WAYS: [Way; 12] = {
+    use Way::*;
+    [Item, DictKey, Dict, Through, Class, Unnamed, Temporary, Grad, GradFn, Base, NextNode, Saved]
+};
+
+impl From<Way> for Label {
+    fn from(way: Way) -> Self {
+        Self::Way(way)
+    }
+}
+
+impl Label {
+    pub fn pack(self) -> u32 {
+        match self {
+            Self::Attribute(text) => text << 3,
+            Self::Key(text) => text << 3 | 1,
+            Self::Local(text) => text << 3 | 2,
+            Self::Index(index) => index << 3 | 3,
+            Self::Way(way) => (way as u32) << 3 | 4,
+        }
+    }
+
+    /// `NONE`, the label of a root, comes out as an unnamed edge.
+    pub fn unpack(packed: u32) -> Self {
+        match (packed & 7, packed >> 3) {
+            (0, text) => Self::Attribute(text),
+            (1, text) => Self::Key(text),
+            (2, text) => Self::Local(text),
+            (3, index) => Self::Index(index),
+            (_, way) => Self::Way(WAYS.get(way as usize).copied().unwrap_or(Way::Unnamed)),
+        }
+    }
+}
+
+/// The texts are copied during the pause, since a key may be freed as soon as it ends.
+#[derive(Default)]
+pub struct Labels {
+    texts: String,
+    ends: Vec<u32>,
+    by_text: HashTable<u32>,
+    /// Recently seen strings, by address.
+    recent: Vec<(usize, Option<u32>)>,
+    scratch: String,
+}
+
+fn text_at<'a>(texts: &'a str, ends: &[u32], id: u32) -> &'a str {
+    &texts[id.checked_sub(1).map_or(0, |before| ends[before as usize] as usize)..ends[id as usize] as usize]
+}
+
+impl Labels {
+    pub fn text(&self, id: u32) -> &str {
+        text_at(&self.texts, &self.ends, id)
+    }
+
+    pub fn find(&self, text: &str) -> Option<u32> {
+        self.by_text.find(FxBuildHasher.hash_one(text), |&id| self.text(id) == text).copied()
+    }
+
+    pub fn intern(&mut self, text: &str) -> u32 {
+        self.find(text).unwrap_or_else(|| {
+            self.texts.push_str(text);
+            self.ends.push(self.texts.len() as u32);
+            let (id, texts, ends) = (self.ends.len() as u32 - 1, &self.texts, &self.ends);
+            self.by_text.insert_unique(FxBuildHasher.hash_one(text), id, |&id| {
+                FxBuildHasher.hash_one(text_at(texts, ends, id))
+            });
+            id
+        })
+    }
+
+    /// `None` unless the object is a short string.
+    pub fn intern_object(&mut self, string: Object) -> Option<u32> {
+        const RECENT: usize = 1 << 14;
+        self.recent.resize(RECENT, (0, None));
+        let slot = (string.address() >> 4) % RECENT;
+        if self.recent[slot].0 != string.address() {
+            let mut text = std::mem::take(&mut self.scratch);
+            text.clear();
+            self.recent[slot] =
+                (string.address(), string.push_text(LONGEST_NAME, &mut text).then(|| self.intern(&text)));
+            self.scratch = text;
+        }
+        self.recent[slot].1
+    }
+}

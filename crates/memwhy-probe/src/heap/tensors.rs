@@ -1,0 +1,188 @@
+//! The edges that `tp_traverse` does not report: those of tensors, storages, autograd nodes and arrays.
+
+use std::cmp::Reverse;
+
+use memwhy_graph::{Edge, Node};
+use memwhy_record::{Device, Role};
+use rustc_hash::FxHashMap;
+
+use super::walker::Walker;
+use super::{Buffer, BufferKind, Form, Kind, View, Way};
+use crate::layout::cpython::class::{Class, Shape};
+use crate::layout::cpython::object::Object;
+use crate::layout::numpy::Array;
+use crate::layout::rtti::Family;
+use crate::layout::torch::Link;
+
+/// Of smaller tensors and arrays, only so many are described.
+const ALWAYS_DESCRIBED: u64 = 64 << 10;
+const MOST_SMALL_DESCRIBED: usize = 4096;
+
+#[derive(Default)]
+pub(super) struct TensorState {
+    /// A Python tensor and its `TensorImpl` are one node.
+    python_tensors: FxHashMap<usize, Node>,
+    /// The kind for each C++ class.
+    kinds: FxHashMap<usize, u32>,
+    links: Vec<Link>,
+}
+
+impl<'py> Walker<'py> {
+    pub(super) fn register_tensor(&mut self, node: Node) {
+        match self.torch.behind(self.heap.addresses[node as usize], Family::Tensor) {
+            Some(tensor) => _ = self.tensors.python_tensors.insert(tensor, node),
+            None => self.heap.unread_tensors += 1,
+        }
+    }
+
+    pub(super) fn expand_torch_object(&mut self, node: Node, shape: Shape) {
+        let address = self.heap.addresses[node as usize];
+        match shape {
+            Shape::Tensor => {
+                if let Some(tensor) = self.torch.behind(address, Family::Tensor) {
+                    self.heap.read_tensors += 1;
+                    self.expand_tensor(node, tensor);
+                }
+            }
+            Shape::Storage | Shape::AutogradWrapper => {
+                let family = if shape == Shape::Storage { Family::Storage } else { Family::Node };
+                let target = self.torch.behind(address, family);
+                self.link_native(target, Way::Through);
+            }
+            Shape::AutogradContext => {
+                let mut links = Vec::new();
+                self.torch.saved_variables(address, 16..self.heap.kind(node).basic_size, &mut links);
+                self.follow(&links);
+            }
+            _ => {}
+        }
+    }
+
+    fn link_native(&mut self, address: Option<usize>, way: Way) {
+        let Some(address) = address else { return };
+        let known = self.tensors.python_tensors.get(&address).copied().or_else(|| self.known(address));
+        if let Some(target) = known.or_else(|| self.add_native(address)) {
+            self.link(target, way.into());
+        }
+    }
+
+    fn add_native(&mut self, address: usize) -> Option<Node> {
+        let index = self.torch.rtti.class_at(&mut self.torch.memory, address)?;
+        if !self.tensors.kinds.contains_key(&index) {
+            let class = &self.torch.rtti.classes[index];
+            let (form, name) = match class.family {
+                Family::Tensor => (Form::NativeTensor, "Tensor"),
+                Family::Storage => (Form::Storage, "Storage"),
+                Family::Node => (Form::AutogradNode, class.name.as_str()),
+                _ => return None,
+            };
+            let kind = self.add_kind(Kind {
+                form,
+                lineage: vec![format!("torch.{name}")],
+                written_in_python: false,
+                basic_size: 0,
+            });
+            self.tensors.kinds.insert(index, kind);
+        }
+        Some(self.add_node(address, self.tensors.kinds[&index]))
+    }
+
+    pub(super) fn expand_tensor(&mut self, node: Node, address: usize) {
+        let tensor = self.torch.tensor(address);
+        self.heap.own_bytes[node as usize] += tensor.overhead;
+        self.anchor(node, address);
+        self.anchor(node, tensor.autograd.unwrap_or(0));
+        self.link_native(tensor.storage, Way::Through);
+        self.link_native(tensor.grad, Way::Grad);
+        self.link_native(tensor.grad_fn, Way::GradFn);
+        self.link_native(tensor.base, Way::Base);
+        tensor.parts.into_iter().for_each(|part| self.link_native(Some(part), Way::Through));
+
+        let Some(storage) = tensor.storage.and_then(|storage| self.torch.storage(storage)) else { return };
+        // A shape that cannot be read must not pass for a small view.
+        let bytes =
+            if storage.bytes < 4096 { None } else { self.torch.element_bytes(address) }.unwrap_or(storage.bytes);
+        self.heap.views.push(View { node, address: storage.data, bytes });
+        if self.describes(storage.bytes) {
+            let shape = self.torch.describe(address).unwrap_or_default();
+            self.heap
+                .descriptions
+                .insert(node, format!("{} {shape}", self.heap.kind(node).name()).trim_end().to_owned());
+        }
+    }
+
+    fn describes(&self, bytes: u64) -> bool {
+        bytes >= ALWAYS_DESCRIBED || self.heap.descriptions.len() < MOST_SMALL_DESCRIBED
+    }
+
+    pub(super) fn expand_autograd_node(&mut self, node: Node) {
+        let (address, mut links) = (self.heap.addresses[node as usize], std::mem::take(&mut self.tensors.links));
+        links.clear();
+        self.heap.own_bytes[node as usize] = self.torch.node(address, &mut links);
+        self.anchor(node, address);
+        self.follow(&links);
+        self.tensors.links = links;
+    }
+
+    fn follow(&mut self, links: &[Link]) {
+        for &link in links {
+            match link {
+                Link::Next(node) => self.link_native(Some(node), Way::NextNode),
+                Link::Saved(tensor) => self.link_native(Some(tensor), Way::Saved),
+                Link::MaybePython(address) => {
+                    if let Some(target) = self.known(address) {
+                        self.link(target, Way::Saved.into());
+                    }
+                }
+            }
+        }
+    }
+
+    pub(super) fn expand_array(&mut self, node: Node, object: Object<'py>, class: &Class) {
+        let Some(array) = Array::of(self.py, object, class) else { return };
+        array.base.into_iter().for_each(|base| self.refer(node, base, |_| Way::Base.into()));
+        array.objects(self.py).for_each(|element| self.refer(node, element, |_| Way::Item.into()));
+        if array.owns_data {
+            self.add_buffer(node, BufferKind::Array, Device::HOST, array.data, array.bytes);
+        }
+        self.heap.views.push(View { node, address: array.data, bytes: array.bytes });
+        if self.describes(array.bytes) {
+            self.heap.descriptions.insert(node, array.describe());
+        }
+    }
+
+    fn add_buffer(&mut self, node: Node, kind: BufferKind, device: Device, address: usize, length: u64) {
+        self.heap.buffers.push(Buffer { node, kind, device, address, length, bytes: length, role: Role::Other });
+    }
+
+    /// Leaves the buffers sorted by address, with no two overlapping: a storage that borrows another's memory, as
+    /// `torch.from_numpy` makes one, gets an edge to the owner instead of a buffer.
+    pub(super) fn finish_storages(&mut self) {
+        for node in self.heap.graph.nodes() {
+            let address = self.heap.addresses[node as usize];
+            let Some(storage) =
+                (self.heap.kind(node).form == Form::Storage).then(|| self.torch.storage(address)).flatten()
+            else {
+                continue;
+            };
+            self.heap.own_bytes[node as usize] = storage.overhead;
+            self.anchor(node, address);
+            if let Some(device) = storage.device.filter(|_| storage.bytes > 0) {
+                self.add_buffer(node, BufferKind::Storage, device, storage.data, storage.bytes);
+            }
+        }
+        let heap = &mut self.heap;
+        heap.buffers.sort_unstable_by_key(|buffer| {
+            (buffer.address, buffer.kind == BufferKind::Storage, Reverse(buffer.length))
+        });
+        heap.buffers.dedup_by(|buffer, owner| {
+            let borrows = buffer.address < owner.address + owner.length as usize;
+            if borrows && buffer.kind == BufferKind::Storage {
+                heap.graph
+                    .set_edges(buffer.node, &[Edge { target: owner.node, label: super::Label::Way(Way::Base).pack() }]);
+                heap.outside_references[owner.node as usize] -= 1;
+            }
+            borrows
+        });
+    }
+}

@@ -1,0 +1,12 @@
+//! From a copied heap to a small tree of holders. Runs after the program has resumed.
+
+mod attached;
+mod ranking;
+mod roles;
+mod sharing;
+mod spelling;
+mod summary;
+
+pub use attached::attach_native_blocks;
+pub use roles::{ModuleNames, assign_roles};
+pub use summary::summarize;

@@ -1,0 +1,175 @@
+//! Chooses the path to show for each object: the useful one, which is not always the shortest.
+
+use memwhy_graph::{Components, Edge, Node, PathTree, shortest_cycle};
+use memwhy_record::HolderKind;
+use rustc_hash::FxHashMap;
+
+use super::spelling::Speller;
+use crate::heap::{Form, Heap, Label, Root, Way};
+use crate::layout::cpython::class::Shape;
+
+const NAMED: u8 = 0;
+const NATIVE: u8 = 1;
+const UNREACHABLE: u8 = 2;
+/// A container with this many objects is a better name for one of them than a variable, such as a loop's.
+const CROWD: usize = 4;
+
+pub struct Ranking {
+    pub tree: PathTree,
+    /// Every root, with the text that its paths begin with.
+    pub roots: FxHashMap<Node, (HolderKind, String)>,
+    /// The bytes of each subtree, on all devices.
+    pub weights: Vec<u64>,
+}
+
+pub fn rank(heap: &Heap) -> Ranking {
+    let graph = &heap.graph;
+    let costs = Costs::new(heap);
+    let cost = |from, edge| costs.of_edge(from, edge);
+    let mut tree = PathTree::new(graph);
+    let mut roots = FxHashMap::default();
+
+    let named: Vec<_> = heap.roots.iter().map(|root| (root.node, start_cost(root))).collect();
+    roots.extend(heap.roots.iter().map(|root| (root.node, name_root(root))));
+    tree.grow(graph, NAMED, &named, cost);
+
+    let held_outside = |&node: &Node| !tree.reaches(node) && heap.outside_references[node as usize] > 0;
+    let native: Vec<_> = graph.nodes().filter(held_outside).map(|node| (node, 0)).collect();
+    tree.grow(graph, NATIVE, &native, cost);
+
+    // Where a cycle is entered decides its name, and the best place is known only once its weight is.
+    let components = Components::among(graph, |node| !tree.reaches(node));
+    let mut heads: Vec<_> = components.sources().iter().map(|&node| (node, 0)).collect();
+    tree.grow(graph, UNREACHABLE, &heads, cost);
+    let weights = weigh(heap, &tree);
+    heads.iter_mut().for_each(|(head, _)| *head = best_head(heap, &tree, &components, &weights, *head));
+    tree.prune(UNREACHABLE);
+    tree.grow(graph, UNREACHABLE, &heads, cost);
+    let speller = Speller::new(heap);
+    roots.extend(
+        heads.iter().filter_map(|&(head, _)| {
+            Some((head, name_cycle(&speller, head, &shortest_cycle(graph, &components, head)?)))
+        }),
+    );
+
+    Ranking { weights: weigh(heap, &tree), tree, roots }
+}
+
+impl Ranking {
+    /// Roots that have no entry are held by native code, and go by their class.
+    pub fn root_name(&self, heap: &Heap, root: Node) -> (HolderKind, String) {
+        self.roots
+            .get(&root)
+            .cloned()
+            .unwrap_or_else(|| (HolderKind::NativeRoot, format!("<{}>", heap.kind(root).name())))
+    }
+
+    /// What garbage or native code also refers to still counts as freed by dropping its named holder.
+    pub fn counts_as_holding(&self, from: Node, to: Node) -> bool {
+        self.tree.tier(from) <= self.tree.tier(to)
+    }
+}
+
+fn weigh(heap: &Heap, tree: &PathTree) -> Vec<u64> {
+    let mut weights = heap.own_bytes.clone();
+    heap.buffers.iter().for_each(|buffer| weights[buffer.node as usize] += buffer.bytes);
+    tree.sum_subtrees(&mut weights);
+    weights
+}
+
+/// The user's names come before a library's, and long-lived names before those of a passing call.
+fn start_cost(root: &Root) -> u32 {
+    match (root.own, root.is_frame) {
+        (true, false) if root.name.is_empty() => 0,
+        (true, false) => 1,
+        (true, true) => 3 + root.depth.min(3) as u32,
+        (false, false) => 12,
+        (false, true) => 16 + root.depth.min(8) as u32,
+    }
+}
+
+fn name_root(root: &Root) -> (HolderKind, String) {
+    match root.name.as_str() {
+        name if !root.is_frame => (HolderKind::Globals, name.to_owned()),
+        "<module>" => (HolderKind::Locals, String::new()),
+        name => (HolderKind::Locals, format!("{name}()")),
+    }
+}
+
+struct Costs<'a> {
+    heap: &'a Heap,
+    in_crowd: Vec<bool>,
+    is_root: Vec<bool>,
+    /// Attributes that lead back up or into the interpreter's machinery.
+    machinery: Vec<u32>,
+}
+
+impl<'a> Costs<'a> {
+    fn new(heap: &'a Heap) -> Self {
+        let graph = &heap.graph;
+        let (mut in_crowd, mut is_root) = (vec![false; graph.node_count()], vec![false; graph.node_count()]);
+        let item = Label::Way(Way::Item).pack();
+        for edges in graph.nodes().map(|node| graph.edges(node)).filter(|edges| edges.len() >= CROWD) {
+            edges.iter().filter(|edge| edge.label == item).for_each(|edge| in_crowd[edge.target as usize] = true);
+        }
+        heap.roots.iter().for_each(|root| is_root[root.node as usize] = true);
+        let machinery = [
+            "__closure__",
+            "__self__",
+            "__func__",
+            "__wrapped__",
+            "__mro__",
+            "__base__",
+            "__spec__",
+            "__loader__",
+            "__builtins__",
+            "f_back",
+        ];
+        Self {
+            heap,
+            in_crowd,
+            is_root,
+            machinery: machinery.iter().filter_map(|name| heap.labels.find(name)).collect(),
+        }
+    }
+
+    fn of_edge(&self, from: Node, edge: Edge) -> u32 {
+        let from_variable = self.is_root[from as usize];
+        let is_class = || self.heap.kind(edge.target).form == Form::Python(Shape::Type);
+        let detour = if from_variable && self.in_crowd[edge.target as usize] && !is_class() { 6 } else { 0 };
+        detour
+            + match Label::unpack(edge.label) {
+                Label::Attribute(text) | Label::Key(text) if self.machinery.contains(&text) => 6,
+                Label::Way(Way::Dict | Way::Through) => 0,
+                Label::Way(Way::DictKey | Way::Unnamed | Way::Base) => 4,
+                Label::Way(Way::Class | Way::Temporary) => 20,
+                // A parameter belongs to its module, however short the way to it through a graph.
+                Label::Way(Way::GradFn) => 40,
+                _ => 1,
+            }
+    }
+}
+
+/// The last object with a class of its own on the way from `start` to where most bytes leave the cycle.
+fn best_head(heap: &Heap, tree: &PathTree, components: &Components, weights: &[u64], start: Node) -> Node {
+    let heaviest_child = |&node: &Node| {
+        let children =
+            heap.graph.edges(node).iter().map(|edge| edge.target).filter(|&child| tree.parent(child) == Some(node));
+        children.max_by_key(|&child| weights[child as usize]).filter(|&child| components.together(start, child))
+    };
+    let is_notable = |&node: &Node| {
+        let kind = heap.kind(node);
+        kind.written_in_python
+            || matches!(kind.form, Form::Python(Shape::Frame | Shape::Function | Shape::Exception | Shape::Generator))
+    };
+    std::iter::successors(Some(start), heaviest_child).filter(is_notable).last().unwrap_or(start)
+}
+
+fn name_cycle(speller: &Speller, head: Node, cycle: &[Edge]) -> (HolderKind, String) {
+    let through_cxx = |edge: &Edge| {
+        matches!(Label::unpack(edge.label), Label::Way(Way::Grad | Way::GradFn | Way::NextNode | Way::Saved))
+    };
+    let kind = if cycle.iter().any(through_cxx) { HolderKind::NativeCycle } else { HolderKind::GarbageCycle };
+    let class = speller.heap.kind(head).name();
+    (kind, format!("{class}{} -> {class}", speller.route(head, false, cycle)))
+}

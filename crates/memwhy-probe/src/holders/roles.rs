@@ -1,0 +1,113 @@
+//! What each storage is for, and the names of the `nn.Module`s.
+
+use std::collections::VecDeque;
+
+use memwhy_graph::{Edge, Node};
+use memwhy_record::Role;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::heap::{Form, Heap, Label, Way};
+
+const MOST_MODULES: usize = 50_000;
+
+/// `Net.layers.0.attention` for the address of each module.
+pub type ModuleNames = FxHashMap<usize, String>;
+
+/// Sets the role of each buffer. Also gives the modules' names, and for each buffer the address of the module that
+/// owns it, or zero.
+pub fn assign_roles(heap: &mut Heap) -> (ModuleNames, Vec<usize>) {
+    let of_class = |class: &str| {
+        let matching: Vec<bool> = heap.kinds.iter().map(|kind| kind.derives_from(class)).collect();
+        heap.graph.nodes().filter(|&node| matching[heap.kind_of[node as usize] as usize]).collect::<Vec<Node>>()
+    };
+    let (modules, optimizers) =
+        (of_class("torch.nn.modules.module.Module"), of_class("torch.optim.optimizer.Optimizer"));
+
+    // The first role that a storage is given stands.
+    let mut roles: FxHashMap<Node, (Role, usize)> = FxHashMap::default();
+    let mut give = |tensor: Node, role: Role, owner: usize| {
+        for storage in storages(heap, tensor) {
+            roles.entry(storage).or_insert((role, owner));
+        }
+    };
+    for &module in &modules {
+        let owner = heap.addresses[module as usize];
+        for parameter in table(heap, module, "_parameters").map(|edge| edge.target) {
+            give(parameter, Role::Parameters, owner);
+            targets(heap, parameter, Way::Grad).for_each(|grad| give(grad, Role::Gradients, owner));
+        }
+        table(heap, module, "_buffers").for_each(|edge| give(edge.target, Role::Buffers, owner));
+    }
+    of_class("torch.nn.parameter.Parameter").into_iter().for_each(|parameter| give(parameter, Role::Parameters, 0));
+    for state in optimizers.iter().flat_map(|&optimizer| table(heap, optimizer, "state")) {
+        if !heap.kind(state.target).is_tensor() {
+            heap.graph.edges(state.target).iter().for_each(|edge| give(edge.target, Role::OptimizerState, 0));
+        }
+    }
+    let tensors = || heap.graph.nodes().filter(|&node| heap.kind(node).is_tensor());
+    tensors().flat_map(|tensor| targets(heap, tensor, Way::Grad)).for_each(|grad| give(grad, Role::Gradients, 0));
+    tensors()
+        .filter(|&tensor| targets(heap, tensor, Way::GradFn).next().is_some())
+        .for_each(|tensor| give(tensor, Role::Activations, 0));
+    heap.graph
+        .nodes()
+        .flat_map(|node| targets(heap, node, Way::Saved))
+        .for_each(|saved| give(saved, Role::Activations, 0));
+
+    let names = name_modules(heap, &modules);
+    let owners = heap.buffers.iter_mut().map(|buffer| {
+        let owner;
+        (buffer.role, owner) = roles.get(&buffer.node).copied().unwrap_or((Role::Other, 0));
+        owner
+    });
+    (names, owners.collect())
+}
+
+fn targets(heap: &Heap, node: Node, way: Way) -> impl Iterator<Item = Node> {
+    let label = Label::Way(way).pack();
+    heap.graph.edges(node).iter().filter(move |edge| edge.label == label).map(|edge| edge.target)
+}
+
+/// A tensor's own storage, and those of the tensors that a subclass such as `DTensor` wraps.
+fn storages(heap: &Heap, tensor: Node) -> Vec<Node> {
+    if !heap.kind(tensor).is_tensor() {
+        return Vec::new();
+    }
+    let wrapped = attributes(heap, tensor).map(|(_, value)| value).filter(|&value| heap.kind(value).is_tensor());
+    let own = [tensor].into_iter().chain(wrapped).flat_map(|tensor| targets(heap, tensor, Way::Through));
+    own.filter(|&node| heap.kind(node).form == Form::Storage).collect()
+}
+
+fn attributes(heap: &Heap, node: Node) -> impl Iterator<Item = (u32, Node)> {
+    let in_dict = targets(heap, node, Way::Dict).flat_map(|dict| heap.graph.edges(dict));
+    heap.graph.edges(node).iter().chain(in_dict).filter_map(|edge| match Label::unpack(edge.label) {
+        Label::Attribute(text) | Label::Key(text) => Some((text, edge.target)),
+        _ => None,
+    })
+}
+
+/// The entries of the dictionary in an attribute.
+fn table(heap: &Heap, node: Node, name: &str) -> impl Iterator<Item = Edge> {
+    let dict = attributes(heap, node).find(|&(text, _)| heap.labels.text(text) == name);
+    dict.into_iter().flat_map(|(_, dict)| heap.graph.edges(dict)).copied()
+}
+
+fn name_modules(heap: &Heap, modules: &[Node]) -> ModuleNames {
+    let children: FxHashSet<Node> =
+        modules.iter().flat_map(|&module| table(heap, module, "_modules")).map(|edge| edge.target).collect();
+    let outermost = modules.iter().filter(|module| !children.contains(module));
+    let mut waiting: VecDeque<(Node, String)> =
+        outermost.map(|&module| (module, heap.kind(module).name().to_owned())).collect();
+    let mut names = ModuleNames::default();
+    while let Some((module, name)) = waiting.pop_front().filter(|_| names.len() < MOST_MODULES) {
+        if names.contains_key(&heap.addresses[module as usize]) {
+            continue;
+        }
+        for edge in table(heap, module, "_modules") {
+            let key = if let Label::Key(text) = Label::unpack(edge.label) { heap.labels.text(text) } else { "*" };
+            waiting.push_back((edge.target, format!("{name}.{key}")));
+        }
+        names.insert(heap.addresses[module as usize], name);
+    }
+    names
+}

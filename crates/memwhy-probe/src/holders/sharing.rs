@@ -1,0 +1,66 @@
+//! Finds the other paths to what a group holds, since dropping one holder of shared memory frees nothing.
+
+use std::collections::BTreeMap;
+
+use memwhy_graph::{Edge, Groups, Node};
+use memwhy_record::HolderKind;
+use rustc_hash::FxHashMap;
+
+use super::ranking::Ranking;
+use super::spelling::Speller;
+use crate::heap::Form;
+
+const LEAST_SHARED: u64 = 16 << 10;
+const MOST_EDGES: usize = 50_000;
+const LONGEST_PATH: usize = 24;
+const MOST_LISTED: usize = 3;
+
+/// For each group in `totals`, the paths from outside it that reach at least half of its bytes.
+pub fn other_paths(
+    speller: &Speller,
+    ranking: &Ranking,
+    groups: &Groups,
+    totals: &FxHashMap<u32, u64>,
+) -> FxHashMap<u32, Vec<String>> {
+    let (heap, tree) = (speller.heap, &ranking.tree);
+    let sources = tree.order().iter().copied().filter(|&node| heap.kind(node).form != Form::AutogradNode);
+    let crossings = sources.flat_map(|from| heap.graph.edges(from).iter().map(move |&edge| (from, edge))).filter(
+        |&(from, edge)| {
+            ranking.weights[edge.target as usize] >= LEAST_SHARED
+                && tree.parent(edge.target).is_some_and(|parent| parent != from)
+                && ranking.counts_as_holding(from, edge.target)
+        },
+    );
+    let mut reached: BTreeMap<(u32, String), u64> = BTreeMap::new();
+    for (from, edge) in crossings.take(MOST_EDGES) {
+        let Some((inside, outside)) = groups.group_of(edge.target).zip(groups.group_of(from)) else { continue };
+        let is_foreign = |group: &u32| !groups.lineage(outside).any(|own| own == *group);
+        let mut entered =
+            groups.lineage(inside).take_while(is_foreign).filter(|group| totals.contains_key(group)).peekable();
+        let Some(path) = entered.peek().and_then(|_| named_path(speller, ranking, from, edge)) else { continue };
+        entered.for_each(|group| {
+            *reached.entry((group, path.clone())).or_default() += ranking.weights[edge.target as usize]
+        });
+    }
+    let mut found: FxHashMap<u32, Vec<String>> = FxHashMap::default();
+    for ((group, path), _) in reached.into_iter().filter(|((group, _), bytes)| 2 * bytes >= totals[group]) {
+        found.entry(group).or_default().push(path);
+    }
+    for paths in found.values_mut() {
+        paths.sort_by_key(String::len);
+        paths.truncate(MOST_LISTED);
+    }
+    found
+}
+
+/// The path to `from` and on along `last`, if it begins at a name.
+fn named_path(speller: &Speller, ranking: &Ranking, from: Node, last: Edge) -> Option<String> {
+    let (mut edges, mut root) = (vec![last], from);
+    while let Some(parent) = ranking.tree.parent(root) {
+        edges.push(Edge { target: root, label: ranking.tree.label(root) });
+        root = Some(parent).filter(|_| edges.len() <= LONGEST_PATH)?;
+    }
+    edges.reverse();
+    let (HolderKind::Globals | HolderKind::Locals, name) = ranking.roots.get(&root)? else { return None };
+    Some(format!("{name}{}", speller.route(root, true, &edges)).trim_start_matches('.').to_owned())
+}

@@ -1,0 +1,111 @@
+//! This process's part of the recording.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::SystemTime;
+
+use memwhy_record::{BlindSpot, Body, Frame, ProbeStart, Site, Writer};
+use rustc_hash::FxHashSet;
+
+use crate::alloc::TRACKER;
+
+enum File {
+    /// Records wait here until the process proves worth a file: a job may fork thousands that live for a moment.
+    Deferred(Vec<Body>),
+    Open(Writer),
+    /// The disk is full, or the recording is over.
+    Stopped,
+}
+
+pub struct Journal {
+    path: PathBuf,
+    stream: u64,
+    file: File,
+    /// A source file that changed after this may not be the text that ran.
+    sources_read_after: SystemTime,
+    checksums: BTreeMap<String, Option<u32>>,
+    sites_written: FxHashSet<u32>,
+    blind_spots: Vec<BlindSpot>,
+}
+
+impl Journal {
+    pub fn new(folder: &std::path::Path, start: ProbeStart, sources_read_after: SystemTime) -> Self {
+        // The time tells apart processes that had the same id, and a process from itself after `exec`.
+        let stream = u64::from(start.pid) << 40 | (start.time * 1e3) as u64 & 0xff_ffff_ffff;
+        Self {
+            path: folder.join(format!("{}-{stream:x}.part", start.pid)),
+            stream,
+            file: File::Deferred(vec![Body::ProbeStart(start)]),
+            sources_read_after,
+            checksums: BTreeMap::new(),
+            sites_written: FxHashSet::default(),
+            blind_spots: Vec::new(),
+        }
+    }
+
+    pub fn open(&mut self) {
+        if let File::Deferred(waiting) = &mut self.file {
+            let waiting = std::mem::take(waiting);
+            self.file = Writer::create(&self.path, self.stream, false).map_or(File::Stopped, File::Open);
+            self.append(waiting);
+        }
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        matches!(self.file, File::Stopped)
+    }
+
+    pub fn blind_spot(&mut self, spot: BlindSpot) {
+        if !self.blind_spots.contains(&spot) {
+            self.blind_spots.push(spot.clone());
+            self.write(Body::BlindSpot(spot));
+        }
+    }
+
+    /// Writes the record after the sites that it is the first to name.
+    pub fn write(&mut self, body: Body) {
+        let mut named: Vec<u32> = match &body {
+            Body::Tick(tick) => tick.sites.iter().map(|level| level.of).collect(),
+            Body::Look(look) => look.site_bytes.iter().map(|site| site.site).collect(),
+            Body::Peak(peak) => peak.shares.iter().map(|share| share.site).collect(),
+            Body::FailedAllocation(failure) => vec![failure.site],
+            _ => Vec::new(),
+        };
+        named.retain(|&site| self.sites_written.insert(site));
+        let sites: Option<Vec<Site>> =
+            TRACKER.with(|tracker| named.iter().map(|&site| tracker.sites.all[site as usize].clone()).collect());
+        let mut sites = sites.unwrap_or_default();
+        sites
+            .iter_mut()
+            .flat_map(|site| &mut site.frames)
+            .filter(|frame| frame.own)
+            .for_each(|frame| self.add_checksum(frame));
+        self.append(sites.into_iter().map(Body::Site).chain([body]).collect());
+    }
+
+    fn add_checksum(&mut self, frame: &mut Frame) {
+        frame.source_checksum = *self.checksums.entry(frame.file.clone()).or_insert_with(|| {
+            let about = std::fs::metadata(&frame.file).ok()?;
+            let unchanged =
+                about.is_file() && about.len() < 16 << 20 && about.modified().ok()? <= self.sources_read_after;
+            Some(crc32fast::hash(&unchanged.then(|| std::fs::read(&frame.file))?.ok()?))
+        });
+    }
+
+    fn append(&mut self, bodies: Vec<Body>) {
+        match &mut self.file {
+            File::Deferred(waiting) => waiting.extend(bodies),
+            File::Open(writer) => {
+                let out_of_descriptors =
+                    |error: std::io::Error| matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE));
+                match writer.append(bodies).map_err(out_of_descriptors) {
+                    Ok(()) => {}
+                    // That may pass; the lost records may have defined sites.
+                    Err(true) => self.sites_written.clear(),
+                    Err(false) => self.file = File::Stopped,
+                }
+            }
+            File::Stopped => {}
+        }
+    }
+}

@@ -1,0 +1,407 @@
+//! What a type says about its instances: their size, their references and the names of those.
+
+use std::ffi::{CStr, c_char, c_int, c_ulong, c_void};
+
+use pyo3::ffi;
+
+use super::frames::RunningFrame;
+use super::object::{Object, TYPE_FLAGS, layout};
+use super::{ITEM_COUNT, read};
+
+const NAME: usize = 24;
+const BASIC_SIZE: usize = 32;
+const ITEM_SIZE: usize = 40;
+const TRAVERSE: usize = 184;
+const METHODS: usize = 232;
+const MEMBERS: usize = 240;
+const BASE: usize = 256;
+const DICT: usize = 264;
+const DICT_OFFSET: usize = 288;
+const IS_GC: usize = 328;
+const MRO: usize = 344;
+const INLINE_VALUES: c_ulong = 1 << 2;
+const MANAGED_WEAKREF: c_ulong = 1 << 3;
+const MANAGED_DICT: c_ulong = 1 << 4;
+
+/// The built-in or extension type whose layout an object has.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Shape {
+    Dict,
+    List,
+    Tuple,
+    Set,
+    Deque,
+    CacheWrapper,
+    Str,
+    Bytes,
+    /// `bytearray`, `array.array` and `BytesIO`.
+    ByteBuffer,
+    Int,
+    Type,
+    Module,
+    Function,
+    Cell,
+    Frame,
+    Generator,
+    Traceback,
+    Exception,
+    Tensor,
+    Storage,
+    /// The `ctx` of a custom autograd function.
+    AutogradContext,
+    /// What `grad_fn` returns.
+    AutogradWrapper,
+    Array,
+    /// An instance of a Python class, or a built-in that needs no special care.
+    Plain,
+    /// An instance of an extension's type, which may own native memory.
+    Opaque,
+}
+
+impl Shape {
+    fn of_native_type(name: &str) -> Option<Self> {
+        Some(match name {
+            "dict" => Self::Dict,
+            "list" => Self::List,
+            "tuple" => Self::Tuple,
+            "set" | "frozenset" => Self::Set,
+            "collections.deque" => Self::Deque,
+            "functools._lru_cache_wrapper" => Self::CacheWrapper,
+            "str" => Self::Str,
+            "bytes" => Self::Bytes,
+            "bytearray" | "array.array" | "_io.BytesIO" => Self::ByteBuffer,
+            "int" => Self::Int,
+            "type" => Self::Type,
+            "module" => Self::Module,
+            "function" => Self::Function,
+            "cell" => Self::Cell,
+            "frame" => Self::Frame,
+            "generator" | "coroutine" | "async_generator" => Self::Generator,
+            "traceback" => Self::Traceback,
+            "BaseException" => Self::Exception,
+            "torch._C.TensorBase" | "torch._C._TensorBase" => Self::Tensor,
+            "torch._C.StorageBase" => Self::Storage,
+            "torch._C._FunctionBase" => Self::AutogradContext,
+            "numpy.ndarray" => Self::Array,
+            "numpy.generic" | "datetime.date" | "decimal.Decimal" => Self::Plain,
+            "pybind11_object" | "ImagingCore" => Self::Opaque,
+            "AccumulateGrad" | "CopySlices" | "CppFunction" => Self::AutogradWrapper,
+            _ if name.contains("Backward") && !name.contains('.') => Self::AutogradWrapper,
+            _ => return None,
+        })
+    }
+}
+
+/// The name under which an object refers to another.
+#[derive(Clone, Copy)]
+pub enum Name<'a, 'py> {
+    /// The dictionary of its attributes.
+    Dict,
+    Slot(&'a str),
+    Attribute(Object<'py>),
+    Local(Object<'py>),
+}
+
+pub struct Class {
+    pub shape: Shape,
+    /// Whether this is the built-in type itself.
+    pub exact: bool,
+    /// Whether a `class` statement could have made it.
+    pub written_in_python: bool,
+    address: usize,
+    flags: c_ulong,
+    basic_size: usize,
+    item_size: usize,
+    /// The bytes that are allocated before the object.
+    prefix: usize,
+    dict_offset: isize,
+    slots: Vec<(String, usize)>,
+    size_of: Option<ffi::PyCFunction>,
+}
+
+type Traverse = unsafe extern "C" fn(usize, extern "C" fn(usize, *mut c_void) -> c_int, *mut c_void) -> c_int;
+
+/// # Safety
+/// `class` must be a live type.
+unsafe fn name_of<'a>(class: usize) -> &'a str {
+    // SAFETY: a type's name is a C string that lives as long as the type.
+    unsafe { CStr::from_ptr(read(class, NAME)).to_str().unwrap_or("?") }
+}
+
+/// The entries of a table of members or methods, which ends with a null name.
+///
+/// # Safety
+/// `table` must be null or such a table, with entries of `stride` bytes.
+unsafe fn table_entries<'a>(table: usize, stride: usize) -> impl Iterator<Item = (&'a CStr, usize)> {
+    // SAFETY: the caller's promise.
+    (table..).step_by(stride).take_while(move |_| table != 0).map_while(|entry| unsafe {
+        let name: *const c_char = read(entry, 0);
+        (!name.is_null()).then(|| (CStr::from_ptr(name), entry))
+    })
+}
+
+/// A class and its bases, as `module.Class`, less `object`.
+pub fn lineage(class: Object) -> Vec<String> {
+    assert!(class.is_type());
+    // SAFETY: these fields of a type are null or objects that it keeps alive.
+    unsafe {
+        let bases =
+            Object::maybe_at(class.py, read(class.address(), MRO)).map_or(vec![class], |order| order.items().collect());
+        let qualified = bases.into_iter().filter(|base| base.is_type()).map(|base| {
+            let (name, dict) = (name_of(base.address()), Object::maybe_at(class.py, read(base.address(), DICT)));
+            let module = dict.filter(|_| !name.contains('.')).and_then(|dict| dict.entry("__module__")?.text());
+            module.map_or_else(|| name.to_owned(), |module| format!("{module}.{name}"))
+        });
+        qualified.filter(|name| name != "object").collect()
+    }
+}
+
+impl Class {
+    pub fn of(object: Object) -> Self {
+        let address = object.type_object().address();
+        // SAFETY: a type and its bases are live, and these fields are at the same place in every supported version.
+        unsafe {
+            let chain: Vec<usize> =
+                std::iter::successors(Some(address), |&class| Some(read(class, BASE)).filter(|&base| base != 0))
+                    .collect();
+            let flags: c_ulong = read(address, TYPE_FLAGS);
+            // A `class` statement gives a mutable heap type whose name has no module in it.
+            let in_python = |class: usize| {
+                let kind =
+                    read::<c_ulong>(class, TYPE_FLAGS) & (ffi::Py_TPFLAGS_HEAPTYPE | ffi::Py_TPFLAGS_IMMUTABLETYPE);
+                kind == ffi::Py_TPFLAGS_HEAPTYPE && !name_of(class).contains('.') && name_of(class) != "pybind11_object"
+            };
+            let mut native = chain.iter().copied().filter(|&class| !in_python(class));
+            let known = native.clone().find_map(|class| Some((class, Shape::of_native_type(name_of(class))?)));
+            let extension = native.any(|class| name_of(class).contains('.') && !name_of(class).starts_with(['_', 'w']));
+            let (base, shape) = known.unwrap_or((0, if extension { Shape::Opaque } else { Shape::Plain }));
+
+            let members = chain.iter().flat_map(|&class| table_entries(read(class, MEMBERS), 40));
+            let holds_object = |entry: usize| matches!(read::<c_int>(entry, 8), 6 | 16);
+            let mut slots: Vec<(String, usize)> = members
+                .filter(|&(_, entry)| holds_object(entry))
+                .map(|(name, entry)| (name.to_string_lossy().into_owned(), read(entry, 16)))
+                .collect();
+            slots.extend(unlisted_slots(shape).into_iter().map(|(name, offset)| (name.to_owned(), offset)));
+            let basic_size = read(address, BASIC_SIZE);
+            slots.retain(|&(_, offset)| offset < basic_size && offset.is_multiple_of(8));
+
+            // The built-in's own method, never an override of the user's.
+            let measures = matches!(shape, Shape::Dict | Shape::Set | Shape::Deque | Shape::ByteBuffer);
+            let method =
+                measures.then(|| table_entries(read(base, METHODS), 32).find(|(name, _)| *name == c"__sizeof__"));
+            let managed = layout().at.minor >= 11 && flags & (MANAGED_DICT | MANAGED_WEAKREF) != 0;
+            Self {
+                shape,
+                exact: base == address,
+                written_in_python: in_python(address),
+                address,
+                flags,
+                basic_size,
+                item_size: read(address, ITEM_SIZE),
+                prefix: 16 * (usize::from(flags & ffi::Py_TPFLAGS_HAVE_GC != 0) + usize::from(managed)),
+                dict_offset: read(address, DICT_OFFSET),
+                slots,
+                size_of: method.flatten().map(|(_, entry)| read(entry, 8)),
+            }
+        }
+    }
+
+    fn check(&self, object: Object) -> usize {
+        assert!(object.type_object().address() == self.address, "an object is read through its own class");
+        object.address()
+    }
+
+    /// Whether instances can refer to nothing that matters.
+    pub fn is_leaf(&self) -> bool {
+        let special = matches!(self.shape, Shape::Array | Shape::Opaque | Shape::Storage | Shape::AutogradWrapper);
+        self.flags & ffi::Py_TPFLAGS_HAVE_GC == 0 && !special
+    }
+
+    /// Whether the object has the collector's links. A static type has the flag for them and no links.
+    pub fn is_collectable(&self, object: Object) -> bool {
+        // SAFETY: the slot is null or a function of an instance, which the collector calls likewise.
+        self.flags & ffi::Py_TPFLAGS_HAVE_GC != 0
+            && unsafe {
+                read::<Option<unsafe extern "C" fn(usize) -> c_int>>(self.address, IS_GC)
+                    .is_none_or(|is_gc| is_gc(self.check(object)) != 0)
+            }
+    }
+
+    /// Calls `tp_traverse`, but only where the collector would: an untracked object may be half built.
+    pub fn traverse<'py>(&self, object: Object<'py>, mut visit: impl FnMut(Object<'py>)) {
+        extern "C" fn step(child: usize, visit: *mut c_void) -> c_int {
+            // SAFETY: `visit` is the pointer given below, and outlives the traversal.
+            unsafe { (*visit.cast::<&mut dyn FnMut(usize)>())(child) };
+            0
+        }
+        // SAFETY: a collectable object has its links before it, and `tp_traverse` reports live objects.
+        unsafe {
+            let tracked = self.is_collectable(object) && read::<usize>(self.check(object) - 16, 0) != 0;
+            if let Some(traverse) = read::<Option<Traverse>>(self.address, TRAVERSE).filter(|_| tracked) {
+                // A panic must not unwind through the C function.
+                let mut panic = None;
+                let mut guarded = |child| {
+                    if let Some(child) = Object::maybe_at(object.py, child).filter(|_| panic.is_none()) {
+                        panic = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| visit(child))).err();
+                    }
+                };
+                let mut guarded: &mut dyn FnMut(usize) = &mut guarded;
+                traverse(object.address(), step, (&raw mut guarded).cast());
+                if let Some(panic) = panic {
+                    std::panic::resume_unwind(panic);
+                }
+            }
+        }
+    }
+
+    /// The object's bytes, with the buffers that belong to it alone.
+    pub fn size(&self, object: Object) -> u64 {
+        let address = self.check(object);
+        // SAFETY: the shape proves each layout. `__sizeof__` of these types only makes an integer, which the
+        // collector does not track.
+        let size = unsafe {
+            let count = || read::<isize>(address, ITEM_COUNT).unsigned_abs();
+            match (self.shape, self.size_of) {
+                (_, Some(size_of)) => {
+                    let result = size_of(address as _, std::ptr::null_mut());
+                    let size = if result.is_null() { -1 } else { ffi::PyLong_AsSsize_t(result) };
+                    ffi::Py_DecRef(result);
+                    if size < 0 {
+                        ffi::PyErr_Clear();
+                    }
+                    size.max(0) as usize
+                }
+                (Shape::List, _) => self.basic_size + 8 * read::<isize>(address, 32).max(0) as usize,
+                (Shape::Str, _) => {
+                    layout().at.ascii_text + (count() + 1) * usize::from(read::<u8>(address, 32) >> 2 & 7)
+                }
+                (Shape::Int, _) if layout().at.minor >= 12 => self.basic_size + self.item_size * (count() >> 3),
+                (Shape::Int | Shape::Bytes | Shape::Tuple, _) => self.basic_size + self.item_size * count(),
+                _ => self.basic_size + self.inline_values(address).map_or(0, |(_, _, count)| 8 * (count + 1)),
+            }
+        };
+        (size + self.prefix).next_multiple_of(16) as u64
+    }
+
+    /// Where the object's allocation begins, and where that of its separate buffer does, if it has one.
+    pub fn allocations(&self, object: Object) -> [usize; 2] {
+        let address = self.check(object);
+        // SAFETY: a list has its items at 24, a `bytearray` its bytes, and a dictionary its table at 32.
+        let buffer = unsafe {
+            match self.shape {
+                Shape::List | Shape::ByteBuffer => read(address, 24),
+                Shape::Dict => read(address, 32),
+                _ => 0,
+            }
+        };
+        [address - self.prefix, buffer]
+    }
+
+    pub fn basic_size(&self) -> usize {
+        self.basic_size
+    }
+
+    /// A deque's `maxlen`.
+    pub fn capacity(&self, object: Object) -> Option<u64> {
+        // SAFETY: a deque has it at this offset, or -1 there.
+        (self.shape == Shape::Deque).then(|| unsafe { read::<i64>(self.check(object), 64) })?.try_into().ok()
+    }
+
+    /// The frame of a frame object or a generator.
+    pub fn frame<'py>(&self, object: Object<'py>) -> Option<RunningFrame<'py>> {
+        let (address, at) = (self.check(object), &layout().at);
+        // SAFETY: the shape proves the layout. From 3.11 a generator contains its frame and keeps the frame's code.
+        unsafe {
+            match self.shape {
+                Shape::Frame => object.frame_of_frame_object(),
+                Shape::Generator if at.minor > 10 => RunningFrame::at(address + at.generator_frame, layout()),
+                _ => None,
+            }
+        }
+    }
+
+    /// A function's free variables: their names and their cells.
+    pub fn closure<'py>(&self, object: Object<'py>) -> Vec<(Object<'py>, Object<'py>)> {
+        if self.shape != Shape::Function {
+            return Vec::new();
+        }
+        // SAFETY: a function has its tuple of cells, or null, at this offset.
+        let found = unsafe { Object::maybe_at(object.py, read(self.check(object), 72)).zip(object.code_of_function()) };
+        found.map_or(Vec::new(), |(cells, code)| {
+            let first = code.names(object.py).count().saturating_sub(cells.items().count());
+            code.names(object.py).skip(first).zip(cells.items()).collect()
+        })
+    }
+
+    /// Gives the addresses that the object's named fields hold. They are for comparing, and may be stale.
+    pub fn names<'a, 'py>(&'a self, object: Object<'py>, mut found: impl FnMut(Name<'a, 'py>, usize)) {
+        let address = self.check(object);
+        // SAFETY: slots lie within the object, a managed dictionary is three words before it, and the class's
+        // shared keys name its inline values in order.
+        unsafe {
+            self.slots.iter().for_each(|(name, offset)| found(Name::Slot(name), read(address, *offset)));
+            if layout().at.minor >= 11 && self.flags & MANAGED_DICT != 0 {
+                found(Name::Dict, read(address - 24, 0));
+            } else if self.dict_offset > 0 {
+                found(Name::Dict, read(address, self.dict_offset as usize));
+            }
+            if let Some((entries, values, count)) = self.inline_values(address) {
+                for index in 0..count {
+                    if let Some(key) = Object::maybe_at(object.py, read(entries, 16 * index)) {
+                        found(Name::Attribute(key), read(values, 8 * index));
+                    }
+                }
+            }
+        }
+        for (name, value) in self.frame(object).into_iter().flat_map(|frame| frame.local_addresses(object.py)) {
+            found(Name::Local(name), value);
+        }
+    }
+
+    /// From 3.11 an instance has no dictionary until one is asked for: the entries of the class's shared keys, the
+    /// instance's values, and their number.
+    ///
+    /// # Safety
+    /// `address` must be a live instance of this class.
+    unsafe fn inline_values(&self, address: usize) -> Option<(usize, usize, usize)> {
+        let at = &layout().at;
+        if at.minor < 11 || self.flags & MANAGED_DICT == 0 || self.flags & ffi::Py_TPFLAGS_HEAPTYPE == 0 {
+            return None;
+        }
+        // SAFETY: the flags prove that these fields exist.
+        unsafe {
+            let (values, room) = match at.minor {
+                11 => (read(address - 32, 0), usize::MAX),
+                12 => (Some(read::<usize>(address - 24, 0)).filter(|tagged| tagged & 1 != 0)? + 1, usize::MAX),
+                _ => {
+                    let header = Some(address + self.basic_size).filter(|_| self.flags & INLINE_VALUES != 0)?;
+                    let [capacity, _, _, valid] = read::<[u8; 4]>(header, 0);
+                    (header + 8, if valid != 0 { capacity.into() } else { 0 })
+                }
+            };
+            let keys =
+                Some(read::<usize>(self.address, at.type_shared_keys)).filter(|&keys| keys != 0 && values != 0)?;
+            Some((keys + 32 + (1 << read::<u8>(keys, 9)), values, room.min(read(keys, 24))))
+        }
+    }
+}
+
+/// Fields that built-in types expose through getters rather than through their table of members.
+fn unlisted_slots(shape: Shape) -> Vec<(&'static str, usize)> {
+    let at = &layout().at;
+    let traceback = at.exception_traceback;
+    match shape {
+        Shape::Exception => vec![
+            ("args", 24),
+            ("__traceback__", traceback),
+            ("__context__", traceback + 8),
+            ("__cause__", traceback + 16),
+        ],
+        Shape::Traceback => vec![("tb_next", 16), ("tb_frame", 24)],
+        Shape::Function => vec![("__defaults__", 56), ("__kwdefaults__", 64)],
+        Shape::Frame => vec![("f_back", if at.minor == 10 { 24 } else { 16 })],
+        Shape::Generator if at.minor == 10 => vec![("gi_frame", at.generator_frame)],
+        _ => Vec::new(),
+    }
+}

@@ -1,0 +1,229 @@
+//! Running frames: this thread's without the GIL, and every thread's with it.
+
+use std::marker::PhantomData;
+
+use pyo3::{Python, ffi};
+
+use super::object::Object;
+use super::{ITEM_COUNT, LAYOUT, Layout, TYPE, push_text, read, tuple_items};
+
+/// Deeper stacks lose their outermost frames.
+const MOST_FRAMES: usize = 200;
+
+/// The frames of one thread, which must not run Python code while this exists: it is the current thread and inside a
+/// hook, or another thread that the GIL keeps waiting.
+pub struct PythonStack<'a> {
+    top: usize,
+    lifetime: PhantomData<Python<'a>>,
+}
+
+impl<'a> PythonStack<'a> {
+    pub fn of_this_thread() -> Self {
+        // SAFETY: this call needs no GIL. A thread's own state is valid or null until the interpreter is finalized,
+        // and tracking stops before that.
+        unsafe { Self::of(ffi::PyGILState_GetThisThreadState() as usize) }
+    }
+
+    pub fn of_all_threads(_: Python<'a>) -> Vec<Self> {
+        let Some(layout) = LAYOUT.get() else { return Vec::new() };
+        // SAFETY: a thread state is unlinked only by a holder of the GIL.
+        unsafe {
+            let first = (layout.first_thread)(ffi::PyInterpreterState_Get() as usize);
+            let threads = std::iter::successors(Some(first), |&thread| {
+                Some((layout.next_thread)(thread)).filter(|&next| next != 0)
+            });
+            threads.map(|thread| Self::of(thread)).collect()
+        }
+    }
+
+    /// # Safety
+    /// `thread` is null or a live thread state.
+    unsafe fn of(thread: usize) -> Self {
+        // SAFETY: the caller's promise, and offsets that passed the self-check.
+        let top = LAYOUT.get().filter(|_| thread != 0).map_or(0, |layout| unsafe {
+            let first: usize = read(thread, layout.at.thread_frame);
+            layout.at.cframe_frame.filter(|_| first != 0).map_or(first, |offset| read(first, offset))
+        });
+        Self { top, lifetime: PhantomData }
+    }
+
+    /// Innermost first.
+    pub fn frames(&self) -> impl Iterator<Item = RunningFrame<'a>> + use<'a> {
+        self.all_frames().take(MOST_FRAMES)
+    }
+
+    pub fn all_frames(&self) -> impl Iterator<Item = RunningFrame<'a>> + use<'a> {
+        let (mut next, layout) = (self.top, LAYOUT.get());
+        std::iter::from_fn(move || {
+            let layout = layout?;
+            while next != 0 {
+                let address = next;
+                // SAFETY: a linked frame is live. One owned by the interpreter or the C stack has no code to read.
+                unsafe {
+                    next = read(address, layout.at.frame_previous);
+                    let is_entry = layout.at.frame_owner.is_some_and(|owner| read::<u8>(address, owner) >= 3);
+                    let frame = if is_entry { None } else { RunningFrame::at(address, layout) };
+                    if frame.is_some_and(|frame| !frame.code.is_shim()) {
+                        return frame;
+                    }
+                }
+            }
+            None
+        })
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct RunningFrame<'a> {
+    address: usize,
+    code: Code<'a>,
+}
+
+/// From 3.14 a slot's low bits tell borrowed references and unboxed integers.
+fn untag(slot: usize) -> usize {
+    if slot & 3 == 3 { 0 } else { slot & !1 }
+}
+
+impl<'a> RunningFrame<'a> {
+    /// # Safety
+    /// `address` must be a frame that still owns its code, if it has any.
+    pub(super) unsafe fn at(address: usize, layout: &'static Layout) -> Option<Self> {
+        // SAFETY: the caller's promise.
+        unsafe { Code::at(untag(read(address, layout.at.frame_code)), layout).map(|code| Self { address, code }) }
+    }
+
+    pub fn code(self) -> Code<'a> {
+        self.code
+    }
+
+    /// The offset in bytes of the current instruction; negative before the first.
+    pub fn instruction(self) -> i32 {
+        let at = &self.code.layout.at;
+        // SAFETY: the frame is live.
+        unsafe {
+            if at.minor == 10 {
+                return 2 * read::<i32>(self.address, at.frame_instruction);
+            }
+            let offset = read::<usize>(self.address, at.frame_instruction)
+                .wrapping_sub(self.code.address + at.code_instructions);
+            if offset < 2 * read::<usize>(self.code.address, ITEM_COUNT) { offset as i32 } else { -1 }
+        }
+    }
+
+    pub fn line(self) -> u32 {
+        // SAFETY: the frame keeps its code alive, and the function only reads the code's line table.
+        unsafe { (self.code.layout.line_of)(self.code.address, self.instruction()).max(0) as u32 }
+    }
+
+    /// What a slot holds. In a finished frame, or above the locals, that may be an object that is long gone.
+    fn slot(self, index: usize) -> usize {
+        // SAFETY: callers stay within the locals and the stack that the code asked for.
+        untag(unsafe { read(self.address + self.code.layout.at.frame_locals, 8 * index) })
+    }
+
+    /// The address of `self`, in a method.
+    pub fn first_argument(self) -> usize {
+        let first = if self.code.local_names().next().is_some() { self.slot(0) } else { 0 };
+        // SAFETY: a running frame's local is null or a live object.
+        unsafe {
+            if first != 0 && read::<usize>(first, TYPE) == self.code.layout.cell_type { read(first, 16) } else { first }
+        }
+    }
+
+    /// Each local's name and address, for comparing with objects that are known to be alive.
+    pub fn local_addresses(self, py: Python<'a>) -> impl Iterator<Item = (Object<'a>, usize)> {
+        self.code
+            .names(py)
+            .enumerate()
+            .map(move |(index, name)| (name, self.slot(index)))
+            .filter(|&(_, address)| address != 0)
+    }
+
+    /// Each local's name and value. Only for frames that a [`PythonStack`] gave.
+    pub fn locals(self, py: Python<'a>) -> impl Iterator<Item = (Object<'a>, Object<'a>)> {
+        // SAFETY: a linked frame owns what its locals hold.
+        self.local_addresses(py).map(move |(name, address)| (name, unsafe { Object::at(py, address) }))
+    }
+
+    /// What the evaluation stack holds now or held earlier: the depth is not stored while a frame runs.
+    pub fn stack_addresses(self) -> impl Iterator<Item = usize> {
+        let first = self.code.local_names().count();
+        // SAFETY: the code is live.
+        let size = unsafe { read::<i32>(self.code.address, self.code.layout.at.code_stack_size) };
+        (first..first + size.max(0) as usize).map(move |index| self.slot(index))
+    }
+
+    pub fn globals(self, py: Python<'a>) -> Option<Object<'a>> {
+        // SAFETY: a running frame keeps its globals alive.
+        unsafe { Object::maybe_at(py, read(self.address, self.code.layout.at.frame_globals)) }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Code<'a> {
+    address: usize,
+    layout: &'static Layout,
+    lifetime: PhantomData<Python<'a>>,
+}
+
+/// Tells code objects apart without keeping them alive: a new one at a reused address differs in the other fields.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct CodeIdentity([usize; 3], i32);
+
+impl<'a> Code<'a> {
+    /// # Safety
+    /// `address` is null or a live object.
+    pub(super) unsafe fn at(address: usize, layout: &'static Layout) -> Option<Self> {
+        // SAFETY: the caller's promise.
+        (address != 0 && unsafe { read::<usize>(address, TYPE) } == layout.code_type).then_some(Self {
+            address,
+            layout,
+            lifetime: PhantomData,
+        })
+    }
+
+    pub fn identity(self) -> CodeIdentity {
+        let at = &self.layout.at;
+        // SAFETY: the code is live, and these fields never change.
+        unsafe {
+            let fields = [self.address, read(self.address, at.code_file), read(self.address, at.code_name)];
+            CodeIdentity(fields, read(self.address, at.code_first_line))
+        }
+    }
+
+    /// From 3.13, a frame below `__init__` checks its result. It has `__init__` for both its file and its name.
+    fn is_shim(self) -> bool {
+        let CodeIdentity([_, file, name], _) = self.identity();
+        file == name
+    }
+
+    pub fn file(self) -> String {
+        self.text(self.layout.at.code_file)
+    }
+
+    pub fn name(self) -> String {
+        self.text(self.layout.at.code_name)
+    }
+
+    fn text(self, offset: usize) -> String {
+        let mut text = String::new();
+        // SAFETY: both fields are strings that the code keeps alive.
+        unsafe { push_text(read(self.address, offset), &self.layout.at, 4096, &mut text) };
+        text
+    }
+
+    fn local_names(self) -> impl Iterator<Item = usize> {
+        let at = &self.layout.at;
+        // SAFETY: these fields are tuples that the code keeps alive.
+        at.code_local_names
+            .iter()
+            .flat_map(move |&offset| unsafe { tuple_items(read(self.address, offset), at) })
+            .copied()
+    }
+
+    /// The names of the local slots; the free variables come last.
+    pub(super) fn names(self, py: Python<'a>) -> impl Iterator<Item = Object<'a>> {
+        // SAFETY: the code keeps its names alive.
+        self.local_names().map(move |name| unsafe { Object::at(py, name) })
+    }
+}

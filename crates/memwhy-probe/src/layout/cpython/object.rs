@@ -1,0 +1,164 @@
+//! A live Python object, read without touching its reference count.
+
+use std::ffi::CStr;
+
+use pyo3::{Python, ffi};
+
+use super::frames::{Code, RunningFrame};
+use super::{ITEM_COUNT, LAYOUT, Layout, TYPE, push_text, read, tuple_items};
+
+/// Valid for one pause: while the GIL is held and no Python code runs, nothing is freed.
+#[derive(Clone, Copy)]
+pub struct Object<'py> {
+    address: usize,
+    pub(super) py: Python<'py>,
+}
+
+pub(super) const TYPE_FLAGS: usize = 168;
+
+pub(super) fn layout() -> &'static Layout {
+    LAYOUT.get().expect("objects are read only after the self-check")
+}
+
+impl<'py> Object<'py> {
+    /// # Safety
+    /// `address` must be an object that stays alive during the pause.
+    pub unsafe fn at(py: Python<'py>, address: usize) -> Self {
+        Self { address, py }
+    }
+
+    /// # Safety
+    /// As for [`Self::at`], but `address` may be null.
+    pub(super) unsafe fn maybe_at(py: Python<'py>, address: usize) -> Option<Self> {
+        (address != 0).then_some(Self { address, py })
+    }
+
+    /// An attribute of `sys`.
+    pub fn from_sys(py: Python<'py>, name: &CStr) -> Option<Self> {
+        // SAFETY: the call returns a borrowed reference or null, and sets no exception.
+        unsafe { Self::maybe_at(py, ffi::PySys_GetObject(name.as_ptr()) as usize) }
+    }
+
+    pub fn address(self) -> usize {
+        self.address
+    }
+
+    /// `None` for an immortal object.
+    pub fn references(self) -> Option<u32> {
+        // SAFETY: every object begins with its count. From 3.14 only the low half of that word is the count.
+        Some(unsafe { read::<u32>(self.address, 0) }).filter(|&count| count < 900_000_000)
+    }
+
+    pub fn type_object(self) -> Self {
+        // SAFETY: an object keeps its type alive.
+        unsafe { Self::at(self.py, read(self.address, TYPE)) }
+    }
+
+    fn has_flag(self, flag: std::ffi::c_ulong) -> bool {
+        // SAFETY: the type is live.
+        unsafe { read::<std::ffi::c_ulong>(self.type_object().address, TYPE_FLAGS) & flag != 0 }
+    }
+
+    fn is_exactly(self, class: *const ffi::PyTypeObject) -> bool {
+        self.type_object().address == class as usize
+    }
+
+    pub fn is_type(self) -> bool {
+        self.has_flag(ffi::Py_TPFLAGS_TYPE_SUBCLASS)
+    }
+
+    pub fn is_string(self) -> bool {
+        self.has_flag(ffi::Py_TPFLAGS_UNICODE_SUBCLASS)
+    }
+
+    pub fn is_interned_string(self) -> bool {
+        // SAFETY: a string has its state at this offset.
+        self.is_string() && unsafe { read::<u8>(self.address, 32) } & 3 != 0
+    }
+
+    /// Appends the text of a string of at most `most` characters, and says whether it was one.
+    pub fn push_text(self, most: usize, out: &mut String) -> bool {
+        // SAFETY: it is a string.
+        self.is_string() && unsafe { push_text(self.address, &layout().at, most, out) }
+    }
+
+    pub fn text(self) -> Option<String> {
+        let mut text = String::new();
+        self.push_text(4096, &mut text).then_some(text)
+    }
+
+    /// The items of a list or a tuple, less those that are not filled in yet.
+    pub fn items(self) -> impl Iterator<Item = Self> {
+        // SAFETY: the flags prove the layout, and an empty list's pointer is not used.
+        let items = unsafe {
+            if self.has_flag(ffi::Py_TPFLAGS_TUPLE_SUBCLASS) {
+                tuple_items(self.address, &layout().at)
+            } else if self.has_flag(ffi::Py_TPFLAGS_LIST_SUBCLASS) && read::<isize>(self.address, ITEM_COUNT) > 0 {
+                std::slice::from_raw_parts(read(self.address, 24), read(self.address, ITEM_COUNT))
+            } else {
+                &[]
+            }
+        };
+        // SAFETY: a container keeps its items alive.
+        items.iter().filter_map(move |&item| unsafe { Self::maybe_at(self.py, item) })
+    }
+
+    /// Zero for what is no dictionary.
+    pub fn entry_count(self) -> usize {
+        // SAFETY: a dictionary has its size at this offset.
+        if self.has_flag(ffi::Py_TPFLAGS_DICT_SUBCLASS) { unsafe { read(self.address, 16) } } else { 0 }
+    }
+
+    pub fn entries(self) -> impl Iterator<Item = (Self, Self)> {
+        let (mut position, mut key, mut value) = (0, std::ptr::null_mut(), std::ptr::null_mut());
+        // SAFETY: `PyDict_Next` gives borrowed references, runs no code, and ends at once on other types.
+        std::iter::from_fn(move || unsafe {
+            let found = ffi::PyDict_Next(self.address as _, &mut position, &mut key, &mut value) != 0;
+            found.then(|| (Self::at(self.py, key as usize), Self::at(self.py, value as usize)))
+        })
+    }
+
+    /// Compares keys by their text, since hashing or comparing them could run the user's code.
+    pub fn entry(self, name: &str) -> Option<Self> {
+        let mut text = String::new();
+        self.entries().find_map(|(key, value)| {
+            text.clear();
+            (key.push_text(name.len(), &mut text) && text == name).then_some(value)
+        })
+    }
+
+    /// A module's globals.
+    pub fn module_dict(self) -> Option<Self> {
+        // SAFETY: a module has its dictionary, or null, at this offset.
+        unsafe {
+            (ffi::PyModule_Check(self.address as _) != 0).then(|| Self::maybe_at(self.py, read(self.address, 16)))?
+        }
+    }
+
+    /// The frame objects of a traceback, outermost first.
+    pub fn traceback_frames(self) -> impl Iterator<Item = Self> {
+        let first = Some(self).filter(|first| first.is_exactly(&raw const ffi::PyTraceBack_Type));
+        // SAFETY: a traceback has `tb_next` at 16 and `tb_frame` at 24, and the interpreter forbids loops.
+        unsafe {
+            std::iter::successors(first, |link| Self::maybe_at(link.py, read(link.address, 16)))
+                .filter_map(|link| Self::maybe_at(link.py, read(link.address, 24)))
+        }
+    }
+
+    /// # Safety
+    /// This must be a frame object.
+    pub(super) unsafe fn frame_of_frame_object(self) -> Option<RunningFrame<'py>> {
+        // SAFETY: from 3.11 the object points to its frame; before, it is the frame.
+        unsafe {
+            let frame = if layout().at.minor == 10 { self.address } else { read(self.address, 24) };
+            (frame != 0).then(|| RunningFrame::at(frame, layout()))?
+        }
+    }
+
+    /// # Safety
+    /// This must be a Python function.
+    pub(super) unsafe fn code_of_function(self) -> Option<Code<'py>> {
+        // SAFETY: a function has its code at this offset.
+        unsafe { Code::at(read(self.address, 48), layout()) }
+    }
+}

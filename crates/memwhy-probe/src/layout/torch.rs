@@ -1,0 +1,335 @@
+//! PyTorch's tensors, storages and autograd nodes, read without calling PyTorch.
+//!
+//! Its Python API is no use here: walking `next_functions` leaves wrappers that crash when a long chain is freed,
+//! reading a saved tensor races with `backward()`, and most accessors run the user's `__torch_function__`. Instead
+//! every pointer is proved by the C++ type of what it points to, and the offsets that differ between releases are
+//! learnt from the program's own objects.
+
+use memwhy_record::Device;
+
+use super::glibc;
+use super::rtti::{Family, Rtti};
+use crate::checked::Checked;
+
+const TENSOR_STORAGE: usize = 16;
+const TENSOR_AUTOGRAD: usize = 24;
+const TENSOR_VERSION: usize = 40;
+const STORAGE_DATA: usize = 16;
+const STORAGE_DEVICE: usize = 40;
+const STORAGE_BYTES: usize = 48;
+/// A rank, five sizes, five strides and the offset lie between the start of the sizes and the number of elements.
+const SIZES_TO_ELEMENTS: usize = 96;
+/// A node's own fields begin no sooner than this far after its edges.
+const EDGES_TO_OWN_FIELDS: usize = 352;
+const LARGEST_NODE: usize = 4096;
+
+/// A name and the bytes of one element.
+type Dtype = (&'static str, u64);
+
+const DTYPES: [Dtype; 16] = [
+    ("uint8", 1),
+    ("int8", 1),
+    ("int16", 2),
+    ("int32", 4),
+    ("int64", 8),
+    ("float16", 2),
+    ("float32", 4),
+    ("float64", 8),
+    ("complex32", 4),
+    ("complex64", 8),
+    ("complex128", 16),
+    ("bool", 1),
+    ("qint8", 1),
+    ("quint8", 1),
+    ("qint32", 4),
+    ("bfloat16", 2),
+];
+
+#[derive(Default)]
+pub struct Tensor {
+    /// What the C++ objects behind one tensor take, its storage apart.
+    pub overhead: u64,
+    pub storage: Option<usize>,
+    pub grad: Option<usize>,
+    pub grad_fn: Option<usize>,
+    pub base: Option<usize>,
+    /// The indices and values of a sparse tensor.
+    pub parts: Vec<usize>,
+    pub autograd: Option<usize>,
+}
+
+pub struct Storage {
+    pub overhead: u64,
+    pub data: usize,
+    pub bytes: u64,
+    /// `None` for the meta device and for accelerators other than CUDA.
+    pub device: Option<Device>,
+}
+
+/// What an autograd node or a custom function's context refers to.
+#[derive(Clone, Copy)]
+pub enum Link {
+    Next(usize),
+    Saved(usize),
+    /// A word that may be the address of a Python object: a hook, a packed value, or a context.
+    MaybePython(usize),
+}
+
+/// Nodes were held by `shared_ptr` and later by `intrusive_ptr`, which moves everything after one.
+#[derive(Clone, Copy)]
+struct NodeLayout {
+    edges: usize,
+    edge_size: usize,
+}
+
+impl NodeLayout {
+    /// The size of a `SavedVariable`, and the offset of its flags.
+    fn saved_variable(self) -> (usize, usize) {
+        if self.edge_size == 24 { (104, 48) } else { (80, 40) }
+    }
+}
+
+pub struct Torch {
+    pub memory: Checked,
+    pub rtti: Rtti,
+    sizes: Option<usize>,
+    nodes: Option<NodeLayout>,
+}
+
+impl Torch {
+    pub fn new(memory: Checked, rtti: Rtti) -> Self {
+        Self { memory, rtti, sizes: None, nodes: None }
+    }
+
+    /// The pointer at `base + offset`, if it points to an object of `family`.
+    fn pointer(&mut self, base: usize, offset: usize, family: Family) -> Option<usize> {
+        let target = self.memory.field(base, offset)?;
+        (self.rtti.family_at(&mut self.memory, target)? == family).then_some(target)
+    }
+
+    /// The C++ object behind a Python one. Older releases put a flag before the pointer.
+    pub fn behind(&mut self, python_object: usize, family: Family) -> Option<usize> {
+        self.pointer(python_object, 16, family).or_else(|| self.pointer(python_object, 24, family))
+    }
+
+    fn allocation(&mut self, address: usize, usual: u64) -> u64 {
+        glibc::chunk_size(&mut self.memory, address)
+            .filter(|&size| size as u64 <= 3 * usual)
+            .map_or(usual, |size| size as u64)
+    }
+
+    pub fn tensor(&mut self, tensor: usize) -> Tensor {
+        let storage = self.pointer(tensor, TENSOR_STORAGE, Family::Storage);
+        let autograd = self.pointer(tensor, TENSOR_AUTOGRAD, Family::AutogradMeta);
+        let mut found = Tensor { overhead: self.allocation(tensor, 192), storage, autograd, ..Tensor::default() };
+        if let Some(meta) = autograd {
+            found.overhead += self.allocation(meta, 208);
+            // A name comes first: a `std::string`, which is 32 bytes or, in the older C++ ABI, 8.
+            let grad = if self.holds_tensor_or_none(meta, 40) { 40 } else { 16 };
+            found.grad = self.pointer(meta, grad, Family::Tensor);
+            found.grad_fn = self.pointer(meta, grad + 8, Family::Node);
+            if self.class_name(meta).contains("View") {
+                found.base = (grad + 128..grad + 176).step_by(8).find_map(|offset| {
+                    let base = self.pointer(meta, offset, Family::Tensor)?;
+                    (self.memory.field(base, TENSOR_STORAGE) == storage).then_some(base)
+                });
+            }
+        }
+        if found.base.is_none() && self.memory.field(tensor, TENSOR_VERSION).is_some_and(|counter| counter != 0) {
+            found.overhead += 32;
+        }
+        if storage.is_none() && self.class_name(tensor).starts_with("Sparse") {
+            found.parts =
+                (168..216).step_by(8).filter_map(|offset| self.pointer(tensor, offset, Family::Tensor)).collect();
+        }
+        found
+    }
+
+    fn holds_tensor_or_none(&mut self, base: usize, offset: usize) -> bool {
+        self.pointer(base, offset, Family::UndefinedTensor)
+            .or_else(|| self.pointer(base, offset, Family::Tensor))
+            .is_some()
+    }
+
+    pub fn class_name(&mut self, object: usize) -> &str {
+        self.rtti.class_at(&mut self.memory, object).map_or("", |class| &self.rtti.classes[class].name)
+    }
+
+    pub fn storage(&mut self, storage: usize) -> Option<Storage> {
+        let (data, bytes) = (self.memory.field(storage, STORAGE_DATA)?, self.memory.field(storage, STORAGE_BYTES)?);
+        let [kind, index, ..] = self.memory.field(storage, STORAGE_DEVICE)?.to_le_bytes();
+        let device = match kind {
+            0 => Some(Device::HOST),
+            1 if index < 128 => Some(Device::cuda(index)),
+            _ => None,
+        };
+        // Meta, fake and wrapper tensors have a size and no data, and a symbolic size has its top bit set.
+        let bytes = if data == 0 || bytes >> 48 != 0 { 0 } else { bytes as u64 };
+        Some(Storage { overhead: self.allocation(storage, 112), data, bytes, device })
+    }
+
+    /// The sizes, if the words at `offset` are a rank and sizes that multiply to the number of elements.
+    fn sizes_at(&mut self, tensor: usize, offset: usize) -> Option<Vec<usize>> {
+        let rank = self.memory.field(tensor, offset).filter(|&rank| rank <= 16)?;
+        let first = if rank <= 5 { tensor + offset + 8 } else { self.memory.field(tensor, offset + 8)? };
+        let sizes: Vec<usize> = (0..rank).map(|index| self.memory.field(first, 8 * index)).collect::<Option<_>>()?;
+        let elements = sizes.iter().try_fold(1usize, |product, &size| product.checked_mul(size))?;
+        (self.memory.field(tensor, offset + SIZES_TO_ELEMENTS)? == elements).then_some(sizes)
+    }
+
+    fn shape(&mut self, tensor: usize) -> Option<(Vec<usize>, Option<Dtype>)> {
+        if self.sizes.is_none() {
+            // Only a tensor of several elements rules out a match by chance.
+            let proves = |sizes: Vec<usize>| sizes.iter().product::<usize>() > 1;
+            self.sizes = [56, 64, 72].into_iter().find(|&offset| self.sizes_at(tensor, offset).is_some_and(proves));
+        }
+        let sizes = self.sizes_at(tensor, self.sizes?)?;
+        let dtype = self.memory.field(tensor, self.sizes? + SIZES_TO_ELEMENTS + 8)? & 0xffff;
+        Some((sizes, DTYPES.get(dtype).copied()))
+    }
+
+    /// The bytes that a tensor's elements take, or `None` if its shape cannot be read.
+    pub fn element_bytes(&mut self, tensor: usize) -> Option<u64> {
+        let (sizes, dtype) = self.shape(tensor)?;
+        (sizes.iter().product::<usize>() as u64).checked_mul(dtype?.1)
+    }
+
+    pub fn describe(&mut self, tensor: usize) -> Option<String> {
+        let (sizes, dtype) = self.shape(tensor)?;
+        Some(format!("{}{sizes:?}", dtype.map_or("", |(name, _)| name)))
+    }
+
+    /// The elements of the `std::vector` at `base + offset`, if it looks like one of `element_size` bytes each.
+    fn vector(
+        &mut self,
+        base: usize,
+        offset: usize,
+        element_size: usize,
+    ) -> Option<std::iter::StepBy<std::ops::Range<usize>>> {
+        let begin = self.memory.field(base, offset).filter(|&begin| begin > 1 << 16 && begin.is_multiple_of(8))?;
+        let (end, room) = (self.memory.field(base, offset + 8)?, self.memory.field(base, offset + 16)?);
+        let whole = |end: usize| (end - begin).is_multiple_of(element_size);
+        (begin < end && end <= room && room - begin < 1 << 28 && whole(end) && whole(room))
+            .then(|| (begin..end).step_by(element_size))
+    }
+
+    fn learn_nodes(&mut self, node: usize) -> Option<NodeLayout> {
+        [(96, 24), (88, 16), (88, 24), (104, 24), (80, 16), (96, 16)].into_iter().find_map(|(edges, edge_size)| {
+            let mut any = false;
+            for edge in self.vector(node, edges, edge_size)? {
+                let present = self.memory.word(edge)? != 0;
+                any |= present;
+                if present {
+                    self.pointer(edge, 0, Family::Node)?;
+                }
+            }
+            // A node that an `intrusive_ptr` holds has its counts where the other kind has a pointer to itself.
+            let shared = self.memory.field(node, 8)? == node;
+            (any && shared == (edge_size == 24)).then_some(NodeLayout { edges, edge_size })
+        })
+    }
+
+    /// Gives a node's links, and returns the bytes that it takes.
+    pub fn node(&mut self, node: usize, links: &mut Vec<Link>) -> u64 {
+        if self.nodes.is_none() {
+            self.nodes = self.learn_nodes(node);
+        }
+        let Some(layout) = self.nodes else { return 512 };
+        let mut bytes = 0;
+        for edge in self.vector(node, layout.edges, layout.edge_size).into_iter().flatten() {
+            bytes += layout.edge_size;
+            links.extend(self.pointer(edge, 0, Family::Node).map(Link::Next));
+        }
+        for offset in (layout.edges + 24..layout.edges + 176).step_by(8) {
+            for hook in self.vector(node, offset, 8).into_iter().flatten().take(64) {
+                let Some(hook) = self.pointer(hook, 0, Family::PythonHolder) else { break };
+                links.extend(self.memory.field(hook, 8).map(Link::MaybePython));
+            }
+        }
+        let first = layout.edges + EDGES_TO_OWN_FIELDS;
+        let size = self.node_size(node, first);
+        let own_fields = (first..size).step_by(8);
+        match self.class_name(node) {
+            "AccumulateGrad" => {
+                links.extend(own_fields.clone().find_map(|at| self.pointer(node, at, Family::Tensor)).map(Link::Saved))
+            }
+            "CopySlices" => {
+                links.extend(own_fields.rev().find_map(|at| self.pointer(node, at, Family::Node)).map(Link::Next))
+            }
+            "PyNode" => {
+                let context = if layout.edge_size == 24 {
+                    (first..size).step_by(8)
+                } else {
+                    (layout.edges + 24..layout.edges + 32).step_by(8)
+                };
+                let points_back = |this: &mut Self, context: usize| {
+                    (16..400).step_by(8).any(|at| this.memory.field(context, at) == Some(node))
+                };
+                let context = context.filter_map(|at| self.memory.field(node, at)).collect::<Vec<_>>();
+                links.extend(context.into_iter().filter(|&context| points_back(self, context)).map(Link::MaybePython));
+            }
+            _ => self.saved_variables(node, first..size, links),
+        }
+        (size + bytes.next_multiple_of(16) + 24) as u64
+    }
+
+    /// From glibc's header, or else up to where the next node seems to begin.
+    fn node_size(&mut self, node: usize, least: usize) -> usize {
+        // `make_shared` puts its counts before the object.
+        let from_header = [0, 16].into_iter().find_map(|before| {
+            glibc::chunk_size(&mut self.memory, node - before)
+                .map(|size| size - 8 - before)
+                .filter(|size| (least..LARGEST_NODE).contains(size))
+        });
+        let next_node = || {
+            (least.next_multiple_of(16)..1024)
+                .step_by(16)
+                .find(|&at| self.rtti.family_at(&mut self.memory, node + at) == Some(Family::Node))
+        };
+        from_header.or_else(next_node).unwrap_or(640)
+    }
+
+    /// Finds the saved tensors among an object's fields, alone or in vectors.
+    pub fn saved_variables(&mut self, object: usize, fields: std::ops::Range<usize>, links: &mut Vec<Link>) {
+        let Some(layout) = self.nodes else { return };
+        let (size, _) = layout.saved_variable();
+        let mut offset = fields.start;
+        while offset + 24 <= fields.end {
+            if offset + size <= fields.end + 8 && self.saved_variable(object + offset, layout, links) {
+                offset += size;
+                continue;
+            }
+            for element in self.vector(object, offset, size).into_iter().flatten() {
+                if !self.saved_variable(element, layout, links) {
+                    break;
+                }
+            }
+            offset += 8;
+        }
+    }
+
+    /// Padding holds stale pointers to live tensors, so the whole pattern of a `SavedVariable` has to match.
+    fn saved_variable(&mut self, at: usize, layout: NodeLayout, links: &mut Vec<Link>) -> bool {
+        let (_, flags) = layout.saved_variable();
+        let five_booleans = self.memory.field(at, flags).is_some_and(|word| word & 0xfe_fefe_fefe == 0);
+        let no_forward_grad = self.memory.field(at, 8) == Some(0) && self.memory.field(at, 16) == Some(0);
+        if !(five_booleans && no_forward_grad && self.holds_tensor_or_none(at, 0)) {
+            return false;
+        }
+        let hooks = self.pointer(at, flags + 8, Family::PythonHolder);
+        if hooks.is_none() && self.memory.field(at, flags + 8) != Some(0) {
+            return false;
+        }
+        links.extend(self.pointer(at, 0, Family::Tensor).map(Link::Saved));
+        // The pack hook, the unpack hook and the packed value: bare pointers at first, later each in an `optional`.
+        let places = if layout.edge_size == 24 { [8, 16, 24] } else { [8, 32, 56] };
+        links.extend(
+            hooks
+                .into_iter()
+                .flat_map(|hooks| places.map(|place| self.memory.field(hooks, place)))
+                .flatten()
+                .map(Link::MaybePython),
+        );
+        true
+    }
+}

@@ -1,0 +1,94 @@
+//! The part of memwhy that lives inside the observed Python process.
+//!
+//! It runs none of the user's code, never collects garbage, never imports torch and never starts CUDA. A layer that
+//! fails its check turns itself off and leaves a [`BlindSpot`] in the recording.
+
+mod alloc;
+mod blocks;
+mod census;
+mod checked;
+mod heap;
+mod holders;
+mod journal;
+mod layout;
+mod lifecycle;
+mod lock;
+mod look;
+mod observer;
+mod own_heap;
+mod peak;
+mod schedule;
+mod source;
+
+use std::path::PathBuf;
+use std::time::SystemTime;
+
+use memwhy_record::{BlindSpot, Clock};
+use pyo3::prelude::*;
+
+use crate::observer::{Observer, Settings};
+
+/// What `memwhy/_boot/start.py` has gathered.
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+struct Options {
+    parts_folder: PathBuf,
+    clock_origin: f64,
+    standard_library: String,
+    python_version: String,
+    rank: Option<u32>,
+    look_interval: Option<f64>,
+}
+
+/// Begins observing, and says whether this call was the one that did. `options` must be the caller's first local
+/// and `code` the caller's code: the self-check looks for both in the running frame.
+#[pyfunction]
+fn start(options: &Bound<PyAny>, code: &Bound<PyAny>) -> PyResult<bool> {
+    if lifecycle::is_started() {
+        return Ok(false);
+    }
+    lifecycle::silence_panics();
+    let Options { parts_folder, clock_origin, standard_library, python_version, rank, look_interval } =
+        options.extract()?;
+    let clock = Clock { origin: clock_origin };
+    source::set_standard_library(&standard_library);
+    let layers = [
+        ("holders and source lines", layout::cpython::adopt_layout(options, code)),
+        ("where and when memory was allocated", alloc::install(clock).map_err(str::to_owned)),
+    ];
+    let settings = Settings { parts_folder, clock, python_version, rank, look_interval, started: SystemTime::now() };
+    let mut observer = Observer::new(settings, false);
+    for (what, outcome) in layers {
+        if let Err(why) = outcome {
+            observer.journal.blind_spot(BlindSpot { what: what.to_owned(), why });
+        }
+    }
+    lifecycle::start(observer);
+    Ok(true)
+}
+
+#[pyfunction]
+fn before_fork(py: Python) {
+    lifecycle::before_fork(py);
+}
+
+#[pyfunction]
+fn after_fork_in_parent(py: Python) {
+    lifecycle::after_fork_in_parent(py);
+}
+
+#[pyfunction]
+fn after_fork_in_child(py: Python) {
+    lifecycle::after_fork_in_child(py);
+}
+
+#[pyfunction]
+fn finish(py: Python) {
+    lifecycle::finish(py);
+}
+
+#[pymodule]
+mod _probe {
+    #[pymodule_export]
+    use super::{after_fork_in_child, after_fork_in_parent, before_fork, finish, start};
+}

@@ -1,0 +1,198 @@
+//! Starts and stops the probe's thread: at start-up, around `fork`, and at exit.
+#![allow(unsafe_code)]
+
+use std::ffi::{c_int, c_void};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicUsize, Ordering::SeqCst};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use memwhy_record::BlindSpot;
+use pyo3::{Python, ffi};
+
+use crate::alloc;
+use crate::layout::cpython::frames::PythonStack;
+use crate::observer::{Observer, Settings};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(25);
+
+enum State {
+    Off,
+    Resting(Box<Observer>),
+    Running(JoinHandle<Option<Box<Observer>>>),
+    /// The child of a fork. Most call `exec` at once, so nothing is set up until Python code runs in them.
+    Forked(Settings),
+}
+
+static STATE: Mutex<State> = Mutex::new(State::Off);
+static STOP: AtomicBool = AtomicBool::new(false);
+static THREAD_ID: AtomicI32 = AtomicI32::new(0);
+/// The process that `STATE` belongs to. A fork made by native code leaves it as it was, and has no probe.
+static OWNER: AtomicU32 = AtomicU32::new(0);
+static FORKS_UNDER_WAY: AtomicUsize = AtomicUsize::new(0);
+static LAST_PANIC: Mutex<String> = Mutex::new(String::new());
+
+fn state() -> Option<MutexGuard<'static, State>> {
+    (OWNER.load(SeqCst) == std::process::id()).then(|| STATE.lock().unwrap_or_else(PoisonError::into_inner))
+}
+
+pub fn is_started() -> bool {
+    OWNER.load(SeqCst) != 0
+}
+
+/// A fault in the probe must not print on the program's stderr; it goes into the recording.
+pub fn silence_panics() {
+    std::panic::set_hook(Box::new(|panic| {
+        if let Ok(mut last) = LAST_PANIC.try_lock() {
+            *last = panic.to_string().replace('\n', " ");
+        }
+    }));
+}
+
+pub fn start(observer: Observer) {
+    OWNER.store(std::process::id(), SeqCst);
+    if let Some(mut state) = state() {
+        *state = State::Resting(Box::new(observer));
+    }
+    resume();
+}
+
+/// Runs one step of the observer, and says whether it can go on.
+fn guarded(observer: &mut Observer, step: fn(&mut Observer)) -> bool {
+    let was_tracking = alloc::is_tracking();
+    let failed = catch_unwind(AssertUnwindSafe(|| step(observer))).is_err();
+    if failed || !was_tracking && alloc::allocator().is_some() && LAST_PANIC.lock().is_ok_and(|last| !last.is_empty()) {
+        let why = format!(
+            "the probe stopped after a fault of its own: {}",
+            LAST_PANIC.lock().as_deref().map_or("", String::as_str)
+        );
+        observer.journal.blind_spot(BlindSpot { what: "the rest of the run".to_owned(), why });
+        return false;
+    }
+    !observer.journal.is_stopped()
+}
+
+fn observe(mut observer: Box<Observer>) -> Option<Box<Observer>> {
+    THREAD_ID.store(rustix::thread::gettid().as_raw_nonzero().get(), SeqCst);
+    loop {
+        thread::park_timeout(POLL_INTERVAL);
+        if STOP.load(SeqCst) {
+            return Some(observer);
+        }
+        if !guarded(&mut observer, Observer::poll) {
+            alloc::stop();
+            return None;
+        }
+    }
+}
+
+fn resume() {
+    let Some(mut state) = state().filter(|_| FORKS_UNDER_WAY.load(SeqCst) == 0) else { return };
+    let observer = match std::mem::replace(&mut *state, State::Off) {
+        State::Resting(observer) => observer,
+        State::Forked(settings) => Box::new(Observer::new(settings, true)),
+        other => return *state = other,
+    };
+    STOP.store(false, SeqCst);
+    let builder = thread::Builder::new().name("memwhy".to_owned()).stack_size(1 << 20);
+    // SAFETY: the sets are locals. The new thread inherits a full mask, so it takes none of the program's signals.
+    let spawned = unsafe {
+        let (mut all, mut before) = (std::mem::zeroed(), std::mem::zeroed());
+        libc::sigfillset(&mut all);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
+        let spawned = builder.spawn(|| observe(observer));
+        libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
+        spawned
+    };
+    *state = spawned.map_or(State::Off, State::Running);
+}
+
+/// Ends the thread, which may be waiting for the GIL.
+fn rest(py: Python) {
+    py.detach(|| {
+        let Some(mut state) = state() else { return };
+        *state = match std::mem::replace(&mut *state, State::Off) {
+            State::Running(running) => {
+                STOP.store(true, SeqCst);
+                running.thread().unpark();
+                running.join().ok().flatten().map_or(State::Off, State::Resting)
+            }
+            other => other,
+        };
+    });
+}
+
+/// From 3.12 `os.fork()` warns if the process has other threads, so the probe's is gone for the length of one.
+pub fn before_fork(py: Python) {
+    FORKS_UNDER_WAY.fetch_add(1, SeqCst);
+    rest(py);
+    // `join` returns a moment before the kernel stops counting the thread.
+    let (task, began) = (format!("/proc/self/task/{}", THREAD_ID.swap(0, SeqCst)), Instant::now());
+    while std::fs::exists(&task).unwrap_or(false) && began.elapsed() < Duration::from_millis(100) {
+        thread::yield_now();
+    }
+}
+
+pub fn after_fork_in_parent(py: Python) {
+    let _ = FORKS_UNDER_WAY.fetch_update(SeqCst, SeqCst, |forks| forks.checked_sub(1));
+    // Only the main thread runs pending calls; and a process that forks from another has several threads anyway.
+    if rustix::thread::gettid() == rustix::process::getpid() { resume_once_fork_returns(py) } else { py.detach(resume) }
+}
+
+pub fn after_fork_in_child(py: Python) {
+    FORKS_UNDER_WAY.store(0, SeqCst);
+    // If another thread of the parent held the lock, nothing here will ever release it.
+    let Ok(mut state) = STATE.try_lock() else { return };
+    let settings = match &*state {
+        State::Resting(observer) => observer.settings.clone(),
+        State::Forked(settings) => settings.clone(),
+        _ => return,
+    };
+    // Freeing the parent's observer would dirty shared pages.
+    std::mem::forget(std::mem::replace(&mut *state, State::Forked(settings)));
+    OWNER.store(std::process::id(), SeqCst);
+    resume_once_fork_returns(py);
+}
+
+fn stack_depth() -> usize {
+    PythonStack::of_this_thread().all_frames().count()
+}
+
+/// Some versions count threads after the fork handlers have run, and a `preexec_fn` may need to be the only thread.
+/// Those run deeper in the stack than the call to `fork`, so the thread waits until the stack is no deeper than now.
+fn resume_once_fork_returns(_: Python) {
+    static RETRIES: AtomicUsize = AtomicUsize::new(0);
+    extern "C" fn resume_if_returned(depth: *mut c_void) -> c_int {
+        let retry = stack_depth() > depth as usize && RETRIES.fetch_add(1, SeqCst) < 200_000;
+        // SAFETY: the callback has the right signature, and its argument is a plain number.
+        if !retry || unsafe { ffi::Py_AddPendingCall(Some(resume_if_returned), depth) } != 0 {
+            // Another thread may hold `STATE` while it waits for the probe's thread, which may need the GIL.
+            let _ = catch_unwind(|| Python::attach(|py| py.detach(resume)));
+        }
+        0
+    }
+    RETRIES.store(0, SeqCst);
+    // SAFETY: as above.
+    unsafe { ffi::Py_AddPendingCall(Some(resume_if_returned), stack_depth() as *mut c_void) };
+}
+
+/// Takes the last look. Tracking ends here, since the interpreter is about to free what the hooks read.
+pub fn finish(py: Python) {
+    rest(py);
+    let last = py.detach(|| state().map(|mut state| std::mem::replace(&mut *state, State::Off)));
+    if let Some(State::Resting(mut observer)) = last {
+        guarded(&mut observer, Observer::finish);
+    }
+    alloc::stop();
+}
+
+/// For `os._exit`. The interpreter also calls `_exit` in the child of a `vfork`, which is not the owner.
+pub fn before_sudden_exit() {
+    // SAFETY: both calls are safe at any time.
+    let in_python_thread = OWNER.load(SeqCst) == std::process::id()
+        && unsafe { ffi::Py_IsInitialized() != 0 && !ffi::PyGILState_GetThisThreadState().is_null() };
+    if in_python_thread {
+        Python::try_attach(finish);
+    }
+}

@@ -1,0 +1,138 @@
+//! One look at the process: a pause in which everything is copied, then the work on the copy.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::time::Instant;
+
+use memwhy_record::{BlindSpot, Clock, Look, LookReason, SiteBytes};
+use memwhy_system::pages::Pages;
+use pyo3::Python;
+
+use crate::alloc::{TRACKER, libraries};
+use crate::blocks::Blocks;
+use crate::checked::Checked;
+use crate::heap::{self, Heap, OverBudget};
+use crate::holders::{self, ModuleNames};
+use crate::layout::cpython;
+use crate::layout::rtti::Rtti;
+use crate::layout::torch::Torch;
+use crate::{census, own_heap};
+
+pub struct Request {
+    pub reason: LookReason,
+    pub clock: Clock,
+    /// The serial number of the last block that came through `fork`.
+    pub inherited: u64,
+    /// How much more memory the process can take.
+    pub headroom: u64,
+}
+
+#[derive(Default)]
+pub struct Outcome {
+    pub look: Look,
+    pub module_names: ModuleNames,
+    pub blind_spot: Option<BlindSpot>,
+}
+
+struct Copy {
+    time: f64,
+    heap: Option<Result<Heap, OverBudget>>,
+    blocks: Blocks,
+    pages: Pages,
+    own_mappings: Vec<Range<usize>>,
+    reported_in_use: Option<u64>,
+}
+
+/// `None` if the interpreter is going away.
+pub fn look(request: &Request) -> std::io::Result<Option<Outcome>> {
+    let (mut loaded, _) = libraries::list();
+    loaded.sort_by_key(|library| library.range.start);
+    let torch = Torch::new(Checked::open()?, Rtti::new(loaded));
+    let reported_in_use = census::reported_in_use();
+    let pause = |py: Python| -> std::io::Result<(Copy, Instant)> {
+        let (began, time) = (Instant::now(), request.clock.now());
+        // The work after the pause needs about as much again, and the program goes on allocating meanwhile.
+        let budget = own_heap::mapped_bytes() + request.headroom / 3;
+        let heap = cpython::is_known().then(|| heap::walk(py, torch, request.reason == LookReason::Exit, budget));
+        let blocks = TRACKER.with(|tracker| Blocks::copy(tracker)).ok_or(std::io::ErrorKind::Deadlock)?;
+        let (reported_in_use, pages) = (reported_in_use(), Pages::read()?);
+        Ok((Copy { time, heap, blocks, pages, own_mappings: own_heap::mappings(), reported_in_use }, began))
+    };
+    let timed = |outcome: Outcome, pause: f64| Outcome { look: Look { pause, ..outcome.look }, ..outcome };
+    if request.reason == LookReason::LowHeadroom {
+        // The program stays paused to the end, so that it cannot meet the limit while the copy takes up room.
+        let whole = |py: Python| {
+            pause(py).and_then(|(copy, began)| Ok(timed(work_on(copy, request)?, began.elapsed().as_secs_f64())))
+        };
+        return Python::try_attach(whole).transpose();
+    }
+    let copied =
+        Python::try_attach(|py| pause(py).map(|(copy, began)| (copy, began.elapsed().as_secs_f64()))).transpose()?;
+    copied.map(|(copy, pause)| Ok(timed(work_on(copy, request)?, pause))).transpose()
+}
+
+fn work_on(copy: Copy, request: &Request) -> std::io::Result<Outcome> {
+    let Copy { time, heap, mut blocks, pages, own_mappings, reported_in_use } = copy;
+    let mut outcome =
+        Outcome { look: Look { time, reason: request.reason as i32, ..Look::default() }, ..Outcome::default() };
+    let blind = |what: &str, why: &str| Some(BlindSpot { what: what.to_owned(), why: why.to_owned() });
+    let mut buffers = Vec::new();
+    blocks.sort();
+    match heap {
+        None => {}
+        Some(Err(OverBudget)) => {
+            outcome.blind_spot = blind("holders at the last moment", "too little memory was left for a heap walk")
+        }
+        Some(Ok(mut heap)) => {
+            holders::attach_native_blocks(&mut heap, &blocks, &mut Checked::open()?);
+            let samples = blocks.join(&mut heap, &pages, request.inherited);
+            let (module_names, owners) = holders::assign_roles(&mut heap);
+            remember_roles(&heap, &blocks, &owners);
+            outcome.module_names = module_names;
+            outcome.look.objects = heap.graph.node_count() as u64;
+            outcome.look.holders = holders::summarize(&heap, &samples);
+            if heap.unread_tensors > heap.read_tensors {
+                outcome.blind_spot = blind(
+                    "which objects hold tensors",
+                    "this PyTorch lays out its tensors in a way that memwhy does not know",
+                );
+            } else {
+                outcome.look.unheld = blocks.unheld(&pages);
+            }
+            buffers = heap.buffers;
+        }
+    }
+    let evidence = census::Evidence {
+        pages: &pages,
+        blocks: &blocks,
+        buffers: &buffers,
+        own_mappings: &own_mappings,
+        reported_in_use,
+    };
+    outcome.look.census = Some(census::take(&evidence, &mut Checked::open()?));
+    outcome.look.site_bytes =
+        named_sites(&outcome.look).map(|site| SiteBytes { site, bytes: blocks.sites[site as usize].live }).collect();
+    Ok(outcome)
+}
+
+fn named_sites(look: &Look) -> impl Iterator<Item = u32> + use<> {
+    let origins = look.holders.iter().flat_map(|holder| &holder.holdings).flat_map(|holding| &holding.origins);
+    let sites = origins
+        .flat_map(|origins| &origins.sites)
+        .map(|site| site.site)
+        .chain(look.unheld.iter().map(|unheld| unheld.site));
+    sites.collect::<BTreeSet<u32>>().into_iter()
+}
+
+/// A peak may come between two walks, so what a walk learns of a block is kept with the block.
+fn remember_roles(heap: &Heap, blocks: &Blocks, owners: &[usize]) {
+    TRACKER.with(|tracker| {
+        for entry in &blocks.entries {
+            let live = tracker.heap_block(entry.address).filter(|block| block.serial == entry.block.serial);
+            if let Some((block, buffer)) = live.zip(entry.buffer) {
+                block.role = heap.buffers[buffer].role;
+                block.module = if owners[buffer] != 0 { owners[buffer] } else { block.module };
+            }
+        }
+    });
+}

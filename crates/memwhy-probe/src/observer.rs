@@ -1,0 +1,267 @@
+//! What the probe's thread does each time that it wakes.
+
+use std::path::PathBuf;
+use std::time::SystemTime;
+
+use memwhy_record::{BlindSpot, Body, Clock, Device, LookReason, Peak, Phase, ProbeStart, SiteKind, Tick};
+use memwhy_system::limits::Limits;
+use memwhy_system::pages::Pages;
+use memwhy_system::process;
+use rustix::process::{Resource, getppid, getrlimit};
+
+use crate::alloc::sampler::Tuner;
+use crate::alloc::{self, TRACKER, Via};
+use crate::holders::ModuleNames;
+use crate::journal::Journal;
+use crate::look::{self, Request};
+use crate::peak;
+use crate::schedule::{Measure, Schedule};
+
+const MIB: u64 = 1 << 20;
+/// A forked process that ends sooner than this, without having grown, leaves no trace.
+const WORTH_RECORDING: f64 = 1.0;
+
+#[derive(Clone)]
+pub struct Settings {
+    pub parts_folder: PathBuf,
+    pub clock: Clock,
+    pub python_version: String,
+    pub rank: Option<u32>,
+    pub look_interval: Option<f64>,
+    pub started: SystemTime,
+}
+
+pub struct Observer {
+    pub settings: Settings,
+    pub journal: Journal,
+    schedule: Schedule,
+    tuner: Tuner,
+    limits: Option<Limits>,
+    began: f64,
+    /// The serial number of the last block that came through `fork`; zero if the process was not forked.
+    inherited: u64,
+    last_tick: Tick,
+    importing: (u64, bool),
+    next_copy_check: f64,
+    anonymous_at_look: u64,
+    anonymous_at_limit_check: u64,
+    module_names: ModuleNames,
+    peaks: Vec<Peak>,
+    failures_written: u32,
+}
+
+impl Observer {
+    pub fn new(settings: Settings, forked: bool) -> Self {
+        let (now, pid) = (settings.clock.now(), std::process::id());
+        let start = ProbeStart {
+            time: now,
+            pid,
+            parent_pid: getppid().map_or(0, |parent| parent.as_raw_nonzero().get() as u32),
+            forked,
+            python_version: settings.python_version.clone(),
+            allocator: alloc::allocator().map_or("", |allocator| allocator.library.name()).to_owned(),
+            rank: settings.rank,
+        };
+        let anonymous = process::own_memory().anonymous;
+        let mut observer = Self {
+            journal: Journal::new(&settings.parts_folder, start, settings.started),
+            schedule: Schedule::new(now, settings.look_interval),
+            tuner: Tuner::default(),
+            limits: None,
+            began: now,
+            inherited: if forked { TRACKER.with(|tracker| tracker.begin_child()).unwrap_or(0) } else { 0 },
+            last_tick: Tick::default(),
+            importing: (0, false),
+            next_copy_check: now + 0.5,
+            anonymous_at_look: anonymous,
+            anonymous_at_limit_check: anonymous,
+            module_names: ModuleNames::default(),
+            peaks: Vec::new(),
+            failures_written: 0,
+            settings,
+        };
+        observer.tick();
+        observer.schedule.settle();
+        if !forked {
+            observer.journal.open();
+        }
+        observer
+    }
+
+    pub fn poll(&mut self) {
+        alloc::patch_new_libraries();
+        let now = self.settings.clock.now();
+        let age = now - self.began;
+        if age >= WORTH_RECORDING {
+            self.journal.open();
+        }
+        let failed = self.write_failures();
+        let short_of_room = self.is_short_of_room();
+        if now - self.last_tick.time >= (age / 200.0).clamp(0.09, 10.0) || short_of_room || self.has_jumped() {
+            self.tuner.tune(now);
+            self.tick();
+            self.write_peaks(1.1);
+        }
+        if now >= self.next_copy_check {
+            self.measure_copies();
+        }
+        let urgent =
+            short_of_room.then_some(LookReason::LowHeadroom).or(failed.then_some(LookReason::FailedAllocation));
+        let in_import = self.importing.1 && self.settings.look_interval.is_none();
+        if let Some(reason) = urgent.or_else(|| self.schedule.due(now).filter(|_| !in_import)) {
+            self.look(reason);
+        }
+    }
+
+    /// The last words. A process that has done little gets no look.
+    pub fn finish(&mut self) {
+        self.write_failures();
+        self.tick();
+        // A second tick gives the levels as they are now, rather than their lowest since the last.
+        self.tick();
+        self.measure_copies();
+        let is_worker = self.inherited > 0;
+        let lasted = self.settings.clock.now() - self.began >= WORTH_RECORDING;
+        if !is_worker && (lasted || self.is_first_process()) || self.schedule.has_changed() {
+            self.look(LookReason::Exit);
+        }
+    }
+
+    fn is_first_process(&self) -> bool {
+        self.began < WORTH_RECORDING
+    }
+
+    fn tick(&mut self) {
+        let taken = TRACKER.with(|tracker| {
+            let (tick, sites) = (tracker.take_tick(), &tracker.sites.all);
+            let of_imports = sites
+                .iter()
+                .zip(&tracker.site_gauges)
+                .filter(|(site, _)| site.phase() == Phase::Import && site.kind() != SiteKind::Mapping);
+            let watched = tick.sites.iter().filter(|level| sites[level.of as usize].phase() != Phase::Import);
+            let watched: Vec<_> = watched.map(|level| (Measure::Site(level.of), level.lowest)).collect();
+            (tick, watched, of_imports.map(|(_, gauge)| gauge.live).sum::<u64>())
+        });
+        let Some((mut tick, sites, imported)) = taken else { return };
+        sites.into_iter().for_each(|(site, bytes)| self.schedule.observe(site, bytes));
+        for level in &tick.devices {
+            let imported = if level.of == Device::HOST.0 { imported } else { 0 };
+            self.schedule.observe(Measure::Device(level.of), level.lowest.saturating_sub(imported));
+        }
+        self.importing = (imported, imported > self.importing.0 + MIB / 2);
+        tick.anonymous = process::own_memory().anonymous;
+        self.last_tick = tick.clone();
+        self.journal.write(Body::Tick(tick));
+    }
+
+    /// Late in a run ticks are seconds apart, which is too long for a sudden rise to wait.
+    fn has_jumped(&self) -> bool {
+        let jumped = TRACKER.with(|tracker| {
+            let highest = self.last_tick.devices.iter().map(|level| level.highest).chain(std::iter::repeat(0));
+            tracker
+                .devices
+                .iter()
+                .zip(highest)
+                .any(|(device, highest)| device.gauge.live > highest + (64 * MIB).max(highest / 8))
+        });
+        jumped == Some(true)
+    }
+
+    /// Whether the process has taken, since the last look, as much memory as it has left.
+    fn is_short_of_room(&mut self) -> bool {
+        let anonymous = process::own_memory().anonymous;
+        if anonymous < self.anonymous_at_limit_check + 8 * MIB {
+            return false;
+        }
+        self.anonymous_at_limit_check = anonymous;
+        let grown = anonymous.saturating_sub(self.anonymous_at_look);
+        let headroom = self.headroom();
+        grown >= 32 * MIB && grown >= headroom || headroom < 256 * MIB && grown >= 96 * MIB
+    }
+
+    fn headroom(&mut self) -> u64 {
+        if self.limits.is_none() {
+            self.limits = Limits::of(std::process::id());
+        }
+        let physical = self.limits.as_ref().and_then(Limits::tightest).map(|limit| limit.headroom);
+        let taken = process::own_memory().address_space;
+        let address_space =
+            [Resource::As, Resource::Data].map(|limit| getrlimit(limit).current.map(|most| most.saturating_sub(taken)));
+        address_space.into_iter().chain([physical]).flatten().min().unwrap_or(u64::MAX / 2)
+    }
+
+    /// Copy-on-read allocates nothing and leaves RSS as it was, so it has to be sought.
+    fn measure_copies(&mut self) {
+        self.next_copy_check = f64::INFINITY;
+        let began = self.settings.clock.now();
+        let Some(pages) = (self.inherited > 0 && began - self.began >= 0.5).then(Pages::read).and_then(Result::ok)
+        else {
+            return;
+        };
+        let inherited = TRACKER.with(|tracker| {
+            let arenas = tracker.blocks().filter(|(_, block)| block.serial <= self.inherited && block.via == Via::Mmap);
+            arenas.map(|(address, block)| address..address + block.size as usize).collect::<Vec<_>>()
+        });
+        self.schedule
+            .observe(Measure::Copied, inherited.into_iter().flatten().map(|range| pages.exclusive_in(range)).sum());
+        let now = self.settings.clock.now();
+        self.next_copy_check = now + ((now - self.began) / 4.0).max(100.0 * (now - began)).max(0.5);
+    }
+
+    fn write_failures(&mut self) -> bool {
+        let failures = TRACKER.with(|tracker| std::mem::take(&mut tracker.failures)).unwrap_or_default();
+        // A program may probe for the largest block that it can get, over and over.
+        let Some(failure) = failures.into_iter().next_back().filter(|_| self.failures_written < 100) else {
+            return false;
+        };
+        self.failures_written += 1;
+        self.journal.open();
+        self.journal.write(Body::FailedAllocation(failure));
+        self.failures_written <= 2
+    }
+
+    /// Writes each device's peak if it is `rise` times the one last written.
+    fn write_peaks(&mut self, rise: f64) {
+        let heights: Vec<u64> = TRACKER
+            .with(|tracker| tracker.devices.iter().map(|device| device.peak.bytes).collect())
+            .unwrap_or_default();
+        self.peaks.resize(heights.len(), Peak::default());
+        for (device, (bytes, written)) in (0..).zip(heights.into_iter().zip(&mut self.peaks)) {
+            let is_new = bytes >= MIB && bytes as f64 >= rise * written.bytes as f64;
+            if let Some(peak) = is_new
+                .then(|| peak::summarize(Device(device), &self.module_names))
+                .flatten()
+                .filter(|peak| peak != written)
+            {
+                self.journal.write(Body::Peak(peak.clone()));
+                *written = peak;
+            }
+        }
+    }
+
+    fn look(&mut self, reason: LookReason) {
+        self.journal.open();
+        let clock = self.settings.clock;
+        let (began, request) =
+            (clock.now(), Request { reason, clock, inherited: self.inherited, headroom: self.headroom() });
+        self.anonymous_at_look = process::own_memory().anonymous;
+        match look::look(&request) {
+            Ok(None) => {}
+            Ok(Some(outcome)) => {
+                outcome.blind_spot.into_iter().for_each(|spot| self.journal.blind_spot(spot));
+                self.journal.write(Body::Look(outcome.look));
+                // The model may be gone by the last look, and the peak still has its modules' addresses.
+                if self.module_names.len() > 100_000 {
+                    self.module_names.clear();
+                }
+                self.module_names.extend(outcome.module_names);
+                self.write_peaks(0.0);
+            }
+            Err(error) => self.journal.blind_spot(BlindSpot {
+                what: "holders".to_owned(),
+                why: format!("/proc/self cannot be read ({error})"),
+            }),
+        }
+        self.schedule.looked(began, clock.now());
+    }
+}

@@ -1,0 +1,58 @@
+//! Sums up what was alive at a device's high-water mark.
+
+use std::collections::BTreeMap;
+
+use memwhy_record::{Device, Peak, PeakShare, Role};
+
+use crate::alloc::{Block, TRACKER};
+use crate::holders::ModuleNames;
+
+const MOST_SHARES: usize = 400;
+
+pub fn summarize(device: Device, module_names: &ModuleNames) -> Option<Peak> {
+    let (blocks, time) =
+        TRACKER.with(|tracker| (tracker.alive_at_peak(device), tracker.devices[device.0 as usize].peak.time))?;
+    let mut shares = share_out(&blocks, |block| module_names.get(&block.module).map_or("", String::as_str));
+    // The smallest shares lose their module rather than their bytes.
+    if shares.len() > MOST_SHARES {
+        let named: Vec<_> = shares[..MOST_SHARES].iter().map(|share| share.module.clone()).collect();
+        shares = share_out(&blocks, |block| {
+            module_names.get(&block.module).filter(|name| named.contains(name)).map_or("", String::as_str)
+        });
+    }
+    Some(Peak { time: time.into(), device: device.0, bytes: blocks.iter().map(|block| block.weight).sum(), shares })
+}
+
+fn is_weight(block: &Block) -> bool {
+    matches!(block.role, Role::Parameters | Role::Buffers)
+}
+
+/// Largest first.
+fn share_out<'a>(blocks: &[Block], module_of: impl Fn(&Block) -> &'a str) -> Vec<PeakShare> {
+    let mut weights_by_size: BTreeMap<u64, u32> = BTreeMap::new();
+    blocks
+        .iter()
+        .filter(|block| is_weight(block))
+        .for_each(|block| *weights_by_size.entry(block.size).or_default() += 1);
+    let mut paired: BTreeMap<(u32, u64), u32> = BTreeMap::new();
+    let mut shares: BTreeMap<(u32, Role, &str), PeakShare> = BTreeMap::new();
+    for block in blocks {
+        let share = shares.entry((block.site, block.role, module_of(block))).or_default();
+        share.bytes += block.weight;
+        share.blocks += 1;
+        if let Some(&weights) = weights_by_size.get(&block.size).filter(|_| !is_weight(block)) {
+            let taken = paired.entry((block.site, block.size)).or_default();
+            *taken += 1;
+            share.bytes_like_weights += if *taken <= weights { block.weight } else { 0 };
+        }
+    }
+    let complete = |((site, role, module), share): ((u32, Role, &str), PeakShare)| PeakShare {
+        site,
+        role: role as i32,
+        module: module.to_owned(),
+        ..share
+    };
+    let mut shares: Vec<PeakShare> = shares.into_iter().map(complete).collect();
+    shares.sort_by_key(|share| std::cmp::Reverse(share.bytes));
+    shares
+}

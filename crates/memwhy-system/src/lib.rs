@@ -1,0 +1,30 @@
+//! What Linux says about processes, cgroups and ELF files.
+//!
+//! The `/proc` readers take only the fields that they need, so that sandboxes with a partial `/proc` and
+//! file names that are not UTF-8 cost a detail rather than the whole reading.
+
+pub mod limits;
+pub mod maps;
+pub mod pages;
+pub mod process;
+pub mod symbols;
+
+use std::path::Path;
+
+fn read_text(path: impl AsRef<Path>) -> std::io::Result<String> {
+    Ok(String::from_utf8_lossy(&std::fs::read(path)?).into_owned())
+}
+
+/// The number in a line such as `VmRSS: 12 kB` or `oom_kill 3`, in bytes where it has a unit.
+fn field(text: &str, name: &str) -> Option<u64> {
+    text.lines().find_map(|line| {
+        let mut words = line.strip_prefix(name)?.strip_prefix([':', ' '])?.split_whitespace();
+        let number: u64 = words.next()?.parse().ok()?;
+        Some(if words.next() == Some("kB") { number * 1024 } else { number })
+    })
+}
+
+/// The last component of a path.
+pub fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}

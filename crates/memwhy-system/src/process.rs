@@ -1,0 +1,122 @@
+//! Cheap readings of single processes, and the tree that they form.
+
+use std::collections::BTreeMap;
+use std::fs;
+
+use memwhy_record::ProcessSample;
+
+use crate::{field, read_text};
+
+pub struct Status {
+    pub name: String,
+    pub parent_pid: u32,
+    pub sample: ProcessSample,
+    /// A bit for each signal that waits to be delivered, starting with signal 1.
+    pub pending_signals: u64,
+}
+
+/// `None` once the process has ended, whether or not its parent has noticed.
+pub fn status(pid: u32) -> Option<Status> {
+    let text = read_text(format!("/proc/{pid}/status")).ok()?;
+    let word = |name: &str| text.lines().find_map(|line| line.strip_prefix(name)).unwrap_or_default().trim();
+    let resident = field(&text, "VmRSS").filter(|&bytes| bytes > 0)?;
+    let sample = ProcessSample {
+        pid,
+        resident,
+        anonymous: field(&text, "RssAnon").unwrap_or(resident),
+        peak_resident: field(&text, "VmHWM").unwrap_or(resident),
+        proportional: None,
+        descriptors: None,
+    };
+    Some(Status {
+        name: word("Name:").to_owned(),
+        parent_pid: field(&text, "PPid")? as u32,
+        sample,
+        pending_signals: u64::from_str_radix(word("ShdPnd:"), 16).unwrap_or(0),
+    })
+}
+
+/// PSS. The kernel visits every page for it: about 13 ms a GiB.
+pub fn proportional_size(pid: u32) -> Option<u64> {
+    field(&read_text(format!("/proc/{pid}/smaps_rollup")).ok()?, "Pss")
+}
+
+pub fn open_descriptors(pid: u32) -> Option<u32> {
+    Some(fs::read_dir(format!("/proc/{pid}/fd")).ok()?.count() as u32)
+}
+
+pub fn descriptor_limit(pid: u32) -> Option<u64> {
+    field(&read_text(format!("/proc/{pid}/limits")).ok()?, "Max open files")
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct OwnMemory {
+    pub address_space: u64,
+    pub resident: u64,
+    pub anonymous: u64,
+}
+
+pub fn own_memory() -> OwnMemory {
+    let text = read_text("/proc/self/statm").unwrap_or_default();
+    let mut sizes = text.split(' ').map(|pages| pages.parse().unwrap_or(0) * rustix::param::page_size() as u64);
+    let [address_space, resident, file_backed] = [(); 3].map(|()| sizes.next().unwrap_or(0));
+    OwnMemory { address_space, resident, anonymous: resident.saturating_sub(file_backed) }
+}
+
+/// `roots` and their descendants, parents first.
+pub fn tree(roots: &[u32]) -> Vec<u32> {
+    let kernel_lists_children = fs::exists("/proc/thread-self/children").unwrap_or(false);
+    let scanned = (!kernel_lists_children).then(children_by_scanning);
+    let mut pids = roots.to_vec();
+    let mut next = 0;
+    while let Some(&pid) = pids.get(next) {
+        let children =
+            scanned.as_ref().map_or_else(|| listed_children(pid), |all| all.get(&pid).cloned().unwrap_or_default());
+        let new: Vec<u32> = children.into_iter().filter(|child| !pids.contains(child)).collect();
+        pids.extend(new);
+        next += 1;
+    }
+    pids
+}
+
+fn listed_children(pid: u32) -> Vec<u32> {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    let lists: String = threads.filter_map(|thread| read_text(thread.path().join("children")).ok()).collect();
+    lists.split_whitespace().filter_map(|child| child.parse().ok()).collect()
+}
+
+fn children_by_scanning() -> BTreeMap<u32, Vec<u32>> {
+    let mut children: BTreeMap<u32, Vec<u32>> = BTreeMap::new();
+    for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
+        let Some(pid) = entry.file_name().to_str().and_then(|name| name.parse().ok()) else { continue };
+        let stat = read_text(entry.path().join("stat")).unwrap_or_default();
+        // The name, in parentheses, may itself hold spaces and parentheses.
+        if let Some(parent) = stat.rsplit_once(") ").and_then(|(_, rest)| rest.split(' ').nth(1)?.parse().ok()) {
+            children.entry(parent).or_default().push(pid);
+        }
+    }
+    children
+}
+
+/// Used and total bytes of the file system at `/dev/shm`.
+pub fn dev_shm() -> (u64, u64) {
+    rustix::fs::statvfs("/dev/shm").map_or((0, 0), |disk| {
+        (disk.f_blocks.saturating_sub(disk.f_bfree) * disk.f_frsize, disk.f_blocks * disk.f_frsize)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_child_is_found_with_or_without_the_kernels_list() {
+        let mut child = std::process::Command::new("sleep").arg("30").spawn().unwrap();
+        let me = std::process::id();
+        let (listed, scanned) = (tree(&[me]), children_by_scanning());
+        child.kill().unwrap();
+        child.wait().unwrap();
+        assert!(listed.contains(&child.id()) && scanned[&me].contains(&child.id()));
+        assert!(status(me).unwrap().sample.resident > 0 && status(child.id()).is_none());
+    }
+}

@@ -1,0 +1,32 @@
+//! Function names for addresses in native libraries, from their symbol tables.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+
+use object::read::ReadCache;
+use object::read::elf::ElfFile64;
+use object::{Endianness, Object, ObjectSymbol, SymbolKind};
+
+/// The names of the functions that contain `addresses`, which are relative to the library's load address.
+/// A stripped library names only its exported functions; an address in any other gets no name.
+pub fn function_names(library: File, addresses: &[u64]) -> BTreeMap<u64, String> {
+    let cache = ReadCache::new(library);
+    let mut names = BTreeMap::new();
+    let Ok(elf) = ElfFile64::<Endianness, _>::parse(&cache) else { return names };
+    for symbol in elf.symbols().chain(elf.dynamic_symbols()).filter(|symbol| symbol.kind() == SymbolKind::Text) {
+        // A return address may lie just past the end of its function.
+        let inside = |address: &&u64| address.wrapping_sub(1).wrapping_sub(symbol.address()) < symbol.size();
+        for &address in addresses.iter().filter(inside) {
+            if let Ok(name) = symbol.name() {
+                names.entry(address).or_insert_with(|| demangle(name));
+            }
+        }
+    }
+    names
+}
+
+pub fn demangle(name: &str) -> String {
+    let options = cpp_demangle::DemangleOptions::new().no_params().no_return_type();
+    let demangled = cpp_demangle::Symbol::new(name).ok().and_then(|symbol| symbol.demangle_with_options(&options).ok());
+    demangled.filter(|_| name.starts_with("_Z")).unwrap_or_else(|| name.to_owned())
+}

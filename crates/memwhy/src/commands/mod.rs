@@ -1,0 +1,55 @@
+//! One file for each verb. Each `main` returns the exit code; an error is input that cannot be used.
+
+pub mod explain;
+pub mod ps;
+pub mod report;
+pub mod run;
+pub mod why;
+
+use std::io::ErrorKind;
+use std::path::Path;
+
+use anyhow::{Result, anyhow};
+use memwhy_analysis::Thresholds;
+use memwhy_analysis::units::MIB;
+use memwhy_record::{ReadError, Recording};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Thresholds")]
+pub struct ThresholdFlags {
+    /// Steady growth of this many MiB is a problem
+    #[arg(long, value_name = "MIB", default_value_t = 64)]
+    min_growth: u32,
+    /// Waste of this many MiB is a problem, if it is also --min-waste-percent of the total
+    #[arg(long, value_name = "MIB", default_value_t = 256)]
+    min_waste: u32,
+    /// See --min-waste
+    #[arg(long, value_name = "PERCENT", default_value_t = 20, value_parser = clap::value_parser!(u8).range(..=100))]
+    min_waste_percent: u8,
+}
+
+impl ThresholdFlags {
+    fn thresholds(&self) -> Thresholds {
+        Thresholds {
+            growth: u64::from(self.min_growth.max(1)) * MIB,
+            waste: u64::from(self.min_waste.max(1)) * MIB,
+            waste_share: f64::from(self.min_waste_percent) / 100.0,
+        }
+    }
+}
+
+fn read_recording(path: &Path) -> Result<Recording> {
+    memwhy_record::read(path).map_err(|error| {
+        let reason = match error {
+            ReadError::Io(error) if error.kind() == ErrorKind::NotFound => {
+                "there is no such file; `memwhy run` prints where it put its recording".to_owned()
+            }
+            ReadError::Io(error) if error.kind() == ErrorKind::IsADirectory => {
+                "it is a folder; name the .memwhy file itself".to_owned()
+            }
+            ReadError::Io(error) => format!("{}; check the file's permissions", error.kind()),
+            error => error.to_string(),
+        };
+        anyhow!("cannot read {}: {reason}", path.display())
+    })
+}

@@ -1,0 +1,35 @@
+//! The line of source behind a finding.
+
+use std::path::Path;
+
+use memwhy_analysis::Place;
+
+use super::page::{BLUE, Page, paint, plain};
+
+const LARGEST_SOURCE: u64 = 16 << 20;
+
+/// `None` unless the file still has the very text that ran: a wrong line is worse than none.
+fn source_line(place: &Place) -> Option<String> {
+    let (checksum, about) = (place.source_checksum?, std::fs::metadata(&place.file).ok()?);
+    let bytes = (about.is_file() && about.len() <= LARGEST_SOURCE).then(|| std::fs::read(&place.file))?.ok()?;
+    if crc32fast::hash(&bytes) != checksum {
+        return None;
+    }
+    let text = String::from_utf8_lossy(&bytes).replace("\r\n", "\n");
+    let line = text.trim_start_matches('\u{feff}').split(['\n', '\r']).nth((place.line as usize).checked_sub(1)?)?;
+    Some(line.trim().replace('\t', " "))
+}
+
+pub fn write(page: &mut Page, place: &Place) {
+    let here = std::env::current_dir().unwrap_or_default();
+    let file = Path::new(&place.file).strip_prefix(here).ok().and_then(Path::to_str).unwrap_or(&place.file);
+    let within = if place.function.starts_with('<') { String::new() } else { format!(", in {}()", place.function) };
+    let Some(source) = source_line(place) else {
+        let changed = if place.source_checksum.is_some() { " (the file has changed or gone)" } else { "" };
+        return page.field("allocated", &format!("at {file}:{}{within}{changed}", place.line));
+    };
+    page.field("allocated", &format!("at {file}:{}{within}", place.line));
+    let shown: String = source.chars().take(2 * page.width).collect();
+    let more = if shown.len() < source.len() { "..." } else { "" };
+    page.line(format!("{} {}{more}", paint(BLUE, &format!("{:>11}  |", place.line)), plain(&shown)));
+}

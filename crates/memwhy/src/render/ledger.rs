@@ -1,0 +1,83 @@
+//! A process's ledgers: a line for each kind of row, with its largest labels.
+
+use memwhy_analysis::units::{MIB, bytes, signed_bytes};
+use memwhy_analysis::{Ledger, Moment, Part, ProcessReport, Row};
+use memwhy_record::Device;
+
+use super::page::{BOLD, DIM, Page, paint, plain};
+
+const MOST_LABELS: usize = 4;
+
+/// `pid 42 (rank 1)`.
+pub fn process_name(process: &ProcessReport) -> String {
+    let detail = process.rank.map(|rank| format!("rank {rank}")).or(process.name.clone());
+    format!("pid {}{}", process.pid, detail.map_or(String::new(), |detail| format!(" ({detail})")))
+}
+
+pub fn last_ledgers(process: &ProcessReport) -> impl Iterator<Item = &Ledger> {
+    process.ledgers.iter().filter(|ledger| ledger.moment == Moment::Last)
+}
+
+pub fn parts(parts: &[Part], most: usize) -> String {
+    let listed = parts
+        .iter()
+        .take(most)
+        .filter(|part| part.bytes >= MIB)
+        .map(|part| format!("{} {}", part.name, bytes(part.bytes)));
+    listed.collect::<Vec<_>>().join(", ")
+}
+
+pub fn write(page: &mut Page, process: &ProcessReport, name_it: bool) {
+    for ledger in last_ledgers(process) {
+        let peak = process.ledgers.iter().find(|other| other.moment == Moment::Peak && other.device == ledger.device);
+        let higher = peak.filter(|peak| peak.total_bytes > ledger.total_bytes + ledger.total_bytes / 20);
+        let mut heading = format!("{}  {}", paint(BOLD, &ledger.device.to_string()), bytes(ledger.total_bytes));
+        heading += if ledger.device == Device::HOST { " resident" } else { "" };
+        heading +=
+            &higher.map_or(String::new(), |peak| format!(" at the last look, {} at the peak", bytes(peak.total_bytes)));
+        page.gap();
+        page.line(if name_it { format!("{heading}  {}", paint(DIM, &process_name(process))) } else { heading });
+        write_rows(page, &ledger.rows);
+        let tensors_now: i64 =
+            ledger.rows.iter().filter(|row| matches!(row.kind, "tensors" | "arrays")).map(|row| row.bytes).sum();
+        let tensor_peak = process
+            .peaks
+            .iter()
+            .find(|peak| peak.device == ledger.device && peak.bytes as i64 > tensors_now + 32 * MIB as i64);
+        if let Some(peak) = tensor_peak {
+            page.wrapped(
+                "  ",
+                2,
+                &format!("Tensors and arrays peaked at {}: {}.", bytes(peak.bytes), parts(&peak.by_role, 6)),
+            );
+        }
+    }
+}
+
+fn write_rows(page: &mut Page, rows: &[Row]) {
+    let mut kinds: Vec<(&str, i64)> = Vec::new();
+    for row in rows {
+        match kinds.iter_mut().find(|(kind, _)| *kind == row.kind) {
+            Some((_, sum)) => *sum = sum.saturating_add(row.bytes),
+            None => kinds.push((row.kind, row.bytes)),
+        }
+    }
+    kinds.sort_by_key(|&(kind, sum)| (kind == "unexplained", std::cmp::Reverse(sum)));
+    for (kind, sum) in kinds.into_iter().filter(|&(kind, sum)| sum >= MIB as i64 / 2 || kind == "unexplained") {
+        let lead = format!("{:>10}  {kind:16}", signed_bytes(sum));
+        let labelled = rows.iter().filter(|row| row.kind == kind && row.bytes >= (MIB as i64).max(sum / 20));
+        let mut labels = String::new();
+        for row in
+            labelled.filter(|row| row.label.as_deref() != Some("other") || row.bytes < sum * 19 / 20).take(MOST_LABELS)
+        {
+            let Some(label) = &row.label else { continue };
+            let item =
+                format!("{}{} {}", if labels.is_empty() { "" } else { ", " }, plain(label), signed_bytes(row.bytes));
+            if lead.len() + labels.len() + item.len() > page.width {
+                break;
+            }
+            labels += &item;
+        }
+        page.line(if labels.is_empty() { lead } else { lead + &paint(DIM, &labels) });
+    }
+}

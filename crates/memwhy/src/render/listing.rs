@@ -1,0 +1,74 @@
+//! What `why` prints.
+
+use memwhy_analysis::units::{self, bytes};
+use memwhy_analysis::{Listed, Listing};
+
+use super::ledger;
+use super::page::{BOLD, DIM, Page, paint, plain};
+
+const MOST_LINES: usize = 40;
+
+pub fn holders(listings: &[Listing], pattern: Option<&str>, width: usize) -> String {
+    let mut page = Page::new(width);
+    let several = listings.iter().any(|listing| listing.pid != listings[0].pid);
+    for listing in listings.iter().filter(|listing| !listing.holders.is_empty()) {
+        let rank = listing.rank.map_or(String::new(), |rank| format!(" (rank {rank})"));
+        let process = if several { format!(" in pid {}{rank}", listing.pid) } else { String::new() };
+        page.gap();
+        page.line(format!(
+            "{}  holders{process}, {} into the run",
+            paint(BOLD, &listing.device.to_string()),
+            units::duration(listing.seconds)
+        ));
+        listing.holders.iter().take(MOST_LINES).for_each(|holder| write_holder(&mut page, holder));
+        if listing.holders.len() > MOST_LINES {
+            page.line(format!(
+                "{:>10}  {} more; give a pattern to narrow the list",
+                "...",
+                listing.holders.len() - MOST_LINES
+            ));
+        }
+        if let Some(peak) = &listing.peak {
+            page.gap();
+            page.line(format!(
+                "Tensors and arrays peaked at {}, {} into the run.",
+                bytes(peak.bytes),
+                units::duration(peak.seconds)
+            ));
+            for (label, parts) in
+                [("by role", &peak.by_role), ("by module", &peak.by_module), ("by line", &peak.by_line)]
+            {
+                Some(ledger::parts(parts, 6)).filter(|text| !text.is_empty()).inspect(|text| page.field(label, text));
+            }
+        }
+    }
+    match (page.finish().trim_start_matches('\n'), pattern) {
+        ("", _) if listings.is_empty() => {
+            "This recording has no heap walk, so it names no holders; `memwhy report` says why.\n".to_owned()
+        }
+        ("", Some(pattern)) => {
+            format!("No holder of half a MiB or more has `{}` in its path or its line.\n", plain(pattern))
+        }
+        ("", None) => "Nothing holds half a MiB or more.\n".to_owned(),
+        (text, _) => text.to_owned(),
+    }
+}
+
+fn write_holder(page: &mut Page, holder: &Listed) {
+    let what = if holder.members > 1 {
+        format!("{} x {}", units::count(holder.members), holder.description)
+    } else {
+        holder.description.clone()
+    };
+    let shared =
+        (!holder.also_held_by.is_empty()).then(|| format!("shared with {}", units::list(&holder.also_held_by)));
+    let details = [Some(what), holder.allocated_at.as_ref().map(|place| place.short()), holder.trend.clone(), shared];
+    let details = details.into_iter().flatten().collect::<Vec<_>>().join(", ");
+    page.line(format!(
+        "{:>10}  {}{}  {}",
+        bytes(holder.bytes),
+        "  ".repeat(holder.depth),
+        plain(&holder.path),
+        paint(DIM, &details)
+    ));
+}

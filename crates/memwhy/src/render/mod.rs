@@ -1,0 +1,73 @@
+//! Turns reports into text. Nothing else in memwhy prints.
+
+mod excerpt;
+mod ledger;
+mod listing;
+mod page;
+mod verdict;
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use anyhow::Context;
+pub use listing::holders;
+use memwhy_analysis::{Report, SCHEMA};
+use page::{DIM, Page, RED, paint};
+pub use verdict::{processes, verdict};
+
+#[derive(Clone, Copy)]
+pub enum Stream {
+    Out,
+    Err,
+}
+
+impl Stream {
+    pub fn width(self) -> usize {
+        let terminal = match self {
+            Self::Out => terminal_size::terminal_size_of(io::stdout()),
+            Self::Err => terminal_size::terminal_size_of(io::stderr()),
+        };
+        terminal.map_or(110, |(width, _)| usize::from(width.0).clamp(40, 110))
+    }
+
+    /// Colours are dropped unless this is a terminal that wants them. A reader that has gone away is no error.
+    pub fn print(self, text: &str) -> anyhow::Result<()> {
+        let written = match self {
+            Self::Out => anstream::stdout().write_all(text.as_bytes()),
+            Self::Err => anstream::stderr().write_all(text.as_bytes()),
+        };
+        written
+            .or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })
+            .context("cannot write the output")
+    }
+}
+
+pub fn complain(message: &str) {
+    let _ = Stream::Err.print(&format!("{}: {}\n", paint(RED, "memwhy"), page::plain(message)));
+}
+
+pub fn json(report: &Report) -> anyhow::Result<String> {
+    #[derive(serde::Serialize)]
+    struct Versioned<'a> {
+        schema: u32,
+        #[serde(flatten)]
+        report: &'a Report,
+    }
+    // JSON may hold DEL as it is, but the output stream would drop it.
+    Ok(serde_json::to_string_pretty(&Versioned { schema: SCHEMA, report })?.replace('\x7f', "\\u007f") + "\n")
+}
+
+/// The last lines of `run`.
+pub fn whereabouts(recording: Option<&Path>, trouble: Option<&str>) -> String {
+    let mut page = Page::new(usize::MAX);
+    if let Some(trouble) = trouble {
+        page.line(format!("{}: {}", paint(RED, "memwhy"), page::plain(trouble)));
+    }
+    if let Some(name) = recording.map(|path| path.to_string_lossy()) {
+        let is_plain = name.chars().all(|letter| letter.is_alphanumeric() || "/._-+".contains(letter));
+        let quoted = if is_plain { name.to_string() } else { format!("'{}'", name.replace('\'', r"'\''")) };
+        page.gap();
+        page.line(paint(DIM, &format!("Recorded. For every holder: memwhy why {quoted}")));
+    }
+    page.finish()
+}

@@ -1,0 +1,65 @@
+//! Lines of styled text. All that comes from the user's program goes through [`plain`] on its way in.
+
+use anstyle::{AnsiColor, Style};
+
+pub const BOLD: Style = Style::new().bold();
+pub const DIM: Style = Style::new().dimmed();
+pub const RED: Style = AnsiColor::Red.on_default().bold();
+pub const GREEN: Style = AnsiColor::Green.on_default().bold();
+pub const YELLOW: Style = AnsiColor::Yellow.on_default().bold();
+pub const BLUE: Style = AnsiColor::Blue.on_default().bold();
+
+const LABEL_WIDTH: usize = 9;
+
+/// Spells out what a terminal would act on: control characters, and those that reorder text.
+pub fn plain(text: &str) -> String {
+    let acts =
+        |letter: char| letter.is_control() || matches!(letter, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    text.chars()
+        .map(|letter| if acts(letter) { letter.escape_default().to_string() } else { letter.to_string() })
+        .collect()
+}
+
+pub fn paint(style: Style, text: &str) -> String {
+    format!("{style}{}{style:#}", plain(text))
+}
+
+pub struct Page {
+    text: String,
+    pub width: usize,
+}
+
+impl Page {
+    pub fn new(width: usize) -> Self {
+        Self { text: String::new(), width }
+    }
+
+    /// `line` must be made of [`plain`] and [`paint`]ed parts.
+    pub fn line(&mut self, line: impl AsRef<str>) {
+        self.text += line.as_ref().trim_end();
+        self.text.push('\n');
+    }
+
+    /// An empty line between sections.
+    pub fn gap(&mut self) {
+        if !self.text.ends_with("\n\n") {
+            self.text.push('\n');
+        }
+    }
+
+    /// Wraps `text` after a styled lead, with later lines indented. Paths and commands stay whole.
+    pub fn wrapped(&mut self, lead: &str, indent: usize, text: &str) {
+        let indent = " ".repeat(indent);
+        let options = textwrap::Options::new(self.width).initial_indent(lead).subsequent_indent(&indent);
+        let options = options.break_words(false).word_splitter(textwrap::WordSplitter::NoHyphenation);
+        self.line(textwrap::fill(&plain(text), options));
+    }
+
+    pub fn field(&mut self, label: &str, text: &str) {
+        self.wrapped(&format!("  {}  ", paint(BLUE, &format!("{label:LABEL_WIDTH$}"))), LABEL_WIDTH + 4, text);
+    }
+
+    pub fn finish(self) -> String {
+        self.text
+    }
+}

@@ -1,0 +1,153 @@
+//! The terminal report: the verdict first, then the proof.
+
+use memwhy_analysis::units::{self, bytes};
+use memwhy_analysis::{Finding, Outcome, ProcessReport, Report, Settling, Severity};
+
+use super::page::{BLUE, GREEN, Page, RED, YELLOW, paint, plain};
+use super::{excerpt, ledger};
+
+const MOST_FINDINGS: usize = 8;
+const MOST_SETTLED: usize = 3;
+const MOST_LEDGERS: usize = 2;
+const MOST_OTHER_PROCESSES: usize = 8;
+
+pub fn verdict(report: &Report, width: usize) -> String {
+    let mut page = Page::new(width);
+    write_opening(&mut page, report);
+    for finding in report.findings.iter().take(MOST_FINDINGS) {
+        write_finding(&mut page, finding, &report.outcome);
+    }
+    if let Some(more) = report.findings.len().checked_sub(MOST_FINDINGS).filter(|&more| more > 0) {
+        page.gap();
+        page.line(format!("{more} smaller findings are in `memwhy report --json`."));
+    }
+    for (index, settled) in report.settled.iter().take(MOST_SETTLED).enumerate() {
+        if index == 0 && !report.findings.is_empty() {
+            page.gap();
+        }
+        let story = match settled.trend {
+            Settling::LevelledOff => "and levelled off",
+            Settling::Released => "and was released",
+            Settling::ClearedPeriodically => "and is cleared periodically",
+        };
+        page.field("normal", &format!("{} grew to {} {story}", settled.holder, bytes(settled.bytes)));
+    }
+    write_processes(&mut page, report, MOST_LEDGERS);
+    page.finish().trim_start_matches('\n').to_owned()
+}
+
+/// Ledgers alone.
+pub fn processes(report: &Report, width: usize) -> String {
+    let mut page = Page::new(width);
+    write_processes(&mut page, report, 2 * MOST_LEDGERS);
+    page.finish().trim_start_matches('\n').to_owned()
+}
+
+fn write_opening(page: &mut Page, report: &Report) {
+    let outcome = &report.outcome;
+    let after = units::duration(outcome.seconds);
+    if let Some(device) = &outcome.out_of_memory {
+        let limit = outcome
+            .limit
+            .as_ref()
+            .map_or(String::new(), |limit| format!(", at the {}'s limit of {}", limit.kind, bytes(limit.bytes)));
+        let story = if outcome.killed_for_memory {
+            format!("the kernel's out-of-memory killer struck after {after}{limit}")
+        } else {
+            format!("an allocation on {device} was refused after {after}")
+        };
+        page.wrapped(&format!("{}: ", paint(RED, "out of memory")), 2, &story);
+    } else if let Some(signal) = outcome.signal {
+        let name = nix::sys::signal::Signal::try_from(signal)
+            .map_or_else(|_| format!("signal {signal}"), |signal| signal.to_string());
+        page.line(format!("The program was ended by {name} after {after}."));
+    }
+    if report.has_problem() {
+        return;
+    }
+    let is_unsure = outcome.out_of_memory.is_some() || report.has_unexplained_growth;
+    match (report.processes.iter().any(|process| process.examined), is_unsure) {
+        (true, false) => page.line(format!(
+            "{}: nothing kept growing and little was wasted in {after}.",
+            paint(GREEN, "no memory problem found")
+        )),
+        (true, true) => {
+            page.line(format!("{}: memwhy found no cause that it is sure of.", paint(YELLOW, "no verdict")))
+        }
+        (false, _) => page.line(format!("{}: memwhy got no look inside the program.", paint(YELLOW, "no verdict"))),
+    }
+}
+
+fn write_finding(page: &mut Page, finding: &Finding, outcome: &Outcome) {
+    let (style, severity) = if finding.severity == Severity::Problem { (RED, "problem") } else { (BLUE, "note") };
+    page.gap();
+    page.wrapped(&format!("{}: ", paint(style, &format!("{severity}[{}]", finding.cause.name))), 2, &finding.summary);
+    if let Some(holder) = &finding.holder {
+        let members = finding.members.filter(|&members| members > 1);
+        page.field(
+            "held by",
+            &format!(
+                "{holder}{}",
+                members.map_or(String::new(), |members| format!("  ({} at the last walk)", units::count(members)))
+            ),
+        );
+    }
+    finding.evidence.iter().for_each(|evidence| page.field(evidence.label, &evidence.text));
+    if let Some(place) = &finding.allocated_at {
+        excerpt::write(page, place);
+    }
+    if let Some((seconds, limit)) = finding.seconds_to_limit.zip(outcome.limit.as_ref()) {
+        page.field(
+            "time left",
+            &format!(
+                "about {} at this rate, until the {}'s {} is full",
+                units::duration(seconds),
+                limit.kind,
+                bytes(limit.bytes)
+            ),
+        );
+    }
+    page.field("why", &finding.why);
+    page.field("fix", &finding.fix);
+}
+
+fn write_processes(page: &mut Page, report: &Report, most_ledgers: usize) {
+    let size =
+        |process: &ProcessReport| ledger::last_ledgers(process).map(|ledger| ledger.total_bytes).max().unwrap_or(0);
+    let is_blamed = |process: &ProcessReport| {
+        report.findings.iter().any(|finding| (finding.pid, &finding.node) == (process.pid, &process.node))
+    };
+    let mut processes: Vec<&ProcessReport> = report.processes.iter().filter(|process| size(process) > 0).collect();
+    processes.sort_by_key(|&process| (!is_blamed(process), std::cmp::Reverse(size(process))));
+    let in_full = processes
+        .iter()
+        .filter(|process| is_blamed(process))
+        .count()
+        .max(most_ledgers - 1)
+        .min(most_ledgers)
+        .min(processes.len());
+    processes[..in_full].iter().for_each(|process| ledger::write(page, process, processes.len() > 1));
+
+    let others = &processes[in_full..];
+    if !others.is_empty() || !report.trees.is_empty() {
+        page.gap();
+    }
+    for process in others.iter().take(MOST_OTHER_PROCESSES) {
+        page.line(format!("{:>10}  {}", bytes(size(process)), plain(&ledger::process_name(process))));
+    }
+    if others.len() > MOST_OTHER_PROCESSES {
+        page.line(format!("{:>10}  {} smaller processes", "...", others.len() - MOST_OTHER_PROCESSES));
+    }
+    for tree in &report.trees {
+        let node = if report.trees.len() > 1 { format!(" on {}", plain(&tree.node)) } else { String::new() };
+        page.line(format!(
+            "{:>10}  all {} processes{node} together, shared pages counted once (PSS)",
+            bytes(tree.proportional_bytes),
+            tree.processes
+        ));
+    }
+    if !report.caveats.is_empty() {
+        page.gap();
+    }
+    report.caveats.iter().for_each(|caveat| page.wrapped(&format!("{}: ", paint(YELLOW, "caveat")), 2, caveat));
+}

@@ -1,0 +1,151 @@
+//! Where the recording goes. Once the program may start, no failure here stops it.
+
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::{fs, path};
+
+use anyhow::{Result, anyhow, ensure};
+use memwhy_record::{Body, SUPERVISOR_STREAM, Writer, parts_folder};
+use tempfile::TempDir;
+
+use super::{Ended, Program, naming};
+
+#[derive(Default)]
+pub struct Destination {
+    /// As the user would type it.
+    shown: PathBuf,
+    /// Absolute, since the program may change folder.
+    path: PathBuf,
+    writer: Option<Writer>,
+    /// For a device or a pipe, which gets a copy of the recording at the end.
+    scratch: Option<TempDir>,
+    trouble: Option<String>,
+}
+
+fn is_full(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge)
+}
+
+impl Destination {
+    pub fn prepare(chosen: Option<&Path>, program: &Program) -> Result<Self> {
+        let opened = match chosen {
+            Some(path) => Self::replace(path)?,
+            // The working folder may be read-only.
+            None => Self::new_in(Path::new(""), &program.title)
+                .or_else(|_| Self::new_in(&std::env::temp_dir(), &program.title)),
+        };
+        match opened {
+            Err(error) if is_full(&error) => {
+                Ok(Self { trouble: Some("the disk is full, so nothing was recorded".to_owned()), ..Self::default() })
+            }
+            opened => opened.map_err(|error| {
+                let reason = if error.kind() == ErrorKind::NotFound {
+                    "its folder does not exist".to_owned()
+                } else {
+                    error.kind().to_string()
+                };
+                anyhow!(
+                    "cannot write {}: {reason}; give -o a file in a folder that you can write to",
+                    chosen.unwrap_or("the recording".as_ref()).display()
+                )
+            }),
+        }
+    }
+
+    fn replace(path: &Path) -> Result<io::Result<Self>> {
+        match fs::metadata(path) {
+            Ok(about) if about.is_dir() => {
+                return Err(anyhow!("{} is a folder; give -o a file's name", path.display()));
+            }
+            Ok(about) if !about.is_file() => {
+                let through_scratch =
+                    |scratch: TempDir| Ok(Self { shown: path.to_owned(), scratch: Some(scratch), ..Self::default() });
+                return Ok(tempfile::tempdir().and_then(through_scratch).and_then(Self::open_in_scratch));
+            }
+            Ok(about) => ensure!(
+                about.len() == 0
+                    || path.extension().is_some_and(|end| end == "memwhy")
+                    || memwhy_record::is_recording(path),
+                "{} exists and is not a recording, so it was left alone; give -o another name",
+                path.display()
+            ),
+            Err(_) => {}
+        }
+        Ok(Self::open(path, true))
+    }
+
+    fn open_in_scratch(self) -> io::Result<Self> {
+        let folder = self.scratch.as_ref().map_or(Path::new(""), TempDir::path);
+        let opened = Self::open(&folder.join("run.memwhy"), false)?;
+        Ok(Self { shown: self.shown, scratch: self.scratch, ..opened })
+    }
+
+    fn new_in(folder: &Path, title: &str) -> io::Result<Self> {
+        let title: String = title.chars().take(50).collect();
+        for number in 1.. {
+            let path =
+                folder.join(if number == 1 { format!("{title}.memwhy") } else { format!("{title}-{number}.memwhy") });
+            match (!parts_folder(&path).exists()).then(|| Self::open(&path, false)) {
+                None => {}
+                Some(Err(error)) if error.kind() == ErrorKind::AlreadyExists => {}
+                Some(opened) => return opened,
+            }
+        }
+        Err(ErrorKind::AlreadyExists.into())
+    }
+
+    fn open(shown: &Path, replace: bool) -> io::Result<Self> {
+        let path = fs::canonicalize(shown).or_else(|_| path::absolute(shown))?;
+        // The folder comes first, so that an old recording is not emptied for a run that cannot start.
+        let parts = parts_folder(&path);
+        if replace {
+            fs::read_dir(&parts).into_iter().flatten().flatten().for_each(|stale| _ = fs::remove_file(stale.path()));
+            let _ = fs::remove_dir(&parts);
+        }
+        fs::create_dir(&parts)?;
+        let writer = Writer::create(&path, SUPERVISOR_STREAM, replace).inspect_err(|_| _ = fs::remove_dir(&parts))?;
+        Ok(Self { shown: shown.to_owned(), path, writer: Some(writer), ..Self::default() })
+    }
+
+    /// `None` if nothing is being recorded.
+    pub fn parts_folder(&self) -> Option<PathBuf> {
+        (!self.path.as_os_str().is_empty()).then(|| parts_folder(&self.path))
+    }
+
+    /// A failure leaves a gap; later records are still tried, since the last one says how the program ended.
+    pub fn record(&mut self, bodies: impl IntoIterator<Item = Body>) {
+        if let Some(Err(error)) = self.writer.as_mut().map(|writer| writer.append(bodies)) {
+            self.note(&error);
+        }
+    }
+
+    fn note(&mut self, error: &io::Error) {
+        let reason = if is_full(error) { "the disk is full".to_owned() } else { error.kind().to_string() };
+        self.trouble.get_or_insert(format!("the recording is incomplete: {reason}"));
+    }
+
+    /// For a program that never started.
+    pub fn discard(&self) {
+        let _ = self.parts_folder().map(|parts| (fs::remove_dir(parts), fs::remove_file(&self.path)));
+    }
+
+    pub fn finish(mut self, exit_code: u8) -> Ended {
+        if self.writer.is_none() {
+            return Ended { exit_code, recording: None, saved_as: None, trouble: self.trouble };
+        }
+        let names = memwhy_record::read(&self.path)
+            .map(|recording| naming::FunctionNames::find(&recording))
+            .unwrap_or_default();
+        if let Err(error) = memwhy_record::join(&self.path, |body| names.fill_in(body)) {
+            self.note(&error);
+        }
+        if let Some(Err(error)) =
+            self.scratch.is_some().then(|| fs::read(&self.path).and_then(|bytes| fs::write(&self.shown, bytes)))
+        {
+            self.note(&error);
+        }
+        let recording = memwhy_record::read(&self.path).ok();
+        let saved_as = (recording.is_some() && self.scratch.is_none()).then_some(self.shown);
+        Ended { exit_code, recording, saved_as, trouble: self.trouble }
+    }
+}

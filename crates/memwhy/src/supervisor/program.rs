@@ -1,0 +1,126 @@
+//! What to run, checked before anything is written.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Result, anyhow, bail, ensure};
+use nix::unistd::{AccessFlags, access};
+
+pub struct Program {
+    executable: PathBuf,
+    /// The whole command line.
+    pub words: Vec<OsString>,
+    /// The script, the module or the command, as a name for the recording.
+    pub title: String,
+}
+
+impl Program {
+    /// `words` are `SCRIPT`, `-m MODULE` or `-- COMMAND`, and the arguments.
+    pub fn from_words(mut words: Vec<OsString>, python: Option<&Path>) -> Result<Self> {
+        const USAGE: &str = "give a script, `-m MODULE` or `-- COMMAND`, as in `memwhy run train.py`";
+        let first = words.first().ok_or_else(|| anyhow!("nothing to run; {USAGE}"))?.clone();
+        if first == "--" {
+            words.remove(0);
+            let command = words.first().ok_or_else(|| anyhow!("nothing follows `--`; {USAGE}"))?;
+            ensure!(
+                python.is_none(),
+                "--python does not apply to a command after `--`; name the Python in the command itself"
+            );
+            let executable = find_executable(command).ok_or_else(|| no_such_command(command))?;
+            let script = words.iter().find(|word| word.as_bytes().ends_with(b".py"));
+            return Ok(Self { executable, title: stem(script.unwrap_or(command)), words });
+        }
+        let title = match first.as_bytes().strip_prefix(b"-m") {
+            Some(b"") => words
+                .get(1)
+                .ok_or_else(|| anyhow!("`-m` needs a module's name; {USAGE}"))?
+                .to_string_lossy()
+                .replace('/', "-"),
+            Some(module) => String::from_utf8_lossy(module).replace('/', "-"),
+            None => check_script(Path::new(&first)).map(|()| stem(&first))?,
+        };
+        let executable = find_python(python)?;
+        words.insert(0, executable.clone().into());
+        Ok(Self { executable, words, title })
+    }
+
+    pub fn command(&self) -> Command {
+        let mut command = Command::new(&self.executable);
+        command.arg0(&self.words[0]).args(&self.words[1..]);
+        command
+    }
+
+    pub fn name(&self) -> String {
+        self.words[0].to_string_lossy().into_owned()
+    }
+}
+
+fn stem(path: &OsStr) -> String {
+    Path::new(path).file_stem().filter(|&stem| stem != "-").map_or("run".into(), OsStr::to_string_lossy).into_owned()
+}
+
+fn check_script(script: &Path) -> Result<()> {
+    let name = script.display();
+    if script == Path::new("-") {
+        return Ok(());
+    }
+    if !script.exists() {
+        match find_executable(script.as_os_str()) {
+            Some(_) => bail!(
+                "there is no script named {name}; to run the command of that name, write `memwhy run -- {name} ...`"
+            ),
+            None => bail!("there is no script named {name}; check the path, or use `-m MODULE` or `-- COMMAND`"),
+        }
+    }
+    ensure!(access(script, AccessFlags::R_OK).is_ok(), "{name} may not be read; check its permissions");
+    let has_main = ["__main__.py", "__main__.pyc"].iter().any(|main| script.join(main).exists());
+    ensure!(!script.is_dir() || has_main, "{name} is a folder with no __main__.py; name the script in it");
+    ensure!(
+        script.extension().is_none_or(|end| end != "sh"),
+        "{name} is not Python; write `memwhy run -- bash {name}`"
+    );
+    Ok(())
+}
+
+fn no_such_command(command: &OsStr) -> anyhow::Error {
+    let name = command.to_string_lossy();
+    match Path::new(command).is_file() {
+        true if name.ends_with(".py") => anyhow!("{name} is not a command; leave out the `--` to run it with Python"),
+        true => anyhow!("{name} is not an executable command; check its permissions, or put ./ before it"),
+        false => anyhow!("there is no command named {name}; check its spelling and PATH"),
+    }
+}
+
+/// As a shell would, and without following links: a virtual environment's Python knows itself by its path.
+fn find_executable(name: &OsStr) -> Option<PathBuf> {
+    let runs = |path: &PathBuf| path.is_file() && access(path, AccessFlags::X_OK).is_ok();
+    if name.as_bytes().contains(&b'/') {
+        return Some(name.into()).filter(runs);
+    }
+    let folders = std::env::var_os("PATH").unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into());
+    std::env::split_paths(&folders).map(|folder| Path::new(".").join(folder).join(name)).find(runs)
+}
+
+pub fn find_python(chosen: Option<&Path>) -> Result<PathBuf> {
+    if let Some(chosen) = chosen {
+        let found =
+            find_executable(chosen.as_os_str()).or_else(|| find_executable(chosen.join("bin/python").as_os_str()));
+        return found.ok_or_else(|| {
+            anyhow!(
+                "there is no Python at {}; give --python an interpreter or an environment's folder",
+                chosen.display()
+            )
+        });
+    }
+    let active =
+        ["VIRTUAL_ENV", "CONDA_PREFIX"].into_iter().filter_map(std::env::var_os).filter(|prefix| !prefix.is_empty());
+    let beside = std::env::current_exe().ok().and_then(|memwhy| Some(memwhy.parent()?.to_owned()));
+    let folders = active.map(|prefix| Path::new(&prefix).join("bin")).chain(beside);
+    let candidates =
+        folders.flat_map(|folder| ["python3", "python"].map(|name| folder.join(name))).chain(["python3".into()]);
+    let mut found = candidates.filter_map(|candidate| find_executable(candidate.as_os_str()));
+    found.next().ok_or_else(|| anyhow!("no Python was found; activate an environment or pass --python PATH"))
+}

@@ -1,0 +1,88 @@
+"""Loads the probe as Python starts, then gives way to the program's own `sitecustomize`.
+
+`memwhy run` puts this folder on PYTHONPATH. Any Python may read this file, 2.7 included, so its types are in strings
+and comments. It imports only what the interpreter has loaded already or has built in.
+"""
+
+import os
+import sys
+
+HERE = os.path.dirname(os.path.abspath(__file__))
+RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK")
+
+
+def why_unsupported():
+    # type: () -> str | None
+    version = "Python %d.%d" % tuple(sys.version_info[:2])
+    if tuple(sys.version_info) < (3, 10):
+        return version + " is too old for the probe, which needs 3.10 or later"
+    if sys.implementation.name != "cpython":
+        return "the probe needs CPython, and this is " + sys.implementation.name
+    if "t" in sys.abiflags or hasattr(sys, "getobjects"):
+        return "the probe does not know the layout of this free-threaded or reference-tracing " + version
+    return None
+
+
+def start_probe(options):
+    # type: (dict[str, object]) -> None
+    import _imp
+    import atexit
+
+    from _frozen_importlib import ModuleSpec
+
+    probe = _imp.create_dynamic(ModuleSpec("memwhy._probe", None, origin=os.path.join(HERE, "..", "_probe.abi3.so")))
+    _imp.exec_dynamic(probe)
+    if probe.start(options, start_probe.__code__):
+        atexit.register(probe.finish)
+        os.register_at_fork(
+            before=probe.before_fork,
+            after_in_parent=probe.after_fork_in_parent,
+            after_in_child=probe.after_fork_in_child,
+        )
+
+
+def gather_options():
+    # type: () -> dict[str, object]
+    ranks = [int(os.environ[name]) for name in RANK_VARIABLES if os.environ.get(name, "").isdecimal()]
+    interval = os.environ.get("MEMWHY_WALK_EVERY")
+    return {
+        "parts_folder": os.environ["MEMWHY_PARTS"],
+        "clock_origin": float(os.environ["MEMWHY_CLOCK"]),
+        "standard_library": os.path.dirname(os.__file__).encode(errors="replace").decode(),
+        "python_version": sys.version.split()[0],
+        "rank": ranks[0] if ranks and ranks[0] < 1 << 31 else None,
+        "look_interval": float(interval) if interval else None,
+    }
+
+
+def leave_note(text):
+    # type: (str) -> None
+    try:
+        with open(os.path.join(os.environ["MEMWHY_PARTS"], "python%d.%d.note" % tuple(sys.version_info[:2])), "w") as note:
+            note.write(text)
+    except Exception:
+        # Nothing that goes wrong here may disturb the program.
+        pass
+
+
+def main():
+    # type: () -> None
+    sys.path[:] = [folder for folder in sys.path if folder != HERE]
+    sys.path_importer_cache.pop(HERE, None)
+    reason = why_unsupported()
+    if reason is None and os.path.isdir(os.environ.get("MEMWHY_PARTS", "")):
+        try:
+            start_probe(gather_options())
+        except Exception as error:
+            # A second interpreter in the same process cannot load the probe, and need not.
+            reason = None if "subinterpreter" in str(error) else "the probe did not load (%s)" % error
+    if reason is not None:
+        leave_note(reason)
+
+
+main()
+
+# Python 2 would clear this module's globals along with its last reference.
+this_module = sys.modules.pop("sitecustomize", None)
+# If there is no other, `site` takes the ImportError as it would without memwhy.
+__import__("sitecustomize")
