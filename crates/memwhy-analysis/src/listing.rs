@@ -110,7 +110,10 @@ impl<'a> Lister<'a> {
             self.found.push(Listed {
                 depth,
                 path: held.path().to_owned(),
-                description: held.holder.description.clone(),
+                description: match 2 * held.holding.through_graph > held.bytes() && !held.is_internal() {
+ true => format!("{} with its autograd graph", held.holder.description),
+ false => held.holder.description.clone(),
+},
                 members: held.holder.members,
                 bytes: held.bytes(),
                 also_held_by: if is_shared { held.holder.also_held_by.clone() } else { Vec::new() },
@@ -122,7 +125,9 @@ impl<'a> Lister<'a> {
                 allocated_at,
             });
         }
-        by_size(held.children()).into_iter().for_each(|child| self.visit(child, depth + usize::from(matches)));
+        let is_one_tensor = matches && held.kind() == memwhy_record::HolderKind::Tensor && held.children().count() == 1;
+        let children = held.children().filter(|child| !(is_one_tensor && 10 * child.bytes() > 9 * held.bytes()));
+        by_size(children).into_iter().for_each(|child| self.visit(child, depth + usize::from(matches)));
     }
 }
 

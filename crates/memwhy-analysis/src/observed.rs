@@ -95,6 +95,11 @@ impl<'a> Observed<'a> {
         self.process.ticks.iter().find(at_work).map_or(self.process.began, |tick| tick.time)
     }
 
+    /// A time with the pauses for walks left out, since nothing grows during one.
+    pub fn running_time(&self, time: f64) -> f64 {
+        time - self.process.looks.iter().map(|look| (time - look.time).min(look.pause).max(0.0)).sum::<f64>()
+    }
+
     pub fn is_forked(&self) -> bool {
         self.process.probe.as_ref().is_some_and(|probe| probe.forked)
     }

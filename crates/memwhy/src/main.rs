@@ -33,6 +33,7 @@ enum Verb {
     Why(commands::why::Arguments),
     Ps(commands::ps::Arguments),
     Explain(commands::explain::Arguments),
+    Dump(commands::dump::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -43,6 +44,7 @@ fn main() -> ExitCode {
         Verb::Report(arguments) => commands::report::main(arguments),
         Verb::Why(arguments) => commands::why::main(arguments),
         Verb::Ps(arguments) => commands::ps::main(arguments),
+        Verb::Dump(arguments) => commands::dump::main(arguments),
         Verb::Explain(arguments) => commands::explain::main(arguments),
     };
     ExitCode::from(outcome.unwrap_or_else(|error| {

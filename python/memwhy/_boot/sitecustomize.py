@@ -27,7 +27,6 @@ def start_probe(options):
     # type: (dict[str, object]) -> None
     import _imp
     import atexit
-
     from _frozen_importlib import ModuleSpec
 
     probe = _imp.create_dynamic(ModuleSpec("memwhy._probe", None, origin=os.path.join(HERE, "..", "_probe.abi3.so")))
@@ -58,7 +57,9 @@ def gather_options():
 def leave_note(text):
     # type: (str) -> None
     try:
-        with open(os.path.join(os.environ["MEMWHY_PARTS"], "python%d.%d.note" % tuple(sys.version_info[:2])), "w") as note:
+        with open(
+            os.path.join(os.environ["MEMWHY_PARTS"], "python%d.%d.note" % tuple(sys.version_info[:2])), "w"
+        ) as note:
             note.write(text)
     except Exception:
         # Nothing that goes wrong here may disturb the program.

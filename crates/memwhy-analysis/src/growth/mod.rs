@@ -85,16 +85,15 @@ pub fn follow(observed: &Observed, look: &Look, bytes: u64, origins: Option<&Ori
     let inherited = points.iter().filter(|point| point.0 <= began && observed.is_forked()).map(|point| point.1).max();
     points.retain(|point| point.0 > began);
     points.insert(0, (began, inherited.unwrap_or(0)));
+    let is_followed = points.iter().any(|point| point.0 > look.time) || is_last_walk(observed, look);
+    points.iter_mut().for_each(|point| point.0 = observed.running_time(point.0));
     let replacing = |since: f64| {
-        let afterwards: Vec<_> = levels.iter().filter(|level| level.0 > since).collect();
+        let afterwards: Vec<_> = levels.iter().filter(|level| observed.running_time(level.0) > since).collect();
         afterwards.len() >= 3 && 2 * afterwards.iter().filter(|level| level.2 > level.1).count() > afterwards.len()
     };
-    let last_known = if points.iter().any(|point| point.0 > look.time) || is_last_walk(observed, look) {
-        observed.end()
-    } else {
-        f64::INFINITY
-    };
-    Growth { trend: in_context(observed, trend(&points, last_known, replacing)), largest }
+    // What later walks no longer show, and no site follows, is not known to have gone on growing.
+    let end = if is_followed { observed.running_time(observed.end()) } else { f64::INFINITY };
+    Growth { trend: in_context(observed, trend(&points, end, replacing)), largest }
 }
 
 fn is_last_walk(observed: &Observed, look: &Look) -> bool {
@@ -105,7 +104,7 @@ fn is_last_walk(observed: &Observed, look: &Look) -> bool {
 fn in_context(observed: &Observed, trend: Trend) -> Trend {
     let (Trend::Growing(rise), outcome) = (trend, &observed.run.outcome) else { return trend };
     let is_a_last_step =
-        outcome.succeeded() && rise.until - rise.from < LEAST_SHARE_OF_RUN * (observed.end() - observed.work_began());
+        outcome.succeeded() && rise.until - rise.from < LEAST_SHARE_OF_RUN * (observed.running_time(observed.end()) - observed.running_time(observed.work_began()));
     let worker_left_early =
         observed.is_forked() && outcome.out_of_memory.is_none() && observed.end() < 0.75 * outcome.seconds - 1.0;
     match () {

@@ -16,7 +16,7 @@ use crate::checked::Checked;
 use crate::heap::{Buffer, BufferKind};
 use crate::layout::glibc;
 
-const BEFORE_TRACKING: &str = "allocated as libraries were loaded";
+const BEFORE_TRACKING: &str = "library start-up and padding";
 
 /// What was copied during the pause.
 pub struct Evidence<'a> {

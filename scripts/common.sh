@@ -1,0 +1,29 @@
+# Sourced by the other scripts. Everything that they install goes under .venvs.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+# Without bytecode, `import torch` takes five times as long.
+export UV_COMPILE_BYTECODE=1 UV_NATIVE_TLS=1 PYO3_BUILD_EXTENSION_MODULE=1
+PYTHON=${PYTHON:-python3}
+
+uv() {
+    if [ ! -x .venvs/uv/bin/uv ]; then
+        "$PYTHON" -m venv .venvs/uv
+        .venvs/uv/bin/pip install --quiet uv
+    fi
+    .venvs/uv/bin/uv --quiet "$@"
+}
+
+# use_environment NAME PYTHON PIP_ARGUMENT...
+use_environment() {
+    local folder=$PWD/.venvs/$1
+    [ -d "$folder" ] || uv venv --python "$2" "$folder"
+    export VIRTUAL_ENV=$folder PATH=$folder/bin:$PATH
+    echo "Installing ${*:3} into .venvs/$1" >&2
+    uv pip install "${@:3}"
+}
+
+install_memwhy() {
+    echo "Building memwhy" >&2
+    uv pip install --reinstall-package memwhy .
+}

@@ -1,0 +1,16 @@
+import pytest
+
+pytest.register_assert_rewrite("support")
+
+from support import Workplace, require_python  # noqa: E402
+
+
+@pytest.fixture
+def work(tmp_path):
+    return Workplace(tmp_path)
+
+
+@pytest.fixture(params=["3.10", "3.11", "3.12", "3.13", "3.14"])
+def python(request):
+    """Each supported Python, none of which has memwhy or torch installed."""
+    return require_python(request.param)

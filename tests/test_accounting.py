@@ -1,0 +1,104 @@
+"""The ledger and the peak, against independent counts."""
+
+import json
+
+import pytest
+from support import MIB, TESTS, assert_explained, ledger, mib_of, problems
+
+TRAINING = """
+    import json, sys, time, torch
+    from torch.profiler import profile
+    def train():
+        layer = torch.nn.TransformerEncoderLayer(256, 4, 1024, batch_first=True)
+        net = torch.nn.TransformerEncoder(layer, 4, enable_nested_tensor=False)
+        optimizer = torch.optim.AdamW(net.parameters())
+        for _ in range(4):
+            loss = net(torch.randn(16, 128, 256)).square().mean()
+            loss.backward()
+            optimizer.step()
+            optimizer.zero_grad()
+        return sum(weight.numel() * 4 for weight in net.parameters()), sum(weight.numel() * 4 for weight in layer.parameters())
+    if "--profile" in sys.argv:
+        with profile(profile_memory=True) as profiler:
+            weights = train()
+        profiler.export_chrome_trace("trace.json")
+        events = json.load(open("trace.json"))["traceEvents"]
+        print(json.dumps([max(event["args"]["Total Allocated"] for event in events if event["name"] == "[memory]"), *weights]))
+    else:
+        train()
+"""
+
+
+def test_the_peak_of_a_training_step_matches_the_profiler(work):
+    report = work.diagnose(TRAINING)
+    counted, trained, template = json.loads(work.call("python", "program.py", "--profile").stdout)
+    (peak,) = report["processes"][0]["peaks"]
+    roles = {part["name"]: part["bytes"] for part in peak["by_role"]}
+    print(f"memwhy {peak['tensor_bytes']}, torch.profiler {counted}")
+    assert peak["tensor_bytes"] == pytest.approx(counted, rel=0.02)
+    assert roles["parameters"] == pytest.approx(trained + template, abs=2 * MIB)
+    assert roles["optimizer state"] == pytest.approx(2 * trained, abs=2 * MIB)
+    assert max(roles, key=roles.get) == "activations"
+    assert peak["by_module"][0]["name"].startswith("TransformerEncoder.layers[*]")
+    assert peak["by_line"][0]["name"] == "program.py:8"
+    assert_explained(ledger(report, moment="peak"))
+    assert problems(report) == []
+
+
+def test_a_peak_between_two_looks_is_explained(work):
+    source = """
+        import time, numpy as np
+        kept = np.ones(100 << 20, dtype=np.uint8)
+        time.sleep(1)
+        np.ones(300 << 20, dtype=np.uint8).sum()
+        time.sleep(1)
+    """
+    report = work.diagnose(source)
+    assert [round(mib_of(ledger(report, moment=moment), "arrays"), -1) for moment in ("last", "peak")] == [100, 400]
+    assert_explained(ledger(report, moment="peak"))
+
+
+def test_a_tensors_fixed_cost_counts_towards_its_holder(work):
+    source = """
+        import torch
+        def resident():
+            return int(open("/proc/self/statm").read().split()[1]) * 4096
+        before, one = resident(), torch.ones(())
+        scalars = [one + step for step in range(500_000)]
+        open("grown", "w").write(str(resident() - before))
+    """
+    (finding,) = problems(work.diagnose(source))
+    assert work.call("python", "program.py").returncode == 0
+    assert (finding["cause"], finding["holder"]) == ("growing-holder", "scalars[*]")
+    assert finding["bytes"] == pytest.approx(int((work.folder / "grown").read_text()), rel=0.2)
+
+
+def test_shared_and_borrowed_memory_counts_once(work):
+    source = """
+        import numpy as np, torch
+        array = np.ones(40 << 20, dtype=np.uint8)
+        tensor = torch.ones(20 << 20, dtype=torch.uint8)
+        others = [torch.from_numpy(array), array[1:], tensor.numpy(), tensor.view(20, -1), tensor.untyped_storage()]
+        sparse = torch.ones(1 << 20).to_sparse()
+    """
+    last = ledger(work.diagnose(source))
+    assert (round(mib_of(last, "arrays")), round(mib_of(last, "tensors"))) == (40, 32)
+    listed = [
+        line.split()[:3] for line in work.memwhy("why", "run.memwhy").stdout.splitlines() if "program.py:" in line
+    ]
+    assert [words[0] for words in listed if words[1] == "MiB"][:3] == ["40", "20", "12"]
+
+
+def test_a_native_leak_names_its_function_and_a_sampled_one_its_error(work):
+    work.run(TESTS / "cases/mapping_leak.py")
+    (mapped,) = problems(work.report())
+    assert [each["text"] for each in mapped["evidence"]][:2] == [
+        "map_frame in libdecoder.so",
+        "open_frame in libdecoder.so",
+    ]
+    assert mapped["error_bytes"] is None
+
+    work.run(TESTS / "cases/native_library_leak.py", env={"SENSOR_TRACE": "1"})
+    (sampled,) = problems(work.report())
+    assert sampled["evidence"][0]["text"] == "read_sample in libsensor.so"
+    assert abs(sampled["bytes"] - 300 * 500 * 2000) < 5 * sampled["error_bytes"] < 0.3 * sampled["bytes"]

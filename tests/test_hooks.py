@@ -1,0 +1,155 @@
+"""One small program for each hazard of intercepting the allocator."""
+
+import ctypes.util
+import sys
+from pathlib import Path
+
+import pytest
+from support import MEMWHY, MIB, TESTS, assert_explained, ledger, mib_of, problems
+
+LIBRARY = """
+    #include <errno.h>
+    #include <pthread.h>
+    #include <stdlib.h>
+    #include <string.h>
+    #define _GNU_SOURCE
+    #include <sys/mman.h>
+    #include <unistd.h>
+    #define MIB (1 << 20)
+    void *mremap(void *, size_t, size_t, int, ...);
+    static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+    static pthread_key_t key;
+    void *volatile last;
+
+    void allocate_under_mutex(void) { pthread_mutex_lock(&mutex); free(last = malloc(MIB)); pthread_mutex_unlock(&mutex); }
+    static void at_thread_exit(void *block) { free(block); free(last = malloc(MIB)); }
+    static void *in_thread(void *block) { free(block); pthread_setspecific(key, malloc(MIB)); return malloc(MIB); }
+    void hand_over(void) {
+        pthread_t thread; void *block;
+        if (!key) pthread_key_create(&key, at_thread_exit);
+        pthread_create(&thread, 0, in_thread, malloc(MIB)); pthread_join(thread, &block); free(block);
+    }
+    int errno_after_allocating(void) { errno = 77; free(last = malloc(MIB)); return errno; }
+    void carve(void) {
+        char *start = memset(mmap(0, 64 * MIB, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 1, 64 * MIB);
+        munmap(start + 8 * MIB, 40 * MIB);
+        memset(mremap(start + 48 * MIB, 16 * MIB, 32 * MIB, 1), 1, 32 * MIB);
+    }
+    void leak(void) { last = memset(malloc(2 * MIB), 1, 2 * MIB); }
+"""
+
+
+@pytest.fixture
+def library(work):
+    assert work.call("cc", "-shared", "-fPIC", work.write(LIBRARY, "hazards.c"), "-o", "libhazards.so").returncode == 0
+
+
+@pytest.mark.usefixtures("library")
+def test_a_hook_never_waits_for_the_gil(work):
+    """One thread allocates under a mutex without the GIL; the other holds the GIL and wants the mutex."""
+    source = """
+        import ctypes, threading
+        def spin(library):
+            for _ in range(20_000):
+                library.allocate_under_mutex()
+        threads = [threading.Thread(target=spin, args=(load("./libhazards.so"),)) for load in (ctypes.CDLL, ctypes.PyDLL)]
+        [thread.start() for thread in threads]
+        [thread.join() for thread in threads]
+        print("done")
+    """
+    assert work.assert_unchanged(source, timeout=60).stdout == "done\n"
+
+
+@pytest.mark.usefixtures("library")
+def test_frees_across_threads_and_in_their_destructors_are_seen(work):
+    source = """
+        import ctypes, time
+        library = ctypes.CDLL("./libhazards.so")
+        for _ in range(300):
+            library.hand_over()
+            time.sleep(0.004)
+        print(library.errno_after_allocating())
+    """
+    assert work.assert_unchanged(source).stdout == "77\n"
+    assert work.report()["findings"] == []
+
+
+@pytest.mark.usefixtures("library")
+def test_partly_unmapped_and_moved_mappings_are_followed(work):
+    last = ledger(work.diagnose("import ctypes; ctypes.CDLL('./libhazards.so').carve()"))
+    assert mib_of(last, "native-heap", "libhazards.so") == 40
+    assert_explained(last)
+
+
+@pytest.mark.usefixtures("library")
+def test_a_library_is_patched_each_time_that_it_is_loaded(work):
+    source = """
+        import _ctypes, ctypes, time
+        for _ in range(60):
+            library = ctypes.CDLL("./libhazards.so")
+            library.leak()
+            _ctypes.dlclose(library._handle)
+            time.sleep(0.03)
+    """
+    (finding,) = problems(work.diagnose(source))
+    assert (finding["cause"], finding["bytes"] / MIB) == ("native-leak", pytest.approx(120, abs=3))
+
+
+def test_a_threaded_program_can_fork_and_exec(work, python):
+    source = """
+        import os, sys, threading, warnings
+        warnings.simplefilter("ignore")
+        def churn():
+            while True:
+                bytearray(200_000)
+        def fork():
+            for _ in range(15):
+                pid = os.fork()
+                if pid == 0:
+                    os._exit(len(bytearray(200_007)) % 100)
+                assert os.waitpid(pid, 0)[1] >> 8 == 7
+        threading.Thread(target=churn, daemon=True).start()
+        other = threading.Thread(target=fork)
+        other.start(), fork(), other.join()
+        os.execv(sys.executable, [sys.executable, "-c", "print('replaced')"])
+    """
+    assert work.assert_unchanged(source, python=python, timeout=60).stdout == "replaced\n"
+
+
+def test_a_program_that_closes_every_descriptor_keeps_its_files_to_itself(work):
+    source = """
+        import os, time
+        os.closerange(3, 1000)
+        files = [open(f"own{number}", "w+b") for number in range(5)]
+        time.sleep(1)
+        print([file.read() for file in files])
+    """
+    assert work.assert_unchanged(source, walk_every=0.3).stdout == "[b'', b'', b'', b'', b'']\n"
+
+
+def test_a_python_that_is_not_position_independent_works(work):
+    """Such an executable exports stubs for the functions whose addresses it takes, `malloc` among them."""
+    system = Path("/usr/bin/python3")
+    if not system.exists() or system.read_bytes()[16] != 2 or work.call(system, "-c", "anext").returncode:
+        pytest.skip("the system has no such Python of 3.10 or later")
+    source = "import time\nkept = [(b'1' * (2 << 20), time.sleep(0.03)) for _ in range(60)]"
+    assert [each["cause"] for each in problems(work.diagnose(source, "--python", system))] == ["growing-holder"]
+
+
+def test_a_run_within_a_run_records_on_its_own(work):
+    script = work.write("import sys; data = b'1' * (32 << 20); print(sys.path)")
+    nested = work.run("--", MEMWHY, "run", "-q", "-o", "inner.memwhy", script)
+    assert nested.stdout == work.call(sys.executable, script).stdout
+    assert work.report("inner.memwhy")["processes"][0]["examined"]
+
+
+@pytest.mark.parametrize("allocator", ["jemalloc", "tcmalloc_minimal"])
+def test_the_ledger_holds_under_a_preloaded_allocator(work, allocator):
+    preload = ctypes.util.find_library(allocator) or pytest.skip(f"{allocator} is not installed")
+    assert work.run(TESTS / "cases/ledger_mix.py", env={"LD_PRELOAD": preload}).returncode == 0
+    report = work.report()
+    last = ledger(report)
+    assert_explained(last)
+    assert problems(report) == []
+    for kind, low, high in [("tensors", 250, 270), ("arrays", 186, 205), ("native-heap", 40, 220)]:
+        assert low <= mib_of(last, kind) <= high, kind
