@@ -65,7 +65,7 @@ def test_a_full_disk_stops_the_recording_and_not_the_program(work, full_from_the
     result = work.call(*mount, f"mount -t tmpfs -o size=64k tmpfs disk; {fill * full_from_the_start} {run}")
     assert (result.returncode, result.stdout) == (0, "finished\n")
     assert "the disk is full" in result.stderr
-    assert "no memory problem" not in result.stderr
+    assert "No memory problem" not in result.stderr
 
 
 def test_a_device_gets_a_copy_and_is_not_replaced(work):

@@ -77,7 +77,7 @@ def test_each_kind_of_reference_reads_as_python(work, python):
         "plain.items[*]",
         "slotted.items[*]",
         "Registry.everything[*]",
-        "record().seen[*]",
+        "record.<closure>.seen[*]",
         "remember.__defaults__[0][*]",
         "generator.f_locals['collected'][*]",
         "settings['history'][*]",

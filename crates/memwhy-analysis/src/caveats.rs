@@ -1,10 +1,11 @@
 //! What the report cannot vouch for. Saying so matters as much as the findings: silence would read as health.
 
-use memwhy_record::{BlindSpot, Device};
+use memwhy_record::{BlindSpot, Device, Level, Tick};
 
 use crate::growth::{Trend, trend};
 use crate::observed::{Observed, Run};
-use crate::{Finding, Severity, units};
+use crate::rules::Verdict;
+use crate::{Severity, units};
 
 const NEAR_LIMIT: f64 = 0.9;
 
@@ -67,8 +68,8 @@ pub fn of_process(observed: &Observed) -> Vec<String> {
     caveats
 }
 
-pub fn unexplained_growth(observed: &Observed, findings: &[Finding]) -> Option<String> {
-    if findings.iter().any(|finding| {
+pub fn unexplained_growth(observed: &Observed, verdict: &Verdict) -> Option<String> {
+    if verdict.findings.iter().any(|finding| {
         finding.device == Device::HOST && (finding.severity == Severity::Problem || finding.bytes_per_second.is_some())
     }) {
         return None;
@@ -81,7 +82,16 @@ pub fn unexplained_growth(observed: &Observed, findings: &[Finding]) -> Option<S
         .map(|(time, sample)| (*time, sample.anonymous))
         .collect();
     let Trend::Growing(rise) = trend(&points, observed.end(), |_| true) else { return None };
-    (rise.bytes >= 2 * observed.thresholds().growth && rise.until - rise.from >= 0.5 * (observed.end() - began)).then(|| {
+    // Filling a large array makes its pages resident one by one, although it was all allocated at once.
+    let untouched = observed.tick_at(rise.from + 0.1 * (rise.until - rise.from)).zip(observed.tick_at(began)).map_or(
+        0,
+        |(early, first)| {
+            let tracked = |tick: &Tick, level: fn(&Level) -> u64| tick.devices.first().map_or(0, level);
+            let allocated = tracked(early, |level| level.lowest).saturating_sub(tracked(first, |level| level.lowest));
+            allocated.saturating_sub(early.anonymous.saturating_sub(first.anonymous))
+        },
+    );
+    (rise.bytes.saturating_sub(untouched + 2 * verdict.excused) >= 2 * observed.thresholds().growth && rise.until - rise.from >= 0.5 * (observed.end() - began)).then(|| {
         format!(
             "Process {} grew by {} and was still growing at the end, by {}; memwhy does not know why. The ledger shows where the memory is.",
             process.pid,

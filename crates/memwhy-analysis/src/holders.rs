@@ -131,10 +131,10 @@ impl<'a> Held<'a> {
         })
     }
 
-    /// Below these, paths lead into a tensor's or a traceback's insides, which are not the user's to change.
+    /// Below these, paths lead into the insides of a tensor, a traceback or a native object, which are not the user's to change.
     pub fn is_internal(self) -> bool {
         matches!(self.kind(), HolderKind::AutogradGraph | HolderKind::Traceback)
-            || matches!(self.holder.step.as_str(), "._base" | ".base")
+            || matches!(self.holder.step.as_str(), "._base" | ".base" | ".<internal>")
     }
 
     /// The whole way from the root through this holder to where most of its bytes are.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use memwhy_record::{Census, Device, Recording, Region, SiteKind, Tick};
+use memwhy_record::{Census, Device, LookReason, Recording, Region, SiteKind, Tick};
 use serde::Serialize;
 
 use crate::observed::Observed;
@@ -98,7 +98,11 @@ pub fn of_process(observed: &Observed) -> Vec<Ledger> {
 /// brought up to date from the tracked blocks.
 fn at_peak(observed: &Observed, censuses: &[(f64, &Census)]) -> Option<Ledger> {
     let &(largest_time, largest) = censuses.iter().max_by_key(|(_, census)| census.resident)?;
+    // The interpreter's own teardown can touch more pages than the program ever did.
+    let exit = observed.process.looks.last().filter(|look| look.reason() == LookReason::Exit);
     let samples = &observed.process.samples;
+    let samples = &samples
+        [..exit.map_or(samples.len(), |exit| samples.partition_point(|(time, _)| *time <= exit.time + exit.duration))];
     let highest = samples.iter().map(|(_, sample)| sample.peak_resident).max().unwrap_or(0);
     if highest <= largest.resident + largest.resident / 100 {
         return Some(Ledger::balanced(
@@ -117,6 +121,12 @@ fn at_peak(observed: &Observed, censuses: &[(f64, &Census)]) -> Option<Ledger> {
         return Some(Ledger::balanced(Device::HOST, Moment::Peak, time, highest, parts));
     }
 
+    // The census was taken with a walk's scratch memory in place. The peak may have come during a look, or outside any.
+    let own = parts.remove(&(Region::Memwhy, String::new())).unwrap_or(0);
+    let looks = &observed.process.looks;
+    let during = looks.iter().find(|look| look.time <= time && since <= look.time + look.duration);
+    let own_at_rest = own.min(looks.iter().map(|look| look.own_bytes_before).max().unwrap_or(own));
+    parts.insert((Region::Memwhy, String::new()), own_at_rest);
     let free = parts.remove(&(Region::AllocatorFree, String::new())).unwrap_or(0);
     let host_level =
         |tick: &&Tick| tick.devices.iter().find(|level| level.of == Device::HOST.0).map_or(0, |level| level.highest);
@@ -148,6 +158,10 @@ fn at_peak(observed: &Observed, censuses: &[(f64, &Census)]) -> Option<Ledger> {
             }
         }
     }
+    let scratch = during
+        .map_or(0, |look| look.own_bytes_most.saturating_sub(own_at_rest))
+        .min(room(&parts).saturating_sub(free).max(own - own_at_rest));
+    parts.insert((Region::Memwhy, String::new()), own_at_rest + scratch.min(room(&parts)));
     // The heap is as large as it was at the census, less what tensors have taken of its free space since.
     let data_then: u64 = nearest
         .parts

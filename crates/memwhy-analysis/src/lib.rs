@@ -49,13 +49,14 @@ pub fn analyse(recordings: &[Recording], thresholds: Thresholds) -> Report {
         let mut findings = rules::across_processes(run, &processes);
         for process in &processes {
             let verdict = rules::within_process(process);
-            let unexplained = caveats::unexplained_growth(process, &verdict.findings);
-            report.has_unexplained_growth |= unexplained.is_some();
+            let unexplained = caveats::unexplained_growth(process, &verdict);
+            report.inconclusive |= unexplained.is_some() || !process.process.blind_spots.is_empty();
             report.caveats.extend(caveats::of_process(process).into_iter().chain(unexplained));
             findings.extend(verdict.findings);
             report.settled.extend(verdict.settled);
             report.processes.push(describe(process));
         }
+        report.inconclusive |= !run.recording.blind_spots.is_empty() || run.recording.unread_bytes > 0;
         report.caveats.extend(caveats::of_run(run));
         report.findings.extend(findings);
         report.trees.extend(ledger::tree_total(run.recording));

@@ -111,9 +111,9 @@ impl<'a> Lister<'a> {
                 depth,
                 path: held.path().to_owned(),
                 description: match 2 * held.holding.through_graph > held.bytes() && !held.is_internal() {
- true => format!("{} with its autograd graph", held.holder.description),
- false => held.holder.description.clone(),
-},
+                    true => format!("{} with its autograd graph", held.holder.description),
+                    false => held.holder.description.clone(),
+                },
                 members: held.holder.members,
                 bytes: held.bytes(),
                 also_held_by: if is_shared { held.holder.also_held_by.clone() } else { Vec::new() },

@@ -44,7 +44,11 @@ fn merge(mut group: Vec<Finding>, processes: &[ProcessReport]) -> Finding {
     let mut sizes: Vec<u64> = group.iter().map(|finding| finding.bytes).collect();
     sizes.sort_unstable();
     let also_in = group[1..].iter().map(|finding| finding.pid).collect();
-    let mut finding = Finding { also_in, ..group.swap_remove(0) };
+    // Processes on one node use up its memory together.
+    let on_node = group.iter().filter(|other| other.node == group[0].node && other.device.0 == 0);
+    let speed: f64 = on_node.filter_map(|other| Some(1.0 / other.seconds_to_limit?)).sum();
+    let seconds_to_limit = if speed > 0.0 { Some(1.0 / speed) } else { group[0].seconds_to_limit };
+    let mut finding = Finding { also_in, seconds_to_limit, ..group.swap_remove(0) };
 
     let mut place = match (ranks.len(), others.len()) {
         (0, _) if sizes.len() > 1 => {

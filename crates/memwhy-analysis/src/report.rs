@@ -20,8 +20,8 @@ pub struct Report {
     pub settled: Vec<Settled>,
     /// What memwhy could not see or could not explain.
     pub caveats: Vec<String>,
-    /// Some process was still growing at the end, and no finding says why.
-    pub has_unexplained_growth: bool,
+    /// Something went unseen or grew with no cause found, so having no problem is no clean bill of health.
+    pub inconclusive: bool,
     pub processes: Vec<ProcessReport>,
     /// One for each node that ran more than one process.
     pub trees: Vec<TreeTotal>,

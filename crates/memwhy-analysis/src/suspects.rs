@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use memwhy_record::{Device, HolderKind, Phase};
+use memwhy_record::{Device, HolderKind, LookReason, Phase};
 
 use crate::growth::{self, Growth, Trend};
 use crate::holders::{Held, HolderTree};
@@ -114,11 +114,13 @@ impl<'a> Search<'a> {
     /// A forward pass in progress holds more and more too, and gives it all up when it returns.
     pub fn owners(&self) -> impl Iterator<Item = Held<'a>> + use<'a> {
         let device = self.device;
-        self.trees
-            .last()
-            .into_iter()
-            .flat_map(move |tree| tree.owners(device))
-            .filter(|owner| !owner.root().holder.within_forward)
+        // Libraries drop what they hold in their own exit handlers, which run before the last look.
+        let is_torn_down =
+            self.trees.len() > 1 && self.trees.last().is_some_and(|tree| tree.look.reason() == LookReason::Exit);
+        let owners = self.trees.last().into_iter().flat_map(move |tree| tree.owners(device));
+        owners.filter(move |owner| {
+            !(owner.root().holder.within_forward || is_torn_down && owner.kind() == HolderKind::GarbageCycle)
+        })
     }
 
     fn earlier(&self) -> impl DoubleEndedIterator<Item = &'a HolderTree<'a>> + use<'a> {
@@ -145,7 +147,7 @@ impl<'a> Search<'a> {
     }
 
     fn part(&self, held: Held<'a>) -> Part<'a> {
-        let still = || Growth { trend: Trend::None, largest: held.bytes() };
+        let still = || Growth { trend: Trend::None, largest: held.bytes(), is_replaced: false };
         Part { held, growth: self.growths.get(&held.index).cloned().unwrap_or_else(still) }
     }
 
@@ -157,10 +159,7 @@ impl<'a> Search<'a> {
     /// `differ` says whether two holders have different causes, and so cannot be one fault.
     pub fn growing(&self, differ: impl Fn(&Suspect, &Suspect) -> bool + Copy) -> Vec<Suspect<'a>> {
         let growing = self.owners().filter(|&owner| self.total(owner) > 0);
-        let mut suspects: Vec<_> = growing
-            .flat_map(|owner| self.narrow(owner, differ))
-            .filter(|suspect| !self.is_model_loading(suspect))
-            .collect();
+        let mut suspects: Vec<_> = growing.flat_map(|owner| self.narrow(owner, differ)).collect();
         suspects.sort_by_key(|suspect| std::cmp::Reverse(suspect.grown()));
         suspects
     }
@@ -212,6 +211,31 @@ impl<'a> Search<'a> {
         }
     }
 
+    /// Whether the growth is of a kind that is no fault.
+    pub fn is_excused(&self, suspect: &Suspect) -> bool {
+        self.is_model_loading(suspect) || suspect.parts.iter().all(|part| self.is_only_larger_work(part))
+    }
+
+    /// Batches sorted by length make each step's results larger than the last, yet nothing old is kept. The same goes
+    /// for a library's working state within one call that came to its end.
+    fn is_only_larger_work(&self, part: &Part) -> bool {
+        let (held, observed) = (part.held, self.observed);
+        let Some(origins) = held.holding.origins.as_ref().filter(|_| part.growth.is_replaced) else { return false };
+        let from_forward = origins
+            .sites
+            .first()
+            .and_then(|site| observed.site(site.site))
+            .is_some_and(|site| site.phase() == Phase::Forward);
+        let is_variable = held.parent().is_some_and(Held::is_namespace);
+        let in_library_call = held.root().kind() == HolderKind::Locals
+            && !self.is_in_own_function(held)
+            && observed.run.outcome.succeeded();
+        let is_in_flight = !held.root().is_namespace() || held.path().contains("<temporary>");
+        is_in_flight
+            || 10 * held.holding.through_graph > held.bytes()
+            || from_forward && (is_variable || in_library_call)
+    }
+
     /// Building one model, or reading one file, takes more and more until it is done.
     fn is_model_loading(&self, suspect: &Suspect) -> bool {
         let chain = suspect.main_part().chain();
@@ -223,13 +247,16 @@ impl<'a> Search<'a> {
         let reading = suspect.sites().next().is_some_and(|site| is_reading(&site));
         let ends_in_weights = suspect.main_part().descent(0.0, Held::bytes).any(|held| held.derives_from(PARAMETER));
         one_model && ends_in_weights
-            || reading && suspect.named.root().kind() != HolderKind::Globals && !self.outlives_a_read(suspect)
+            || reading
+                && suspect.named.root().kind() != HolderKind::Globals
+                && !self.is_in_own_function(suspect.main_part())
     }
 
-    /// The serializer's own frames and tables are in installed code; the user's list of loaded files is not.
-    fn outlives_a_read(&self, suspect: &Suspect) -> bool {
-        let function = suspect.named.root().holder.step.trim_end_matches("()");
-        let mut frames = suspect.sites().filter_map(|site| self.observed.site(site.site)).flat_map(|site| &site.frames);
+    /// Whether the holder is a local of one of the user's functions that led to its allocations.
+    fn is_in_own_function(&self, held: Held) -> bool {
+        let function = held.root().holder.step.trim_end_matches("()");
+        let sites = held.holding.origins.iter().flat_map(|origins| &origins.sites);
+        let mut frames = sites.filter_map(|site| self.observed.site(site.site)).flat_map(|site| &site.frames);
         frames.any(|frame| frame.own && frame.function == function)
     }
 }

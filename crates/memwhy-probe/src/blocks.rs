@@ -9,7 +9,7 @@ use memwhy_system::pages::Pages;
 use memwhy_system::symbols;
 
 use crate::alloc::{Block, TRACKER, Tracker, Via, libraries};
-use crate::heap::{Buffer, Heap};
+use crate::heap::{Buffer, BufferKind, Heap};
 
 const BIRTH_QUANTILES: u64 = 16;
 const SITES_KEPT: usize = 32;
@@ -198,7 +198,12 @@ fn freeable_bytes(buffer: &Buffer, pages: &Pages) -> u64 {
         return buffer.length;
     }
     if buffer.length < 4096 {
-        return buffer.length.next_multiple_of(16) + 16;
+        // Aligning a storage to 64 bytes leaves splinters that little else fits in.
+        return if buffer.kind == BufferKind::Storage {
+            buffer.length.next_multiple_of(64) + 32
+        } else {
+            buffer.length.next_multiple_of(16) + 16
+        };
     }
     match region_at(pages, buffer.address) {
         Some(Region::MappedFiles) => 0,

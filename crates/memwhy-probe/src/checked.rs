@@ -8,7 +8,7 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 
 const PAGE: usize = 4096;
-const CACHED_PAGES: usize = 2048;
+const CACHED_PAGES: usize = 1024;
 const HIGHEST_USER_ADDRESS: usize = 1 << 56;
 
 pub struct Checked {

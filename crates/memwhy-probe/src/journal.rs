@@ -46,9 +46,18 @@ impl Journal {
     pub fn open(&mut self) {
         if let File::Deferred(waiting) = &mut self.file {
             let waiting = std::mem::take(waiting);
-            self.file = Writer::create(&self.path, self.stream, false).map_or(File::Stopped, File::Open);
+            match Writer::create(&self.path, self.stream, false) {
+                Ok(writer) => self.file = File::Open(writer),
+                Err(_) => self.stop(),
+            }
             self.append(waiting);
         }
+    }
+
+    /// An empty file needs no room, and tells the supervisor that this part is cut short.
+    fn stop(&mut self) {
+        self.file = File::Stopped;
+        let _ = std::fs::File::create(self.path.with_extension("stopped"));
     }
 
     pub fn is_stopped(&self) -> bool {
@@ -102,7 +111,7 @@ impl Journal {
                     Ok(()) => {}
                     // That may pass; the lost records may have defined sites.
                     Err(true) => self.sites_written.clear(),
-                    Err(false) => self.file = File::Stopped,
+                    Err(false) => self.stop(),
                 }
             }
             File::Stopped => {}

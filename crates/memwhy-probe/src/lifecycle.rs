@@ -11,9 +11,9 @@ use std::time::{Duration, Instant};
 use memwhy_record::BlindSpot;
 use pyo3::{Python, ffi};
 
-use crate::alloc;
 use crate::layout::cpython::frames::PythonStack;
 use crate::observer::{Observer, Settings};
+use crate::{alloc, look};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(25);
 
@@ -27,6 +27,7 @@ enum State {
 
 static STATE: Mutex<State> = Mutex::new(State::Off);
 static STOP: AtomicBool = AtomicBool::new(false);
+static ABANDONED: AtomicBool = AtomicBool::new(false);
 static THREAD_ID: AtomicI32 = AtomicI32::new(0);
 /// The process that `STATE` belongs to. A fork made by native code leaves it as it was, and has no probe.
 static OWNER: AtomicU32 = AtomicU32::new(0);
@@ -108,6 +109,22 @@ fn resume() {
     *state = spawned.map_or(State::Off, State::Running);
 }
 
+/// For when the kernel refuses the probe memory. Rust would abort the process; instead the thread sleeps for good.
+pub fn abandon_if_probe_thread() {
+    if rustix::thread::gettid().as_raw_nonzero().get() != THREAD_ID.load(SeqCst) {
+        return;
+    }
+    alloc::stop();
+    if look::is_pausing() {
+        // SAFETY: this thread holds the GIL, and never touches a Python object again.
+        unsafe { ffi::PyEval_SaveThread() };
+    }
+    ABANDONED.store(true, SeqCst);
+    loop {
+        thread::sleep(Duration::from_secs(3600));
+    }
+}
+
 /// Ends the thread, which may be waiting for the GIL.
 fn rest(py: Python) {
     py.detach(|| {
@@ -116,7 +133,15 @@ fn rest(py: Python) {
             State::Running(running) => {
                 STOP.store(true, SeqCst);
                 running.thread().unpark();
-                running.join().ok().flatten().map_or(State::Off, State::Resting)
+                while !running.is_finished() && !ABANDONED.load(SeqCst) {
+                    thread::sleep(Duration::from_micros(50));
+                }
+                running
+                    .is_finished()
+                    .then(|| running.join().ok())
+                    .flatten()
+                    .flatten()
+                    .map_or(State::Off, State::Resting)
             }
             other => other,
         };

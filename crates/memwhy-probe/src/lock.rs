@@ -39,6 +39,10 @@ impl<T> Lock<T> {
         Some(action(unsafe { &mut *self.value.get() }))
     }
 
+    pub fn is_held_by_this_thread(&self) -> bool {
+        self.owner.load(Ordering::Relaxed) == thread_id()
+    }
+
     /// Whether the lock was taken. If so, [`Self::release`] must follow.
     pub fn acquire(&self) -> bool {
         let me = thread_id();

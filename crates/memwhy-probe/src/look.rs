@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Instant;
 
 use memwhy_record::{BlindSpot, Clock, Look, LookReason, SiteBytes};
@@ -43,31 +44,57 @@ struct Copy {
     reported_in_use: Option<u64>,
 }
 
-/// `None` if the interpreter is going away.
+/// With less room than this, not even the smallest walk and its census fit.
+const LEAST_HEADROOM: u64 = 32 << 20;
+
+static PAUSING: AtomicBool = AtomicBool::new(false);
+
+/// Whether a look holds the GIL.
+pub fn is_pausing() -> bool {
+    PAUSING.load(SeqCst)
+}
+
+fn with_program_paused<R>(action: impl FnOnce(Python) -> R) -> Option<R> {
+    Python::try_attach(|py| {
+        PAUSING.store(true, SeqCst);
+        let result = action(py);
+        PAUSING.store(false, SeqCst);
+        result
+    })
+}
+
+/// `None` if there is no room for it, or the interpreter is going away.
 pub fn look(request: &Request) -> std::io::Result<Option<Outcome>> {
+    if request.headroom < LEAST_HEADROOM {
+        return Ok(None);
+    }
+    let own_bytes_before = own_heap::mapped_bytes();
     let (mut loaded, _) = libraries::list();
     loaded.sort_by_key(|library| library.range.start);
     let torch = Torch::new(Checked::open()?, Rtti::new(loaded));
     let reported_in_use = census::reported_in_use();
     let pause = |py: Python| -> std::io::Result<(Copy, Instant)> {
         let (began, time) = (Instant::now(), request.clock.now());
-        // The work after the pause needs about as much again, and the program goes on allocating meanwhile.
-        let budget = own_heap::mapped_bytes() + request.headroom / 3;
+        // The work after the pause needs up to twice as much again, and the program goes on allocating meanwhile.
+        let budget = own_heap::mapped_bytes() + request.headroom / 4;
         let heap = cpython::is_known().then(|| heap::walk(py, torch, request.reason == LookReason::Exit, budget));
         let blocks = TRACKER.with(|tracker| Blocks::copy(tracker)).ok_or(std::io::ErrorKind::Deadlock)?;
         let (reported_in_use, pages) = (reported_in_use(), Pages::read()?);
         Ok((Copy { time, heap, blocks, pages, own_mappings: own_heap::mappings(), reported_in_use }, began))
     };
-    let timed = |outcome: Outcome, pause: f64| Outcome { look: Look { pause, ..outcome.look }, ..outcome };
+    let timed = |outcome: Outcome, pause: f64| {
+        let (duration, own_bytes_most) = (request.clock.now() - outcome.look.time, own_heap::take_most_mapped());
+        Outcome { look: Look { pause, duration, own_bytes_before, own_bytes_most, ..outcome.look }, ..outcome }
+    };
     if request.reason == LookReason::LowHeadroom {
         // The program stays paused to the end, so that it cannot meet the limit while the copy takes up room.
         let whole = |py: Python| {
             pause(py).and_then(|(copy, began)| Ok(timed(work_on(copy, request)?, began.elapsed().as_secs_f64())))
         };
-        return Python::try_attach(whole).transpose();
+        return with_program_paused(whole).transpose();
     }
     let copied =
-        Python::try_attach(|py| pause(py).map(|(copy, began)| (copy, began.elapsed().as_secs_f64()))).transpose()?;
+        with_program_paused(|py| pause(py).map(|(copy, began)| (copy, began.elapsed().as_secs_f64()))).transpose()?;
     copied.map(|(copy, pause)| Ok(timed(work_on(copy, request)?, pause))).transpose()
 }
 
@@ -80,9 +107,7 @@ fn work_on(copy: Copy, request: &Request) -> std::io::Result<Outcome> {
     blocks.sort();
     match heap {
         None => {}
-        Some(Err(OverBudget)) => {
-            outcome.blind_spot = blind("holders at the last moment", "too little memory was left for a heap walk")
-        }
+        Some(Err(OverBudget)) => outcome.blind_spot = blind("holders", "too little memory was left for a heap walk"),
         Some(Ok(mut heap)) => {
             holders::attach_native_blocks(&mut heap, &blocks, &mut Checked::open()?);
             let samples = blocks.join(&mut heap, &pages, request.inherited);

@@ -48,6 +48,7 @@ pub struct Observer {
     module_names: ModuleNames,
     peaks: Vec<Peak>,
     failures_written: u32,
+    has_walked: bool,
 }
 
 impl Observer {
@@ -78,6 +79,7 @@ impl Observer {
             module_names: ModuleNames::default(),
             peaks: Vec::new(),
             failures_written: 0,
+            has_walked: false,
             settings,
         };
         observer.tick();
@@ -247,7 +249,10 @@ impl Observer {
         self.anonymous_at_look = process::own_memory().anonymous;
         match look::look(&request) {
             Ok(None) => {}
+            // A census without holders is of no use where an earlier look has both.
+            Ok(Some(outcome)) if outcome.look.objects == 0 && self.has_walked => {}
             Ok(Some(outcome)) => {
+                self.has_walked = outcome.look.objects > 0;
                 outcome.blind_spot.into_iter().for_each(|spot| self.journal.blind_spot(spot));
                 self.journal.write(Body::Look(outcome.look));
                 // The model may be gone by the last look, and the peak still has its modules' addresses.

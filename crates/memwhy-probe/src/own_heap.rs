@@ -11,6 +11,8 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use dlmalloc::Dlmalloc;
 use rustix::mm::{self, MapFlags, MremapFlags, ProtFlags};
 
+use crate::alloc::TRACKER;
+use crate::lifecycle;
 use crate::lock::Lock;
 
 /// Blocks of this size get a mapping each, which goes back to the kernel when they are freed.
@@ -24,6 +26,7 @@ pub static SMALL_BLOCKS: Lock<Dlmalloc<Segments>> = Lock::new(Dlmalloc::new_with
 /// The start and length of each mapping. One that finds no slot is merely missing from the ledger.
 static MAPPINGS: [(AtomicUsize, AtomicUsize); 1024] = [const { (AtomicUsize::new(0), AtomicUsize::new(0)) }; 1024];
 static MAPPED_BYTES: AtomicUsize = AtomicUsize::new(0);
+static MOST_MAPPED: AtomicUsize = AtomicUsize::new(0);
 static EXHAUSTED: AtomicBool = AtomicBool::new(false);
 
 /// Rust aborts when an allocation fails. When the kernel refuses, this untouched space lets the probe wind down.
@@ -36,6 +39,11 @@ static RESERVE_USED: AtomicUsize = AtomicUsize::new(0);
 
 pub fn mapped_bytes() -> u64 {
     MAPPED_BYTES.load(Relaxed) as u64
+}
+
+/// The most that was mapped since the last call.
+pub fn take_most_mapped() -> u64 {
+    MOST_MAPPED.swap(0, Relaxed) as u64
 }
 
 /// Whether the kernel has refused the probe memory.
@@ -56,6 +64,7 @@ fn register(old: usize, new: *mut u8, old_length: usize, length: usize) {
         slot.1.store(length, Relaxed);
     }
     MAPPED_BYTES.fetch_add(length.wrapping_sub(old_length), Relaxed);
+    MOST_MAPPED.fetch_max(MAPPED_BYTES.load(Relaxed), Relaxed);
 }
 
 fn map(length: usize) -> *mut u8 {
@@ -67,6 +76,10 @@ fn map(length: usize) -> *mut u8 {
         }
         Err(_) => {
             EXHAUSTED.store(true, Relaxed);
+            // The reserve is too small for a heap walk, and is kept for those who hold a lock.
+            if !SMALL_BLOCKS.is_held_by_this_thread() && !TRACKER.is_held_by_this_thread() {
+                lifecycle::abandon_if_probe_thread();
+            }
             from_reserve(length)
         }
     }

@@ -3,6 +3,7 @@
 mod gpytorch;
 mod lightning;
 mod matplotlib;
+mod pytorch;
 mod standard_library;
 mod torchmetrics;
 mod transformers;
@@ -43,6 +44,7 @@ pub fn for_chain(chain: &Chain) -> Option<Advice> {
         matplotlib::advise,
         transformers::advise,
         standard_library::advise,
+        pytorch::advise,
         lightning::advise,
     ];
     libraries.into_iter().find_map(|advise| advise(chain))
@@ -57,7 +59,9 @@ pub fn for_cycle(chain: &Chain) -> Option<&'static str> {
 }
 
 pub fn for_kept_graphs(chain: &Chain) -> Option<&'static str> {
-    torchmetrics::kept_graphs(chain).or_else(|| transformers::kept_graphs(chain))
+    [pytorch::kept_graphs, torchmetrics::kept_graphs, transformers::kept_graphs]
+        .into_iter()
+        .find_map(|advise| advise(chain))
 }
 
 /// A sentence for GPU memory below a module that is not its parameters or buffers.

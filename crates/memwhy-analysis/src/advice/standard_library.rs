@@ -6,8 +6,7 @@ pub fn advise(chain: &Chain) -> Option<Advice> {
     if let Some(cached) = find(chain, "functools._lru_cache_wrapper") {
         return Advice::new(
             format!(
-                "`{}` is wrapped in `functools.cache` or `lru_cache`, which keeps the arguments and the result of each call, `self` included. \
-                 Tensors are compared by identity, so a new one never hits the cache.",
+                "`{}` is wrapped in `functools.cache` or `lru_cache`, which keeps the arguments and the result of each call, `self` included.",
                 cached.path()
             ),
             format!(
@@ -20,6 +19,23 @@ pub fn advise(chain: &Chain) -> Option<Advice> {
         return Advice::new(
             "A future keeps its result for as long as it is kept itself.",
             "Drop each future once its result has been used.",
+        );
+    }
+    if let Some(cycle) = find(chain, "itertools.cycle") {
+        return Advice::new(
+            format!("`{}` is an `itertools.cycle`, which saves every item in order to repeat it.", cycle.path()),
+            "Start over instead: `while True: yield from loader`.",
+        );
+    }
+    if let Some(defaults) =
+        chain.iter().find(|held| matches!(held.holder.step.as_str(), ".__defaults__" | ".__kwdefaults__"))
+    {
+        return Advice::new(
+            format!(
+                "A default argument of `{}` is made once, when the function is defined, and every call adds to it.",
+                defaults.parent()?.path()
+            ),
+            "Make the default None, and create the container inside the function.",
         );
     }
     find(chain, "queue.Queue")?;

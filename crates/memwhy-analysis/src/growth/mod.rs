@@ -3,6 +3,7 @@
 //! The ages of its blocks say how much of what is there now was there before. The levels of the sites that it mostly
 //! comes from follow it between looks and after the last. Earlier looks saw it directly. No step markers are needed.
 
+mod context;
 mod trend;
 
 use std::collections::BTreeSet;
@@ -11,18 +12,18 @@ use memwhy_record::{Device, Look, Origins};
 pub use trend::{Rise, Trend, trend};
 
 use crate::observed::Observed;
-use crate::{Finding, Settling, Severity, units};
+use crate::{Finding, Severity, units};
 
 /// A site speaks for a holder that has this share of the site's bytes.
 const LINKING_SHARE: f64 = 0.2;
-/// A run that ended well has finished any growth that took up less of it than this.
-const LEAST_SHARE_OF_RUN: f64 = 0.15;
 
 #[derive(Clone)]
 pub struct Growth {
     pub trend: Trend,
     /// The size at the look, and what its own sites added afterwards.
     pub largest: u64,
+    /// It grows by being replaced with something larger, rather than by keeping what is old.
+    pub is_replaced: bool,
 }
 
 impl Growth {
@@ -51,7 +52,7 @@ pub fn follow(observed: &Observed, look: &Look, bytes: u64, origins: Option<&Ori
         .map(|site| site.bytes)
         .sum::<u64>();
     if 2 * imported > sampled {
-        return Growth { trend: Trend::None, largest: bytes };
+        return Growth { trend: Trend::None, largest: bytes, is_replaced: false };
     }
 
     let levels: Vec<_> = observed.levels(&sites).collect();
@@ -93,25 +94,23 @@ pub fn follow(observed: &Observed, look: &Look, bytes: u64, origins: Option<&Ori
     };
     // What later walks no longer show, and no site follows, is not known to have gone on growing.
     let end = if is_followed { observed.running_time(observed.end()) } else { f64::INFINITY };
-    Growth { trend: in_context(observed, trend(&points, end, replacing)), largest }
+    let mut trend = context::reconsider(observed, trend(&points, end, &replacing), replacing);
+    // Sites that it shares can suggest more growth than it has bytes.
+    if let Trend::Growing(rise) = &mut trend
+        && rise.bytes > largest
+    {
+        (rise.bytes, rise.bytes_per_second) = (largest, rise.bytes_per_second * largest as f64 / rise.bytes as f64);
+    }
+    let is_replaced = matches!(trend, Trend::Growing(rise) if births.get(births.len() / 2).is_some_and(|&median| {
+            let now = observed.running_time(look.time).min(rise.until);
+            let too_early_to_tell = now - rise.from < 0.1 * (rise.until - rise.from) && !is_last_walk(observed, look);
+    too_early_to_tell || origins.is_some_and(|origins| origins.blocks < 3) || now - observed.running_time(median.into()) < 0.2 * (now - rise.from)
+        }));
+    Growth { trend, largest, is_replaced }
 }
 
 fn is_last_walk(observed: &Observed, look: &Look) -> bool {
     observed.walks().next_back().is_some_and(|last| std::ptr::eq(last, look))
-}
-
-/// Growth at the end of a process is not always growth late in the run.
-fn in_context(observed: &Observed, trend: Trend) -> Trend {
-    let (Trend::Growing(rise), outcome) = (trend, &observed.run.outcome) else { return trend };
-    let is_a_last_step =
-        outcome.succeeded() && rise.until - rise.from < LEAST_SHARE_OF_RUN * (observed.running_time(observed.end()) - observed.running_time(observed.work_began()));
-    let worker_left_early =
-        observed.is_forked() && outcome.out_of_memory.is_none() && observed.end() < 0.75 * outcome.seconds - 1.0;
-    match () {
-        () if worker_left_early => Trend::Settled(rise, Settling::Released),
-        () if is_a_last_step => Trend::None,
-        () => trend,
-    }
 }
 
 /// A problem if it has grown enough or helped to exhaust the memory, a note if it is well on its way.

@@ -46,7 +46,7 @@ pub fn trend(points: &[(f64, u64)], end: f64, replacing: impl Fn(f64) -> bool) -
     if end - rise.until <= allowed {
         return Trend::Growing(rise);
     }
-    let top = heights.last().map_or(base, |last| last.1);
+    let top = heights.iter().rfind(|height| height.0 <= rise.until).map_or(base, |height| height.1);
     let halfway = top - rise.bytes.min(top) / 2;
     let afterwards = points.iter().filter(|point| point.0 > rise.until && point.0 < end - 0.05 * span);
     let mut after_fall = afterwards.skip_while(|point| point.1 >= halfway);

@@ -88,20 +88,26 @@ fn explain(observed: &Observed, suspect: &Suspect, severity: Severity) -> Findin
         )
     } else if name != named.path() || named.kind() == HolderKind::Container {
         let smaller = if holds_tensors {
-            "a number from `.item()`, or a running sum"
+            "a number from `.item()`, a running sum, or the latest few"
         } else {
             "a summary rather than every item"
+        };
+        let is_mapping = chain.iter().any(|held| held.path() == name && held.derives_from("dict"));
+        let bounded = if is_mapping {
+            "by evicting the oldest keys, as `functools.lru_cache(maxsize=N)` does"
+        } else {
+            "as `collections.deque(maxlen=N)` does"
         };
         (
             format!("`{name}` gains items and does not lose them. {kept}"),
             format!(
-                "Keep only what is needed later ({smaller}), clear `{name}` once it has been used, or bound it, as `collections.deque(maxlen=N)` does."
+                "Keep only what is needed later ({smaller}), clear `{name}` once it has been used, or bound it, {bounded}."
             ),
         )
     } else {
         (
             format!("More and more is kept through `{name}`. {kept}"),
-            format!("Set `{name}` to None, or drop its owner, once it has been used."),
+            format!("Let go of `{name}` (`del`, or set it to None) once it has been used, or keep less in it."),
         )
     };
     if suspect.share(|held: Held| held.holding.through_graph) > 0.1 {

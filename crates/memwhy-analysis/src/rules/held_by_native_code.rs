@@ -55,7 +55,12 @@ fn explain(observed: &Observed, suspect: &Suspect, severity: Severity) -> Findin
         finding.why = "No variable reaches these tensors. They keep each other alive through the autograd graph, which is C++, so \
             `gc.collect()` cannot see the cycle."
             .to_owned();
-        finding.fix = if suspect.named.path().split(['.', ' ']).any(|step| step == "grad") { GRADIENT_CYCLE } else { CONTEXT_CYCLE }.to_owned();
+        finding.fix = if suspect.named.path().split(['.', ' ']).any(|step| step == "grad") {
+            GRADIENT_CYCLE
+        } else {
+            CONTEXT_CYCLE
+        }
+        .to_owned();
     } else {
         finding.holder = None;
         explain_unseen(observed, &mut finding, suspect.sites());

@@ -84,13 +84,23 @@ pub(super) fn detect(observed: &Observed, verdict: &mut Verdict) {
     if !observed.is_waste(bytes, total) && !caused_failure {
         return;
     }
-    let mut finding = observed.finding(&CAUSE, Severity::Problem, Device::HOST, bytes);
+    // What leaks is itself the survivor that pins the heap.
+    let is_side_effect = verdict.findings.iter().any(|other| {
+        other.severity == Severity::Problem && other.device == Device::HOST && other.bytes_per_second.is_some()
+    });
+    let mut finding =
+        observed.finding(&CAUSE, if is_side_effect { Severity::Note } else { Severity::Problem }, Device::HOST, bytes);
     finding.summary =
         format!("{} that has been freed is still resident", growth::headline(observed, &mut finding, None));
     let allocator = observed.process.probe.as_ref().map_or("", |probe| probe.allocator.as_str());
     let settings = observed.run.recording.start.variables.iter().filter(|variable| variable.value.is_some());
     let has_threshold = settings.clone().any(|variable| variable.name == "MALLOC_MMAP_THRESHOLD_");
-    (finding.why, finding.fix) = if allocator.starts_with("libc.") {
+    (finding.why, finding.fix) = if is_side_effect {
+        (
+            "Blocks that are kept lie scattered between freed ones, so malloc cannot shrink its heap.".to_owned(),
+            "Fix the growth first; this usually goes with it.".to_owned(),
+        )
+    } else if allocator.starts_with("libc.") {
         let threshold = if has_threshold {
             ""
         } else {

@@ -87,25 +87,36 @@ const MOST_WALKS: usize = 8;
 pub struct Verdict {
     pub findings: Vec<Finding>,
     pub settled: Vec<Settled>,
+    /// The most that something grew by, to the end, for a reason that is no fault.
+    pub excused: u64,
     /// What the findings account for.
     sites: BTreeSet<u32>,
     places: BTreeSet<Place>,
+    /// Each finding's holder, with its own sites.
+    claims: Vec<(Option<String>, BTreeSet<u32>)>,
 }
 
 impl Verdict {
-    /// Whether findings so far account for most of these bytes.
-    fn accounts_for(&self, sites: impl Iterator<Item = SiteBytes>) -> bool {
-        let (known, all) = sites.fold((0, 0), |(known, all), site| {
-            (known + site.bytes * u64::from(self.sites.contains(&site.site)), all + site.bytes)
-        });
-        2 * known > all
+    /// Whether a finding so far is about this same memory. Paths can change between looks, so sites count too; but
+    /// one line may feed several holders, so a holder that this look shows elsewhere is another fault.
+    fn accounts_for(&self, suspect: &Suspect) -> bool {
+        let (named, total) = (suspect.named, suspect.sites().map(|site| site.bytes).sum::<u64>());
+        self.claims.iter().any(|(holder, sites)| {
+            let there = holder.as_deref().and_then(|holder| named.tree.find(holder, named.device()));
+            let related = |there: Held| {
+                there.ancestry().any(|above| above.index == named.index)
+                    || named.ancestry().any(|above| above.index == there.index)
+            };
+            let shared: u64 = suspect.sites().filter(|site| sites.contains(&site.site)).map(|site| site.bytes).sum();
+            there.is_some_and(|there| there.index == named.index) || there.is_none_or(related) && 2 * shared > total
+        })
     }
 
     fn add(&mut self, observed: &Observed, finding: Finding, sites: impl Iterator<Item = SiteBytes>) {
-        for site in sites {
-            self.sites.insert(site.site);
-            self.places.extend(observed.place_of(site.site));
-        }
+        let sites: BTreeSet<u32> = sites.map(|site| site.site).collect();
+        self.sites.extend(&sites);
+        self.places.extend(sites.iter().filter_map(|&site| observed.place_of(site)));
+        self.claims.push((finding.holder.clone(), sites));
         self.findings.push(finding);
     }
 
@@ -145,6 +156,10 @@ fn judge_holders(observed: &Observed, search: &Search, verdict: &mut Verdict) {
     let growing = search.growing(|a, b| !std::ptr::eq(rule_for(a), rule_for(b)));
     let mut found: Vec<(Suspect, &HolderRule, Severity)> = Vec::new();
     for suspect in growing {
+        if search.is_excused(&suspect) {
+            verdict.excused = verdict.excused.max(suspect.grown());
+            continue;
+        }
         let (rule, severity) =
             (rule_for(&suspect), growth::severity(observed, suspect.named.device(), suspect.grown()));
         let severity = severity.map(|severity| growing_holder::soften(observed, &suspect, severity));
@@ -162,13 +177,7 @@ fn judge_holders(observed: &Observed, search: &Search, verdict: &mut Verdict) {
             }
         }
     }
-    // Two holders in one look are two faults even if one line feeds both; across looks they are one, renamed.
-    found.retain(|(suspect, ..)| {
-        let same_path = |finding: &Finding| {
-            finding.device == suspect.named.device() && finding.holder.as_deref() == Some(suspect.named.path())
-        };
-        !verdict.accounts_for(suspect.sites()) && !verdict.findings.iter().any(same_path)
-    });
+    found.retain(|(suspect, ..)| !verdict.accounts_for(suspect));
     for (suspect, rule, severity) in found {
         verdict.add(observed, (rule.explain)(observed, &suspect, severity), suspect.sites());
     }
@@ -183,9 +192,9 @@ fn judge_holders(observed: &Observed, search: &Search, verdict: &mut Verdict) {
         );
         if let Trend::Settled(rise, trend) = suspect.parts[0].growth.trend
             && rise.bytes >= observed.thresholds().growth
-            && !verdict.accounts_for(suspect.sites())
+            && !verdict.accounts_for(&suspect)
         {
-            let (holder, bytes) = (suspect.named.path().to_owned(), suspect.largest());
+            let (holder, bytes) = (container_of(&suspect).to_owned(), suspect.largest());
             verdict.settled.push(Settled { pid: observed.process.pid, device: owner.device(), holder, bytes, trend });
         }
     }

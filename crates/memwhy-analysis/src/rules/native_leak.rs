@@ -47,7 +47,12 @@ impl<'a> Growing<'a> {
             });
             let growth =
                 growth::follow(observed, look, each.resident, each.origins.as_ref(), &seen.collect::<Vec<_>>());
-            let Some(rise) = growth.rise() else { continue };
+            // A vector that is reallocated can leak. Ever larger tensors that an operation is working on do not.
+            let is_in_flight = growth.is_replaced
+                && observed
+                    .site(each.site)
+                    .is_none_or(|site| site.kind() != SiteKind::Native || is_torch(&site.library));
+            let Some(rise) = growth.rise().filter(|_| !is_in_flight) else { continue };
             growing.grown += rise.bytes;
             growing.largest += growth.largest;
             growing.bytes_per_second += rise.bytes_per_second;
@@ -71,12 +76,16 @@ impl<'a> Growing<'a> {
     }
 }
 
+fn is_torch(library: &str) -> bool {
+    ["libtorch", "libc10"].iter().any(|prefix| library.starts_with(prefix))
+}
+
 pub(super) fn detect(observed: &Observed, look: &Look, verdict: &mut Verdict) {
     let mut by_library: BTreeMap<&str, Vec<&Unheld>> = BTreeMap::new();
     for unheld in look.unheld.iter().filter(|unheld| !verdict.sites.contains(&unheld.site)) {
         let Some(site) = observed.site(unheld.site).filter(|site| site.kind() == SiteKind::Native) else { continue };
-        // Tensors and nodes have small native parts that the walk does not follow. They go when their holder does.
-        let is_bookkeeping = ["libtorch", "libc10"].iter().any(|prefix| site.library.starts_with(prefix));
+        // Objects have small native parts that the walk does not follow. They go when their holder does.
+        let is_bookkeeping = is_torch(&site.library) || unheld.resident < observed.thresholds().growth / 2;
         if !(is_bookkeeping && observed.place_of(site.id).is_some_and(|place| verdict.places.contains(&place))) {
             by_library.entry(&site.library).or_default().push(unheld);
         }

@@ -47,7 +47,7 @@ fn explain(observed: &Observed, suspect: &Suspect, severity: Severity) -> Findin
     let on_host = main.holder.holdings.iter().find(|holding| holding.device == Device::HOST.0);
     let nodes = on_host.map_or(0, |holding| holding.graph_nodes);
     if nodes > 0 {
-        finding.prove("graph", format!("{} autograd nodes at the last walk", units::count(nodes)));
+        finding.prove("graph", format!("{} autograd nodes when last counted", units::count(nodes)));
     }
     let tensor =
         chain.iter().take_while(|held| held.kind() != HolderKind::AutogradGraph).last().copied().unwrap_or(main);
@@ -74,7 +74,7 @@ fn explain(observed: &Observed, suspect: &Suspect, severity: Severity) -> Findin
         ),
         (false, true) => (
             format!(
-                "Each tensor in `{name}` was computed with gradients on and `backward()` has not freed its graph, so it keeps every activation that led to it."
+                "Each tensor in `{name}` was computed with gradients on, and its graph still keeps the activations that led to it."
             ),
             format!("{no_grad} Otherwise keep `.detach()` or `.item()` of the result."),
         ),

@@ -145,6 +145,7 @@ pub struct Tracker {
     heap: FxHashMap<usize, Block>,
     mappings: BTreeMap<usize, Block>,
     serial: u64,
+    phases: u32,
 }
 
 impl Tracker {
@@ -158,6 +159,7 @@ impl Tracker {
             heap: FxHashMap::with_hasher(FxBuildHasher),
             mappings: BTreeMap::new(),
             serial: 0,
+            phases: 0,
         }
     }
 
@@ -176,6 +178,7 @@ impl Tracker {
             return;
         }
         self.serial += 1;
+        self.phases |= 1 << self.sites.all[site as usize].phase;
         let native_stack =
             if allocation.kind == SiteKind::Native { self.sites.native_stack_id(allocation.native) } else { 0 };
         let weight = if via == Via::Reservation { 0 } else { weight };
@@ -295,6 +298,12 @@ impl Tracker {
         sites.sort_unstable_by_key(|level| std::cmp::Reverse(level.lowest + level.highest / 8));
         sites.truncate(SITES_PER_TICK);
         let devices = self.devices.iter_mut().enumerate().map(|(device, totals)| totals.gauge.take_level(device));
-        Tick { time: self.clock.now(), sites, devices: devices.collect(), anonymous: 0 }
+        Tick {
+            time: self.clock.now(),
+            sites,
+            devices: devices.collect(),
+            anonymous: 0,
+            phases: std::mem::take(&mut self.phases),
+        }
     }
 }

@@ -52,9 +52,9 @@ fn survey_glibc(evidence: &Evidence, memory: &mut Checked) -> Heaps {
 /// Another allocator's memory is the anonymous mappings in which its blocks are found.
 fn survey_other(evidence: &Evidence, placed: &[Range<usize>]) -> Heaps {
     let Evidence { pages, blocks, .. } = evidence;
-    let addresses: Vec<usize> = malloc_blocks(blocks).map(|entry| entry.address).collect();
+    let known: Vec<Range<usize>> = malloc_blocks(blocks).map(|entry| entry.range()).collect();
     let has_blocks = |range: &Range<usize>| {
-        addresses.get(addresses.partition_point(|&at| at < range.start)).is_some_and(|at| range.contains(at))
+        known.get(known.partition_point(|block| block.end <= range.start)).is_some_and(|block| block.start < range.end)
     };
     let placed = sorted(placed);
     let anonymous = pages.mappings.iter().filter(|mapping| mapping.named_region().is_none());

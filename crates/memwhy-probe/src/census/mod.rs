@@ -135,8 +135,9 @@ fn share_out_small_blocks(evidence: &Evidence, total: Option<u64>, tally: &mut T
     let mut counted = 0;
     for buffer in buffers.iter().filter(in_heap) {
         if let Some((region, label)) = classify_buffer(buffer) {
-            tally.add(region, label, buffer.bytes);
-            counted += buffer.bytes;
+            let bytes = buffer.bytes.min(buffer.length.next_multiple_of(16) + 16);
+            tally.add(region, label, bytes);
+            counted += bytes;
         }
     }
     let is_counted = |entry: &Entry| entry.buffer.is_some_and(|index| classify_buffer(&buffers[index]).is_some());

@@ -37,11 +37,13 @@ pub enum Way {
     Base,
     NextNode,
     Saved,
+    /// From the node of a custom function to its `ctx`.
+    Context,
 }
 
-const WAYS: [Way; 12] = {
+const WAYS: [Way; 13] = {
     use Way::*;
-    [Item, DictKey, Dict, Through, Class, Unnamed, Temporary, Grad, GradFn, Base, NextNode, Saved]
+    [Item, DictKey, Dict, Through, Class, Unnamed, Temporary, Grad, GradFn, Base, NextNode, Saved, Context]
 };
 
 impl From<Way> for Label {

@@ -131,7 +131,8 @@ impl<'py> Walker<'py> {
                 Link::Saved(tensor) => self.link_native(Some(tensor), Way::Saved),
                 Link::MaybePython(address) => {
                     if let Some(target) = self.known(address) {
-                        self.link(target, Way::Saved.into());
+                        let is_context = self.heap.kind(target).form == Form::Python(Shape::AutogradContext);
+                        self.link(target, if is_context { Way::Context } else { Way::Saved }.into());
                     }
                 }
             }

@@ -136,10 +136,16 @@ impl<'a> Costs<'a> {
     fn of_edge(&self, from: Node, edge: Edge) -> u32 {
         let from_variable = self.is_root[from as usize];
         let is_class = || self.heap.kind(edge.target).form == Form::Python(Shape::Type);
-        let detour = if from_variable && self.in_crowd[edge.target as usize] && !is_class() { 6 } else { 0 };
+        let detour = match (from_variable, is_class()) {
+            (true, false) if self.in_crowd[edge.target as usize] => 6,
+            // A class goes by its name in a module, not by some object that happens to refer to it.
+            (false, true) => 20,
+            _ => 0,
+        };
         detour
             + match Label::unpack(edge.label) {
                 Label::Attribute(text) | Label::Key(text) if self.machinery.contains(&text) => 6,
+                Label::Local(_) if !from_variable => 3,
                 Label::Way(Way::Dict | Way::Through) => 0,
                 Label::Way(Way::DictKey | Way::Unnamed | Way::Base) => 4,
                 Label::Way(Way::Class | Way::Temporary) => 20,

@@ -73,7 +73,7 @@ impl<'a> Speller<'a> {
             Label::Key(_) | Label::Way(Way::Item) => Spelling::Any,
             Label::Local(text) => match self.heap.kind(from).form {
                 _ if from_root => attribute(text),
-                Form::Python(Shape::Function) => Spelling::Named("().", text, ""),
+                Form::Python(Shape::Function) => Spelling::Named(".<closure>.", text, ""),
                 Form::Python(Shape::Generator) => Spelling::Named(".gi_frame.f_locals['", text, "']"),
                 _ => Spelling::Named(".f_locals['", text, "']"),
             },
@@ -86,6 +86,7 @@ impl<'a> Speller<'a> {
             Label::Way(Way::Temporary) => Spelling::Fixed(".<temporary>"),
             Label::Way(Way::Grad) => Spelling::Fixed(".grad"),
             Label::Way(Way::Base) => Spelling::Fixed(if self.heap.kind(from).is_tensor() { "._base" } else { ".base" }),
+            Label::Way(Way::Context) => Spelling::Fixed(".ctx"),
             Label::Way(Way::Saved) => Spelling::Fixed(".saved_tensors[*]"),
         }
     }

@@ -170,8 +170,14 @@ impl Sums<'_> {
             whole.copied += part.copied;
         }
         self.dominators.sum_retained(&mut bytes);
-        for &node in self.ranking.tree.order().iter().filter(|&&node| groups.enters(node)) {
-            holdings[group_of(node)].exclusive += bytes[node as usize];
+        // A member is freed with its path only if nothing else leads to it. An instance and its dictionary are one.
+        let tree = &self.ranking.tree;
+        let owner =
+            |node: Node| if tree.label(node) == Label::Way(Way::Dict).pack() { tree.parent(node) } else { Some(node) };
+        for (node, dominator) in self.dominators.pairs().filter(|&(node, _)| groups.enters(node)) {
+            if dominator.and_then(owner) == tree.parent(node).and_then(owner) {
+                holdings[group_of(node)].exclusive += bytes[node as usize];
+            }
         }
         holdings
     }

@@ -82,6 +82,14 @@ struct NodeLayout {
     edge_size: usize,
 }
 
+/// Those of torch 2.11 and 2.16 first, then their neighbours.
+const NODE_LAYOUTS: [NodeLayout; 6] = {
+    const fn at(edges: usize, edge_size: usize) -> NodeLayout {
+        NodeLayout { edges, edge_size }
+    }
+    [at(96, 24), at(88, 16), at(88, 24), at(104, 24), at(80, 16), at(96, 16)]
+};
+
 impl NodeLayout {
     /// The size of a `SavedVariable`, and the offset of its flags.
     fn saved_variable(self) -> (usize, usize) {
@@ -214,7 +222,7 @@ impl Torch {
     }
 
     fn learn_nodes(&mut self, node: usize) -> Option<NodeLayout> {
-        [(96, 24), (88, 16), (88, 24), (104, 24), (80, 16), (96, 16)].into_iter().find_map(|(edges, edge_size)| {
+        NODE_LAYOUTS.into_iter().find_map(|NodeLayout { edges, edge_size }| {
             let mut any = false;
             for edge in self.vector(node, edges, edge_size)? {
                 let present = self.memory.word(edge)? != 0;
@@ -291,7 +299,22 @@ impl Torch {
 
     /// Finds the saved tensors among an object's fields, alone or in vectors.
     pub fn saved_variables(&mut self, object: usize, fields: std::ops::Range<usize>, links: &mut Vec<Link>) {
-        let Some(layout) = self.nodes else { return };
+        match self.nodes {
+            Some(layout) => self.saved_variables_as(layout, object, fields, links),
+            // A context can be met before any node has shown its layout; the pattern matches only the right one.
+            None => NODE_LAYOUTS[..2]
+                .iter()
+                .for_each(|&layout| self.saved_variables_as(layout, object, fields.clone(), links)),
+        }
+    }
+
+    fn saved_variables_as(
+        &mut self,
+        layout: NodeLayout,
+        object: usize,
+        fields: std::ops::Range<usize>,
+        links: &mut Vec<Link>,
+    ) {
         let (size, _) = layout.saved_variable();
         let mut offset = fields.start;
         while offset + 24 <= fields.end {

@@ -94,6 +94,9 @@ pub struct Tick {
     pub devices: Vec<Level>,
     #[prost(uint64, tag = "4")]
     pub anonymous: u64,
+    /// A bit for each [`Phase`] in which a tracked block was allocated.
+    #[prost(uint32, tag = "5")]
+    pub phases: u32,
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -24,6 +24,14 @@ pub struct Look {
     pub site_bytes: Vec<SiteBytes>,
     #[prost(message, optional, tag = "8")]
     pub census: Option<Census>,
+    /// How long the look took in all.
+    #[prost(double, tag = "9")]
+    pub duration: f64,
+    /// What the probe had mapped before the look, and at most during it.
+    #[prost(uint64, tag = "10")]
+    pub own_bytes_before: u64,
+    #[prost(uint64, tag = "11")]
+    pub own_bytes_most: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Enumeration)]
@@ -95,7 +103,7 @@ pub struct Holding {
     pub device: u32,
     #[prost(uint64, tag = "2")]
     pub bytes: u64,
-    /// What dropping any one member would free, summed over the members.
+    /// What cutting the path to any one member would free, summed over the members.
     #[prost(uint64, tag = "3")]
     pub exclusive: u64,
     /// Tensor storages and array buffers.

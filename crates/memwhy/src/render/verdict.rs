@@ -65,15 +65,13 @@ fn write_opening(page: &mut Page, report: &Report) {
     if report.has_problem() {
         return;
     }
-    let is_unsure = outcome.out_of_memory.is_some() || report.has_unexplained_growth;
+    let is_unsure = outcome.out_of_memory.is_some() || report.inconclusive;
     match (report.processes.iter().any(|process| process.examined), is_unsure) {
-        (true, false) => page.line(format!(
-            "{}: nothing kept growing and little was wasted in {after}.",
-            paint(GREEN, "no memory problem found")
+        (true, false) => page.line(format!("{} in {after}.", paint(GREEN, "No memory problem found"))),
+        (true, true) => page.line(format!(
+            "{}: memwhy found no cause that it is sure of, and cannot rule one out.",
+            paint(YELLOW, "no verdict")
         )),
-        (true, true) => {
-            page.line(format!("{}: memwhy found no cause that it is sure of.", paint(YELLOW, "no verdict")))
-        }
         (false, _) => page.line(format!("{}: memwhy got no look inside the program.", paint(YELLOW, "no verdict"))),
     }
 }
@@ -88,7 +86,7 @@ fn write_finding(page: &mut Page, finding: &Finding, outcome: &Outcome) {
             "held by",
             &format!(
                 "{holder}{}",
-                members.map_or(String::new(), |members| format!("  ({} at the last walk)", units::count(members)))
+                members.map_or(String::new(), |members| format!("  ({} when last counted)", units::count(members)))
             ),
         );
     }

@@ -53,11 +53,13 @@ pub fn arrange(
     Ok(())
 }
 
-/// A Python that cannot load the probe leaves a note that says why.
+/// A Python that cannot load the probe leaves a note that says why, and a probe that cannot write leaves a mark.
 pub fn notes(parts_folder: &Path) -> Vec<BlindSpot> {
     let files = fs::read_dir(parts_folder).into_iter().flatten().flatten().map(|entry| entry.path());
-    let texts = files
-        .filter(|path| path.extension().is_some_and(|end| end == "note"))
-        .filter_map(|path| fs::read_to_string(path).ok());
-    texts.filter(|text| !text.is_empty()).collect::<BTreeSet<_>>().into_iter().map(blind).collect()
+    let reasons = files.filter_map(|path| match path.extension()?.to_str()? {
+        "note" => fs::read_to_string(path).ok().filter(|text| !text.is_empty()),
+        "stopped" => Some("the recording stopped early, most likely because the disk is full".to_owned()),
+        _ => None,
+    });
+    reasons.collect::<BTreeSet<_>>().into_iter().map(blind).collect()
 }

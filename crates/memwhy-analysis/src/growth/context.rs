@@ -1,0 +1,52 @@
+//! Reconsiders a trend by what the program was doing meanwhile. The same curve is a dataset being loaded if the model
+//! runs only afterwards, and a leak if it rose for as long as the model was being trained.
+
+use memwhy_record::Phase;
+
+use super::{Rise, Trend};
+use crate::Settling;
+use crate::observed::Observed;
+
+/// A run that ended well has finished any growth that took up less of it than this.
+const LEAST_SHARE_OF_RUN: f64 = 0.15;
+const TRAINING: u32 = 1 << Phase::Backward as u32 | 1 << Phase::Optimizer as u32;
+const ANY_MODEL_WORK: u32 = TRAINING | 1 << Phase::Forward as u32;
+
+/// The share of the ticks between two running times in which one of `phases` allocated. `None` without a tick.
+fn activity(observed: &Observed, phases: u32, from: f64, until: f64) -> Option<f64> {
+    let ticks = observed.process.ticks.iter().filter(|tick| (from..until).contains(&observed.running_time(tick.time)));
+    let (active, all) =
+        ticks.fold((0, 0), |(active, all), tick| (active + u32::from(tick.phases & phases != 0), all + 1));
+    (all > 0).then(|| f64::from(active) / f64::from(all))
+}
+
+pub fn reconsider(observed: &Observed, trend: Trend, replacing: impl Fn(f64) -> bool) -> Trend {
+    let (outcome, end) = (&observed.run.outcome, observed.running_time(observed.end()));
+    let work = end - observed.running_time(observed.work_began());
+    let span = |rise: Rise| rise.until - rise.from;
+    let during = |rise: Rise, phases| activity(observed, phases, rise.from + 0.1 * span(rise), rise.until);
+    match trend {
+        Trend::Growing(rise) => {
+            let is_loading = during(rise, ANY_MODEL_WORK) == Some(0.0)
+                && activity(observed, ANY_MODEL_WORK, rise.until, f64::INFINITY) > Some(0.0);
+            let worker_left_early = observed.is_forked() && observed.end() < 0.75 * outcome.seconds - 1.0;
+            match () {
+                () if outcome.out_of_memory.is_some() && !is_loading => trend,
+                () if worker_left_early => Trend::Settled(rise, Settling::Released),
+                () if is_loading => Trend::Settled(rise, Settling::LevelledOff),
+                () if outcome.succeeded() && span(rise) < LEAST_SHARE_OF_RUN * work => Trend::None,
+                () => trend,
+            }
+        }
+        Trend::Settled(rise, Settling::LevelledOff | Settling::Released) => {
+            let trained_after = activity(observed, TRAINING, rise.until + 0.15 + 0.1 * span(rise), f64::INFINITY);
+            let ended_with_training = during(rise, TRAINING) > Some(0.3) && trained_after == Some(0.0);
+            if ended_with_training && span(rise) >= 0.4 * work && !replacing(rise.until) {
+                Trend::Growing(rise)
+            } else {
+                trend
+            }
+        }
+        _ => trend,
+    }
+}
