@@ -5,7 +5,7 @@ use memwhy_record::LookReason;
 use rustc_hash::FxHashMap;
 
 const MIB: u64 = 1 << 20;
-const LEAST_GROWTH: u64 = 24 * MIB;
+const LEAST_GROWTH: u64 = 32 * MIB;
 /// Seconds that looks may take at the start, and the share of the run that they may take after that.
 const FIRST_CREDIT: f64 = 3.0;
 const CREDIT_SHARE: f64 = 0.008;
@@ -93,7 +93,7 @@ impl Schedule {
             Some(LookReason::Routine)
         } else if now < self.quiet_until {
             None
-        } else if self.has_grown_by(if affordable { 0.25 } else { 1.0 }) {
+        } else if self.has_grown_by(if affordable { 0.3 } else { 1.0 }) {
             Some(LookReason::Growth)
         } else {
             (affordable && now >= self.next_routine && (self.looks == 0 || self.has_changed()))

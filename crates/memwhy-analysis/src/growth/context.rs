@@ -28,7 +28,7 @@ pub fn reconsider(observed: &Observed, trend: Trend, replacing: impl Fn(f64) -> 
     match trend {
         Trend::Growing(rise) => {
             let is_loading = during(rise, ANY_MODEL_WORK) == Some(0.0)
-                && activity(observed, ANY_MODEL_WORK, rise.until, f64::INFINITY) > Some(0.0);
+                && activity(observed, ANY_MODEL_WORK, rise.until + 0.1, end - 0.02) > Some(0.5);
             let worker_left_early = observed.is_forked() && observed.end() < 0.75 * outcome.seconds - 1.0;
             match () {
                 () if outcome.out_of_memory.is_some() && !is_loading => trend,

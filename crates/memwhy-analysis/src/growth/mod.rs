@@ -68,8 +68,11 @@ pub fn follow(observed: &Observed, look: &Look, bytes: u64, origins: Option<&Ori
         let scaled = |level: u64| (level as f64 * bytes as f64 / at_look as f64) as u64;
         points.extend(levels.iter().map(|&(time, lowest, _)| (time, scaled(lowest))));
         if 10 * covered >= 7 * at_look {
-            let later = levels.iter().filter(|level| level.0 > look.time).map(|level| scaled(level.1));
-            largest = later.fold(bytes, u64::max);
+            let later: Vec<u64> =
+                levels.iter().filter(|level| level.0 > look.time).map(|level| scaled(level.1)).collect();
+            // While one block is copied into its successor, the sites hold both.
+            let lasting = if origins.is_some_and(|origins| origins.blocks < 3) { 3 } else { 1 };
+            largest = later.windows(lasting).filter_map(|window| window.iter().min().copied()).fold(bytes, u64::max);
         }
     }
     let births = origins.map_or(&[][..], |origins| &origins.births);
@@ -90,7 +93,8 @@ pub fn follow(observed: &Observed, look: &Look, bytes: u64, origins: Option<&Ori
     points.iter_mut().for_each(|point| point.0 = observed.running_time(point.0));
     let replacing = |since: f64| {
         let afterwards: Vec<_> = levels.iter().filter(|level| observed.running_time(level.0) > since).collect();
-        afterwards.len() >= 3 && 2 * afterwards.iter().filter(|level| level.2 > level.1).count() > afterwards.len()
+        let turning_over = afterwards.iter().filter(|level| level.2 > level.1 && 10 * level.1 >= 7 * level.2).count();
+        turning_over >= 4 && 2 * turning_over > afterwards.len()
     };
     // What later walks no longer show, and no site follows, is not known to have gone on growing.
     let end = if is_followed { observed.running_time(observed.end()) } else { f64::INFINITY };

@@ -43,7 +43,17 @@ fn survey_glibc(evidence: &Evidence, memory: &mut Checked) -> Heaps {
         glibc::read_heap(memory, heap.clone(), &known, |stretch| match stretch {
             Stretch::InUse(chunk) if chunk.len() >= LARGE && is_tracked(chunk.start + glibc::HEADER) => {}
             Stretch::InUse(chunk) => in_use += pages.resident_in(chunk),
-            Stretch::Unread(range) => unread += pages.resident_in(range),
+            Stretch::Unread(range) => {
+                // The tracked blocks still say most of what was there.
+                let within =
+                    blocks.entries[blocks.entries.partition_point(|entry| entry.address < range.start)..].iter();
+                let mut known = 0;
+                for entry in within.take_while(|entry| entry.address < range.end) {
+                    known += if entry.block.is_exact() { pages.resident_in(entry.range()) } else { entry.block.weight };
+                    in_use += if entry.block.is_exact() { 0 } else { entry.block.weight };
+                }
+                unread += pages.resident_in(range).saturating_sub(known);
+            }
         });
     }
     Heaps { ranges, other_in_use: Some(in_use), unread }

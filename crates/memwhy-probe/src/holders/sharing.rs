@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::ranking::Ranking;
 use super::spelling::Speller;
-use crate::heap::Form;
+use crate::heap::{Form, Label, Way};
 
 const LEAST_SHARED: u64 = 16 << 10;
 const MOST_EDGES: usize = 50_000;
@@ -61,6 +61,22 @@ fn named_path(speller: &Speller, ranking: &Ranking, from: Node, last: Edge) -> O
         root = Some(parent).filter(|_| edges.len() <= LONGEST_PATH)?;
     }
     edges.reverse();
-    let (HolderKind::Globals | HolderKind::Locals, name) = ranking.roots.get(&root)? else { return None };
+    // A library's call that is under way, or a value being passed along, will let go by itself.
+    let passing = edges.iter().any(|edge| edge.label == Label::Way(Way::Temporary).pack());
+    let name = match ranking.roots.get(&root).filter(|_| !passing)? {
+        (HolderKind::Globals, name) => name,
+        (HolderKind::Locals, name)
+            if speller
+                .heap
+                .roots
+                .iter()
+                .rev()
+                .take_while(|frame| frame.is_frame || frame.own)
+                .any(|frame| frame.node == root && frame.own) =>
+        {
+            name
+        }
+        _ => return None,
+    };
     Some(format!("{name}{}", speller.route(root, true, &edges)).trim_start_matches('.').to_owned())
 }
