@@ -55,6 +55,10 @@ pub fn of_run(run: &Run) -> Vec<String> {
 pub fn of_process(observed: &Observed) -> Vec<String> {
     let process = observed.process;
     let mut caveats: Vec<String> = process.blind_spots.iter().map(cannot_see).collect();
+    let without_figure = observed.last_look().iter().flat_map(|look| &look.gpus).any(|gpu| gpu.reported.is_none());
+    if without_figure && !observed.run.recording.is_snapshot {
+        caveats.push("NVML has no figure for this process, as is common in containers and under MIG or WSL. The GPU's total leaves out the CUDA context, which is some hundreds of MiB.".to_owned());
+    }
     let descriptors = process.samples.iter().filter_map(|(_, sample)| sample.descriptors).max();
     if let Some((open, limit)) = descriptors.zip(process.seen.as_ref().and_then(|seen| seen.descriptor_limit))
         && f64::from(open) >= NEAR_LIMIT * limit as f64

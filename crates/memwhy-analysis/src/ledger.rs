@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use memwhy_record::{Census, Device, LookReason, Recording, Region, SiteKind, Tick};
+use memwhy_record::{Census, Device, GpuCensus, LookReason, Recording, Region, Resident, SiteKind, Tick};
 use serde::Serialize;
 
 use crate::observed::Observed;
@@ -25,6 +25,8 @@ pub struct Ledger {
     pub moment: Moment,
     pub seconds: f64,
     pub total_bytes: u64,
+    /// What the total is, in words.
+    pub measure: &'static str,
     /// Largest first, and `unexplained` last.
     pub rows: Vec<Row>,
 }
@@ -52,12 +54,16 @@ fn kind_of(region: Region) -> &'static str {
         Region::GpuDriver => "gpu-driver",
         Region::Stacks => "stacks",
         Region::Memwhy => "memwhy",
+        Region::Workspaces => "workspaces",
+        Region::Cache => "cache",
+        Region::Context => "context",
+        Region::Foreign => "foreign",
     }
 }
 
-fn parts_of(census: &Census) -> Parts {
+fn parts_of(found: &[Resident]) -> Parts {
     let mut parts = Parts::new();
-    for part in &census.parts {
+    for part in found {
         let label = if part.region() == Region::Memwhy { String::new() } else { part.label.clone() };
         *parts.entry((part.region(), label)).or_default() += part.bytes;
     }
@@ -66,7 +72,7 @@ fn parts_of(census: &Census) -> Parts {
 
 impl Ledger {
     pub fn of_census(census: &Census, moment: Moment, seconds: f64) -> Self {
-        Self::balanced(Device::HOST, moment, seconds, census.resident, parts_of(census))
+        Self::balanced(Device::HOST, moment, seconds, census.resident, parts_of(&census.parts))
     }
 
     /// Whatever `parts` leave of `total`, or take beyond it, is unexplained.
@@ -80,11 +86,43 @@ impl Ledger {
         rows.sort_by_key(|row| (row.kind == UNEXPLAINED, std::cmp::Reverse(row.bytes)));
         let rest = rows.iter().fold(total_bytes as i64, |rest, row| rest.wrapping_sub(row.bytes));
         rows.push(Row { kind: UNEXPLAINED, label: None, bytes: rest });
-        Self { device, moment, seconds, total_bytes, rows }
+        Self { device, moment, seconds, total_bytes, measure: "resident", rows }
+    }
+
+    /// Without NVML's figure the total is what is known to be allocated, and there is no row for the context.
+    fn of_gpu(gpu: &GpuCensus, moment: Moment, seconds: f64) -> Self {
+        let mut parts = parts_of(&gpu.parts);
+        let known = parts.values().fold(0u64, |sum, &bytes| sum.saturating_add(bytes));
+        if let Some(reported) = gpu.reported.filter(|_| gpu.driver_watched) {
+            parts.insert((Region::Context, String::new()), reported.saturating_sub(known));
+        }
+        let measure = if gpu.reported.is_some() { "by nvidia-smi's count" } else { "reserved" };
+        Self { measure, ..Self::balanced(Device(gpu.device), moment, seconds, gpu.reported.unwrap_or(known), parts) }
     }
 }
 
 pub fn of_process(observed: &Observed) -> Vec<Ledger> {
+    let mut ledgers = on_host(observed);
+    // After an error that ended the program, the moment of failure is the last one at work.
+    let failed =
+        observed.gpu_post_mortem().map(|(_, look, _)| look).filter(|_| observed.run.outcome.out_of_memory.is_some());
+    let Some(last) = failed.or(observed.last_look()) else { return ledgers };
+    for gpu in &last.gpus {
+        let all = observed.process.looks.iter().flat_map(|look| look.gpus.iter().map(|other| (look.time, other)));
+        let largest = all
+            .filter(|(_, other)| other.device == gpu.device)
+            .max_by_key(|(_, other)| other.reported.unwrap_or(other.reserved));
+        ledgers.push(Ledger::of_gpu(gpu, Moment::Last, last.time));
+        ledgers.extend(
+            largest
+                .filter(|_| !observed.run.recording.is_snapshot)
+                .map(|(time, largest)| Ledger::of_gpu(largest, Moment::Peak, time)),
+        );
+    }
+    ledgers
+}
+
+fn on_host(observed: &Observed) -> Vec<Ledger> {
     let process = observed.process;
     let inside = || process.looks.iter().filter_map(|look| Some((look.time, look.census.as_ref()?)));
     let outside = || process.outside_looks.iter().filter_map(|look| Some((look.time, look.census.as_ref()?)));
@@ -110,13 +148,13 @@ fn at_peak(observed: &Observed, censuses: &[(f64, &Census)]) -> Option<Ledger> {
             Moment::Peak,
             largest_time,
             highest.max(largest.resident),
-            parts_of(largest),
+            parts_of(&largest.parts),
         ));
     }
     let reached = samples.iter().position(|(_, sample)| sample.peak_resident >= highest - highest / 200)?;
     let (since, time) = (reached.checked_sub(1).map_or(0.0, |before| samples[before].0), samples[reached].0);
     let &(then, nearest) = censuses.iter().min_by(|a, b| (a.0 - time).abs().total_cmp(&(b.0 - time).abs()))?;
-    let mut parts = parts_of(nearest);
+    let mut parts = parts_of(&nearest.parts);
     if observed.process.looks.is_empty() {
         return Some(Ledger::balanced(Device::HOST, Moment::Peak, time, highest, parts));
     }

@@ -2,7 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use memwhy_record::{Device, Limit, LimitKind, Look, LookReason, Phase, Process, Recording, Site, SiteBytes, Tick};
+use memwhy_record::{
+    Device, FailedAllocation, GpuCensus, Limit, LimitKind, Look, LookReason, Phase, Process, Recording, Site,
+    SiteBytes, Tick,
+};
 
 use crate::{Cause, Finding, HostLimit, Outcome, Place, Severity, Thresholds};
 
@@ -32,13 +35,20 @@ impl<'a> Run<'a> {
                 process.failures.last().filter(|failure| last_seen(process) - failure.time < 3.0 + 0.02 * failure.time);
             exhausted.extend(last_refusal.map(|failure| (process.pid, Device(failure.device))));
         }
+        let out_of_memory = exhausted.values().max().map(Device::to_string);
+        // An error that was caught still gets its post-mortem.
+        for process in &recording.processes {
+            if let Some(failure) = process.failures.iter().rfind(|failure| failure.device != Device::HOST.0) {
+                exhausted.entry(process.pid).or_insert(Device(failure.device));
+            }
+        }
         let last_sweeps = || recording.sweeps.iter().rev().filter(|sweep| !sweep.processes.is_empty());
         let limit =
             kill.and_then(|kill| kill.limit.as_ref()).or_else(|| last_sweeps().find_map(|sweep| sweep.limit.as_ref()));
         let outcome = Outcome {
             exit_code: end.and_then(|end| end.exit_code),
             signal: end.and_then(|end| end.signal),
-            out_of_memory: exhausted.values().max().map(Device::to_string),
+            out_of_memory,
             finished: end.is_some(),
             seconds: end.map_or_else(|| recording.processes.iter().map(last_seen).fold(0.0, f64::max), |end| end.time),
             limit: limit.map(|limit| HostLimit {
@@ -59,6 +69,13 @@ impl<'a> Run<'a> {
                 || last_seen(process) - process.began >= SHORTEST_LIFE && !process.outside_looks.is_empty()
         };
         self.recording.processes.iter().filter(matters).map(|process| Observed { run: self, process })
+    }
+
+    pub fn has_expandable_segments(&self) -> bool {
+        let settings = self.recording.start.variables.iter().filter(|variable| variable.name.ends_with("ALLOC_CONF"));
+        settings
+            .filter_map(|variable| variable.value.as_ref())
+            .any(|value| value.replace(' ', "").contains("expandable_segments:True"))
     }
 
     /// Ended by SIGKILL with no sign that the kernel did it.
@@ -106,6 +123,27 @@ impl<'a> Observed<'a> {
 
     pub fn ran_out_on(&self, device: Device) -> bool {
         self.run.exhausted.get(&self.process.pid) == Some(&device)
+    }
+
+    /// Running out is a problem unless the program recovered, as a search for the largest batch does.
+    pub fn severity_of_running_out(&self) -> Severity {
+        if self.run.outcome.succeeded() && !self.run.outcome.killed_for_memory {
+            Severity::Note
+        } else {
+            Severity::Problem
+        }
+    }
+
+    /// The last look taken as a GPU refused a request, with that request and that GPU.
+    pub fn gpu_post_mortem(&self) -> Option<(&'a FailedAllocation, &'a Look, &'a GpuCensus)> {
+        let looks = &self.process.looks;
+        let look = looks.iter().rfind(|look| look.reason() == LookReason::FailedAllocation).or(looks.last())?;
+        let failure = self
+            .process
+            .failures
+            .iter()
+            .rfind(|failure| failure.time <= look.time && self.ran_out_on(Device(failure.device)))?;
+        Some((failure, look, look.gpus.iter().find(|gpu| gpu.device == failure.device)?))
     }
 
     /// A rank's workers inherit its variables, and are not ranks themselves.
@@ -196,6 +234,9 @@ impl<'a> Observed<'a> {
 
     /// All that the process has on a device at a look.
     pub fn total_on(&self, device: Device, look: &Look) -> u64 {
+        if let Some(gpu) = look.gpus.iter().find(|gpu| gpu.device == device.0) {
+            return gpu.reported.unwrap_or(gpu.reserved);
+        }
         match &look.census {
             Some(census) if device == Device::HOST => census.resident,
             _ => self

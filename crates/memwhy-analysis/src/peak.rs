@@ -67,8 +67,10 @@ pub fn break_down(observed: &Observed, peak: &Peak) -> PeakBreakdown {
     PeakBreakdown {
         device: Device(peak.device),
         seconds: peak.time,
-        bytes: peak.bytes,
-        tensor_bytes: shares().filter(|share| !is_array(observed, share)).map(|share| share.bytes).sum(),
+        bytes: peak.exact_bytes.unwrap_or(peak.bytes),
+        tensor_bytes: peak
+            .exact_bytes
+            .unwrap_or_else(|| shares().filter(|share| !is_array(observed, share)).map(|share| share.bytes).sum()),
         by_role: largest_first(by_role),
         by_module: largest_first(by_module),
         by_line: largest_first(by_line),

@@ -151,7 +151,7 @@ impl Blocks {
             let (block, site) = (&entry.block, self.site(entry));
             let is_arena = site.kind == SiteKind::Python && block.via.is_mapping();
             let bytes = match block.via {
-                _ if is_arena || site.phase == Phase::Import => continue,
+                _ if is_arena || block.is_workspace || site.phase == Phase::Import => continue,
                 Via::MappedFile if !is_shared_memory(pages, entry.address) => continue,
                 _ if block.is_exact() && site.device == Device::HOST => pages.resident_in(entry.range()),
                 _ => block.weight,

@@ -3,10 +3,14 @@
 //! It runs none of the user's code, never collects garbage, never imports torch and never starts CUDA. A layer that
 //! fails its check turns itself off and leaves a [`BlindSpot`] in the recording.
 
+#[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
+compile_error!("the probe supports Linux on x86-64 only");
+
 mod alloc;
 mod blocks;
 mod census;
 mod checked;
+mod cuda;
 mod heap;
 mod holders;
 mod journal;

@@ -202,6 +202,23 @@ fn resume_once_fork_returns(_: Python) {
     unsafe { ffi::Py_AddPendingCall(Some(resume_if_returned), stack_depth() as *mut c_void) };
 }
 
+/// PyTorch calls this when a GPU runs out, before it raises the error.
+pub fn on_out_of_memory(py: Python) {
+    rest(py);
+    let taken = py.detach(|| state().map(|mut state| std::mem::replace(&mut *state, State::Off)));
+    let Some(mut taken) = taken else { return };
+    if let State::Resting(observer) = &mut taken {
+        guarded(observer, Observer::post_mortem);
+    }
+    py.detach(|| {
+        // Another thread that ran out at the same moment found nothing to take, and must put nothing back.
+        if let Some(mut state) = state().filter(|_| !matches!(taken, State::Off)) {
+            *state = taken;
+        }
+        resume();
+    });
+}
+
 /// Takes the last look. Tracking ends here, since the interpreter is about to free what the hooks read.
 pub fn finish(py: Python) {
     rest(py);

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Instant;
 
-use memwhy_record::{BlindSpot, Clock, Look, LookReason, SiteBytes};
+use memwhy_record::{BlindSpot, Clock, CudaSetup, Look, LookReason, SiteBytes};
 use memwhy_system::pages::Pages;
 use pyo3::Python;
 
@@ -17,7 +17,7 @@ use crate::holders::{self, ModuleNames};
 use crate::layout::cpython;
 use crate::layout::rtti::Rtti;
 use crate::layout::torch::Torch;
-use crate::{census, own_heap};
+use crate::{census, cuda, own_heap};
 
 pub struct Request {
     pub reason: LookReason,
@@ -33,6 +33,7 @@ pub struct Outcome {
     pub look: Look,
     pub module_names: ModuleNames,
     pub blind_spot: Option<BlindSpot>,
+    pub cuda_setup: Option<CudaSetup>,
 }
 
 struct Copy {
@@ -42,6 +43,8 @@ struct Copy {
     pages: Pages,
     own_mappings: Vec<Range<usize>>,
     reported_in_use: Option<u64>,
+    gpus: Vec<cuda::Reading>,
+    cuda_setup: Option<CudaSetup>,
 }
 
 /// With less room than this, not even the smallest walk and its census fit.
@@ -78,9 +81,14 @@ pub fn look(request: &Request) -> std::io::Result<Option<Outcome>> {
         // The work after the pause needs up to twice as much again, and the program goes on allocating meanwhile.
         let budget = own_heap::mapped_bytes() + request.headroom / 4;
         let heap = cpython::is_known().then(|| heap::walk(py, torch, request.reason == LookReason::Exit, budget));
+        let gpus = cuda::read(py);
+        let cuda_setup = (!gpus.is_empty()).then(|| cuda::setup(py)).flatten();
         let blocks = TRACKER.with(|tracker| Blocks::copy(tracker)).ok_or(std::io::ErrorKind::Deadlock)?;
         let (reported_in_use, pages) = (reported_in_use(), Pages::read()?);
-        Ok((Copy { time, heap, blocks, pages, own_mappings: own_heap::mappings(), reported_in_use }, began))
+        Ok((
+            Copy { time, heap, blocks, pages, own_mappings: own_heap::mappings(), reported_in_use, gpus, cuda_setup },
+            began,
+        ))
     };
     let timed = |outcome: Outcome, pause: f64| {
         let (duration, own_bytes_most) = (request.clock.now() - outcome.look.time, own_heap::take_most_mapped());
@@ -99,9 +107,12 @@ pub fn look(request: &Request) -> std::io::Result<Option<Outcome>> {
 }
 
 fn work_on(copy: Copy, request: &Request) -> std::io::Result<Outcome> {
-    let Copy { time, heap, mut blocks, pages, own_mappings, reported_in_use } = copy;
-    let mut outcome =
-        Outcome { look: Look { time, reason: request.reason as i32, ..Look::default() }, ..Outcome::default() };
+    let Copy { time, heap, mut blocks, pages, own_mappings, reported_in_use, gpus, cuda_setup } = copy;
+    let mut outcome = Outcome {
+        look: Look { time, reason: request.reason as i32, ..Look::default() },
+        cuda_setup,
+        ..Outcome::default()
+    };
     let blind = |what: &str, why: &str| Some(BlindSpot { what: what.to_owned(), why: why.to_owned() });
     let mut buffers = Vec::new();
     blocks.sort();
@@ -109,7 +120,7 @@ fn work_on(copy: Copy, request: &Request) -> std::io::Result<Outcome> {
         None => {}
         Some(Err(OverBudget)) => outcome.blind_spot = blind("holders", "too little memory was left for a heap walk"),
         Some(Ok(mut heap)) => {
-            holders::attach_native_blocks(&mut heap, &blocks, &mut Checked::open()?);
+            holders::attach_native_blocks(&mut heap, &blocks, &pages, &mut Checked::open()?);
             let samples = blocks.join(&mut heap, &pages, request.inherited);
             let (module_names, owners) = holders::assign_roles(&mut heap);
             remember_roles(&heap, &blocks, &owners);
@@ -135,6 +146,7 @@ fn work_on(copy: Copy, request: &Request) -> std::io::Result<Outcome> {
         reported_in_use,
     };
     outcome.look.census = Some(census::take(&evidence, &mut Checked::open()?));
+    outcome.look.gpus = gpus.iter().map(|reading| cuda::take_census(reading, &blocks, &buffers)).collect();
     outcome.look.site_bytes =
         named_sites(&outcome.look).map(|site| SiteBytes { site, bytes: blocks.sites[site as usize].live }).collect();
     Ok(outcome)
@@ -144,6 +156,7 @@ fn named_sites(look: &Look) -> impl Iterator<Item = u32> + use<> {
     let origins = look.holders.iter().flat_map(|holder| &holder.holdings).flat_map(|holding| &holding.origins);
     let sites = origins
         .flat_map(|origins| &origins.sites)
+        .chain(look.gpus.iter().flat_map(|gpu| &gpu.pinning))
         .map(|site| site.site)
         .chain(look.unheld.iter().map(|unheld| unheld.site));
     sites.collect::<BTreeSet<u32>>().into_iter()

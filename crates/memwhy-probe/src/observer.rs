@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::SystemTime;
 
-use memwhy_record::{BlindSpot, Body, Clock, Device, LookReason, Peak, Phase, ProbeStart, SiteKind, Tick};
+use memwhy_record::{BlindSpot, Body, Clock, Device, LookReason, Peak, Phase, ProbeStart, SiteKind, Stage, Tick};
 use memwhy_system::limits::Limits;
 use memwhy_system::pages::Pages;
 use memwhy_system::process;
@@ -14,8 +14,8 @@ use crate::alloc::{self, TRACKER, Via};
 use crate::holders::ModuleNames;
 use crate::journal::Journal;
 use crate::look::{self, Request};
-use crate::peak;
 use crate::schedule::{Measure, Schedule};
+use crate::{cuda, lifecycle, peak};
 
 const MIB: u64 = 1 << 20;
 /// A forked process that ends sooner than this, without having grown, leaves no trace.
@@ -49,6 +49,9 @@ pub struct Observer {
     peaks: Vec<Peak>,
     failures_written: u32,
     has_walked: bool,
+    watches_cuda: bool,
+    has_cuda_setup: bool,
+    post_mortems: u32,
 }
 
 impl Observer {
@@ -80,6 +83,9 @@ impl Observer {
             peaks: Vec::new(),
             failures_written: 0,
             has_walked: false,
+            watches_cuda: forked,
+            has_cuda_setup: false,
+            post_mortems: 0,
             settings,
         };
         observer.tick();
@@ -97,6 +103,7 @@ impl Observer {
         if age >= WORTH_RECORDING {
             self.journal.open();
         }
+        self.watches_cuda = self.watches_cuda || cuda::watch_for_out_of_memory(lifecycle::on_out_of_memory);
         let failed = self.write_failures();
         let short_of_room = self.is_short_of_room();
         if now - self.last_tick.time >= (age / 200.0).clamp(0.09, 10.0) || short_of_room || self.has_jumped() {
@@ -112,6 +119,17 @@ impl Observer {
         let in_import = self.importing.1 && self.settings.look_interval.is_none();
         if let Some(reason) = urgent.or_else(|| self.schedule.due(now).filter(|_| !in_import)) {
             self.look(reason);
+        }
+    }
+
+    /// Runs in the thread whose allocation failed, with its frames still in place.
+    pub fn post_mortem(&mut self) {
+        self.write_failures();
+        // cuDNN's benchmarking and searches for a batch size run out on purpose, many times.
+        self.post_mortems += 1;
+        if self.post_mortems <= 3 || self.post_mortems.is_power_of_two() {
+            self.tick();
+            self.look(LookReason::FailedAllocation);
         }
     }
 
@@ -218,8 +236,9 @@ impl Observer {
         };
         self.failures_written += 1;
         self.journal.open();
+        let on_host = failure.device == Device::HOST.0;
         self.journal.write(Body::FailedAllocation(failure));
-        self.failures_written <= 2
+        on_host && self.failures_written <= 2
     }
 
     /// Writes each device's peak if it is `rise` times the one last written.
@@ -241,6 +260,15 @@ impl Observer {
         }
     }
 
+    fn write_cuda_costs(&mut self, setup: memwhy_record::CudaSetup) {
+        if !std::mem::replace(&mut self.has_cuda_setup, true) {
+            self.journal.write(Body::CudaSetup(setup));
+        }
+        cuda::reach(Stage::Look);
+        let milestones = TRACKER.with(|tracker| std::mem::take(&mut tracker.cuda.milestones)).unwrap_or_default();
+        milestones.into_iter().for_each(|milestone| self.journal.write(Body::Milestone(milestone)));
+    }
+
     fn look(&mut self, reason: LookReason) {
         self.journal.open();
         let clock = self.settings.clock;
@@ -255,6 +283,9 @@ impl Observer {
                 self.has_walked = outcome.look.objects > 0;
                 outcome.blind_spot.into_iter().for_each(|spot| self.journal.blind_spot(spot));
                 self.journal.write(Body::Look(outcome.look));
+                if let Some(setup) = outcome.cuda_setup {
+                    self.write_cuda_costs(setup);
+                }
                 // The model may be gone by the last look, and the peak still has its modules' addresses.
                 if self.module_names.len() > 100_000 {
                     self.module_names.clear();

@@ -20,7 +20,13 @@ pub fn summarize(device: Device, module_names: &ModuleNames) -> Option<Peak> {
             module_names.get(&block.module).filter(|name| named.contains(name)).map_or("", String::as_str)
         });
     }
-    Some(Peak { time: time.into(), device: device.0, bytes: blocks.iter().map(|block| block.weight).sum(), shares })
+    Some(Peak {
+        time: time.into(),
+        device: device.0,
+        bytes: blocks.iter().map(|block| block.weight).sum(),
+        shares,
+        exact_bytes: crate::cuda::most_allocated(device),
+    })
 }
 
 fn is_weight(block: &Block) -> bool {

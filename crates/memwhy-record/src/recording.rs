@@ -19,6 +19,8 @@ pub struct Recording {
     pub processes: Vec<Process>,
     /// Bytes after a cut or damaged record.
     pub unread_bytes: u64,
+    /// It was made from a snapshot of PyTorch's allocator, so it has lines but no holders, and events for a clock.
+    pub is_snapshot: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -37,6 +39,8 @@ pub struct Process {
     pub looks: Vec<Look>,
     pub peaks: Vec<Peak>,
     pub failures: Vec<FailedAllocation>,
+    pub milestones: Vec<Milestone>,
+    pub cuda: Option<CudaSetup>,
 }
 
 #[derive(Default)]
@@ -73,6 +77,8 @@ impl Assembler {
             Body::Tick(tick) => self.process(record.stream).ticks.push(tick),
             Body::Look(look) => self.process(record.stream).looks.push(look),
             Body::Peak(peak) => self.process(record.stream).peaks.push(peak),
+            Body::Milestone(milestone) => self.process(record.stream).milestones.push(milestone),
+            Body::CudaSetup(setup) => self.process(record.stream).cuda = Some(setup),
             Body::FailedAllocation(failure) => self.process(record.stream).failures.push(failure),
         }
     }

@@ -5,6 +5,7 @@
 
 pub mod limits;
 pub mod maps;
+pub mod nvml;
 pub mod pages;
 pub mod process;
 pub mod symbols;

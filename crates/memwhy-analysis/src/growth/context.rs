@@ -20,6 +20,11 @@ fn activity(observed: &Observed, phases: u32, from: f64, until: f64) -> Option<f
     (all > 0).then(|| f64::from(active) / f64::from(all))
 }
 
+pub fn model_ran_lately(observed: &Observed) -> bool {
+    let end = observed.running_time(observed.end());
+    activity(observed, ANY_MODEL_WORK, end - 2.0f64.max(0.2 * end), f64::INFINITY) > Some(0.0)
+}
+
 pub fn reconsider(observed: &Observed, trend: Trend, replacing: impl Fn(f64) -> bool) -> Trend {
     let (outcome, end) = (&observed.run.outcome, observed.running_time(observed.end()));
     let work = end - observed.running_time(observed.work_began());

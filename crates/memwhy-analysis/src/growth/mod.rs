@@ -8,6 +8,7 @@ mod trend;
 
 use std::collections::BTreeSet;
 
+pub use context::model_ran_lately;
 use memwhy_record::{Device, Look, Origins};
 pub use trend::{Rise, Trend, trend};
 
@@ -98,7 +99,7 @@ pub fn follow(observed: &Observed, look: &Look, bytes: u64, origins: Option<&Ori
     };
     // What later walks no longer show, and no site follows, is not known to have gone on growing.
     let end = if is_followed { observed.running_time(observed.end()) } else { f64::INFINITY };
-    let mut trend = context::reconsider(observed, trend(&points, end, &replacing), replacing);
+    let mut trend = context::reconsider(observed, trend(&points, end, replacing), replacing);
     // Sites that it shares can suggest more growth than it has bytes.
     if let Trend::Growing(rise) = &mut trend
         && rise.bytes > largest
@@ -135,9 +136,17 @@ pub fn headline(observed: &Observed, finding: &mut Finding, bytes_per_second: Op
         None => units::bytes(finding.bytes),
     };
     let place = if finding.device == Device::HOST { "the host".to_owned() } else { finding.device.to_string() };
+    if observed.run.recording.is_snapshot && bytes_per_second.is_some() {
+        return format!("{size} on {place}, still growing when the snapshot was taken");
+    }
     let Some(rate) = bytes_per_second.filter(|&rate| rate > 0.0) else { return format!("{size} on {place}") };
-    let headroom = observed.run.limit.filter(|_| finding.device == Device::HOST && !observed.ran_out_on(Device::HOST));
-    (finding.bytes_per_second, finding.seconds_to_limit) =
-        (Some(rate), headroom.map(|limit| limit.headroom as f64 / rate));
+    let on_card =
+        observed.process.looks.iter().rev().flat_map(|look| &look.gpus).find(|gpu| gpu.device == finding.device.0);
+    let headroom = match on_card {
+        Some(gpu) => gpu.card_bytes.zip(gpu.card_used).map(|(all, used)| all.saturating_sub(used)),
+        None => observed.run.limit.filter(|_| finding.device == Device::HOST).map(|limit| limit.headroom),
+    };
+    let headroom = headroom.filter(|_| !observed.ran_out_on(finding.device));
+    (finding.bytes_per_second, finding.seconds_to_limit) = (Some(rate), headroom.map(|bytes| bytes as f64 / rate));
     format!("{size} on {place}, growing by {}", units::rate(rate))
 }

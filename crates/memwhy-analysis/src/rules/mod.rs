@@ -1,14 +1,21 @@
 //! One file for each cause: its page, how it is detected, and what it advises. This file decides which rule gets
 //! which evidence, so that one fault gives one finding, under its most specific cause.
 
+mod cuda_cache;
+mod cuda_fragmentation;
+mod cuda_runtime;
 mod duplicate_checkpoint;
+mod eager_module_loading;
+mod foreign_gpu_memory;
 mod growing_holder;
 mod held_by_native_code;
 mod malloc_retention;
 mod native_leak;
 mod peak;
+mod pinned_cache;
 mod reference_cycle;
 mod retained_graph;
+mod stray_context;
 mod traceback_holds_frames;
 mod view_pins_storage;
 mod worker_copy_on_read;
@@ -52,6 +59,13 @@ pub static CAUSES: &[&Cause] = &[
     &malloc_retention::CAUSE,
     &worker_copy_on_read::CAUSE,
     &peak::CAUSE,
+    &cuda_runtime::CAUSE,
+    &eager_module_loading::CAUSE,
+    &cuda_cache::CAUSE,
+    &cuda_fragmentation::CAUSE,
+    &foreign_gpu_memory::CAUSE,
+    &stray_context::CAUSE,
+    &pinned_cache::CAUSE,
 ];
 
 /// A cause that is a way of being held.
@@ -121,7 +135,10 @@ impl Verdict {
     }
 
     fn has_problem_on(&self, device: Device) -> bool {
-        self.findings.iter().any(|finding| finding.device == device && finding.severity == Severity::Problem)
+        self.findings.iter().any(|finding| {
+            finding.device == device
+                && (finding.severity == Severity::Problem || std::ptr::eq(finding.cause, &cuda_fragmentation::CAUSE))
+        })
     }
 }
 
@@ -139,8 +156,18 @@ pub fn within_process(observed: &Observed) -> Verdict {
         held_by_native_code::detect_unheld(observed, tree.look, &mut verdict);
         native_leak::detect(observed, tree.look, &mut verdict);
     }
-    malloc_retention::detect(observed, &mut verdict);
-    peak::detect(observed, &mut verdict);
+    // Each of the first three applies only if nothing before it has explained why the memory ran out.
+    let others = [
+        malloc_retention::detect,
+        cuda_fragmentation::detect,
+        peak::detect,
+        pinned_cache::detect,
+        eager_module_loading::detect,
+        stray_context::detect,
+        cuda_cache::detect,
+        cuda_runtime::detect,
+    ];
+    others.into_iter().for_each(|detect| detect(observed, &mut verdict));
     let blamed = |settled: &Settled| {
         verdict.findings.iter().flat_map(|finding| &finding.holder).any(|holder| holder.starts_with(&settled.holder))
     };

@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 
 use memwhy_record::{Device, Look, SiteBytes, SiteKind, Unheld};
 
-use super::{Cause, Verdict};
+use super::{Cause, Verdict, foreign_gpu_memory};
 use crate::growth;
 use crate::observed::Observed;
 use crate::{Finding, Severity};
@@ -81,20 +81,29 @@ fn is_torch(library: &str) -> bool {
 }
 
 pub(super) fn detect(observed: &Observed, look: &Look, verdict: &mut Verdict) {
-    let mut by_library: BTreeMap<&str, Vec<&Unheld>> = BTreeMap::new();
+    let mut by_library: BTreeMap<(Device, &str), Vec<&Unheld>> = BTreeMap::new();
     for unheld in look.unheld.iter().filter(|unheld| !verdict.sites.contains(&unheld.site)) {
         let Some(site) = observed.site(unheld.site).filter(|site| site.kind() == SiteKind::Native) else { continue };
         // Objects have small native parts that the walk does not follow. They go when their holder does.
         let is_bookkeeping = is_torch(&site.library) || unheld.resident < observed.thresholds().growth / 2;
         if !(is_bookkeeping && observed.place_of(site.id).is_some_and(|place| verdict.places.contains(&place))) {
-            by_library.entry(&site.library).or_default().push(unheld);
+            by_library.entry((Device(site.device), &site.library)).or_default().push(unheld);
         }
     }
-    for (library, unheld) in by_library {
+    for ((device, library), unheld) in by_library {
         let Some(growing) = Growing::among(observed, look, unheld.into_iter()) else { continue };
-        let Some(severity) = growth::severity(observed, Device::HOST, growing.grown) else { continue };
-        let mut finding = growing.finding(observed, &CAUSE, severity, Device::HOST);
-        explain(&mut finding, if library.is_empty() { "generated code" } else { library }, growing.members[0]);
+        let Some(severity) = growth::severity(observed, device, growing.grown) else { continue };
+        let library = if library.is_empty() { "generated code" } else { library };
+        let mut finding = growing.finding(
+            observed,
+            if device == Device::HOST { &CAUSE } else { &foreign_gpu_memory::CAUSE },
+            severity,
+            device,
+        );
+        match device {
+            Device::HOST => explain(&mut finding, library, growing.members[0]),
+            _ => foreign_gpu_memory::explain(&mut finding, library),
+        }
         verdict.add(observed, finding, growing.sites());
     }
 }

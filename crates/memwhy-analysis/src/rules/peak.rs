@@ -1,10 +1,10 @@
 use memwhy_record::{Device, Role, SiteBytes};
 
 use super::{Cause, Verdict};
+use crate::growth;
 use crate::observed::Observed;
 use crate::peak::{self, Part, PeakBreakdown};
 use crate::units::{self, bytes};
-use crate::{Severity, growth};
 
 pub static CAUSE: Cause = Cause {
     name: "peak",
@@ -23,12 +23,14 @@ Nothing piled up; one step needs more than there is. What helps depends on what 
 
 The kernel killed the process for memory, or an allocation failed and the program did not go on, and no other problem
 explains it. The breakdown is of the tensors and arrays that were alive at their high-water mark. `memwhy why` and the
-JSON give it for every run, by role, by module and by line.
+JSON give it for every run, by role, by module and by line. If other processes had filled the GPU, the finding says so. An
+error that the program caught and recovered from gives a note.
 ",
 };
 
 pub(super) fn detect(observed: &Observed, verdict: &mut Verdict) {
-    let devices = peak::highest(observed).map(|peak| Device(peak.device)).chain([Device::HOST]);
+    let refusing = observed.process.failures.last().map(|failure| Device(failure.device));
+    let devices = refusing.into_iter().chain([Device::HOST]);
     let Some(device) =
         devices.into_iter().find(|&device| observed.ran_out_on(device) && !verdict.has_problem_on(device))
     else {
@@ -46,7 +48,7 @@ pub(super) fn detect(observed: &Observed, verdict: &mut Verdict) {
     if refused.is_none() && device == Device::HOST && 3 * alive < resident || refused.is_none() && alive == 0 {
         return;
     }
-    let mut finding = observed.finding(&CAUSE, Severity::Problem, device, alive);
+    let mut finding = observed.finding(&CAUSE, observed.severity_of_running_out(), device, alive);
     let shares =
         peak.iter().flat_map(|peak| &peak.shares).map(|share| SiteBytes { site: share.site, bytes: share.bytes });
     finding.allocated_at = observed
@@ -72,7 +74,25 @@ pub(super) fn detect(observed: &Observed, verdict: &mut Verdict) {
             makes such a request, or work on it in pieces."
             .to_owned(),
     };
+    if let Some(taken) = taken_by_others(observed) {
+        finding.why = format!(
+            "Other processes had {} of the card, and without them the request would have fitted.",
+            bytes(taken)
+        );
+        finding.fix = format!("End them or use another GPU; `nvidia-smi` lists them. Failing that: {}", finding.fix);
+    }
     verdict.findings.push(finding);
+}
+
+/// What other processes had of the GPU, if that is why it was full.
+fn taken_by_others(observed: &Observed) -> Option<u64> {
+    let (failure, _, gpu) = observed.gpu_post_mortem()?;
+    let (free, others) = (gpu.card_bytes?.saturating_sub(gpu.card_used?), gpu.card_used?.saturating_sub(gpu.reported?));
+    // The driver keeps up to a GiB for itself, and a cap set in the program fails requests on a card that has room.
+    (free < failure.bytes + units::GIB
+        && others > units::GIB.max(gpu.card_bytes? / 10)
+        && free + others > failure.bytes)
+        .then_some(others)
 }
 
 fn listed(parts: &[Part]) -> String {

@@ -1,27 +1,18 @@
 //! The replacements for the allocator's functions. Each forwards to the real one and notes what happened.
-//!
-//! A hook never takes the GIL, which would deadlock against C++ mutexes. It records a free before doing it, since
-//! another thread may get the same address at once. It unwinds before it locks, since the unwinder takes the
-//! loader's lock.
 #![allow(unsafe_code)]
 
-use std::ffi::{c_char, c_int, c_void};
+use std::ffi::{CStr, c_char, c_int};
 use std::mem::transmute;
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::{AtomicBool, Ordering};
 
-use memwhy_record::{Clock, Device, SiteKind};
+use memwhy_record::{Clock, Device, Stage};
 
 use super::libraries::{self, Library};
+use super::noting::{
+    self, Pointer, allocated, cuda_changed, freeing, harmlessly, mapped, reallocated, remapped, with_tracker,
+};
 use super::real::{self, Real};
-use super::tracker::Allocation;
-use super::{LARGE, TRACKER, Tracker, Via, fork, may_be_tracked, native_stack, patch, sampler};
-use crate::layout::cpython::frames::PythonStack;
-use crate::own_heap;
-
-type Pointer = *mut c_void;
-
-static TRACKING: AtomicBool = AtomicBool::new(false);
+use super::{LARGE, TRACKER, Via, fork, native_stack, patch};
+use crate::cuda;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Scope {
@@ -31,8 +22,23 @@ enum Scope {
     Mmap,
     /// Only the interpreter's own calls, and those of its modules that load libraries.
     Interpreter,
-    /// Defined by a library that is loaded later, and hooked in PyTorch's CUDA allocator only.
+    /// Every library but the interpreter.
+    Extensions,
+    /// These are defined by libraries that are loaded later, and hooked in the one of PyTorch's that calls them.
     CudaAllocator,
+    CudaOperators,
+    Bindings,
+}
+
+impl Scope {
+    fn only_in(self) -> Option<&'static str> {
+        match self {
+            Self::CudaAllocator => Some("libc10_cuda.so"),
+            Self::CudaOperators => Some("libtorch_cuda.so"),
+            Self::Bindings => Some("libtorch_python.so"),
+            _ => None,
+        }
+    }
 }
 
 pub struct Hook {
@@ -62,7 +68,7 @@ macro_rules! hooks {
             static ALL: std::sync::OnceLock<Vec<Hook>> = std::sync::OnceLock::new();
             ALL.get_or_init(|| vec![$(Hook {
                 real: &$name::REAL,
-                replacement: $name::hook as *const () as usize,
+                replacement: if Scope::$scope == Scope::Extensions { dlsym_gate as *const () } else { $name::hook as *const () } as usize,
                 must_agree: Scope::$scope == Scope::Malloc,
                 scope: Scope::$scope,
             }),*])
@@ -102,8 +108,9 @@ hooks! {
     // Hooking `dlopen` itself would break the caller's RPATH.
     Interpreter c"dlsym" fn dlsym(handle: Pointer, name: *const c_char) -> Pointer, real => {
         harmlessly(patch::patch_new_libraries);
-        real()
+        looked_up(name, real())
     };
+    Extensions c"dlsym" fn extension_dlsym(handle: Pointer, name: *const c_char) -> Pointer, real => looked_up(name, real());
     // Workers leave through `os._exit`, which skips `atexit`.
     Interpreter c"_exit" fn exit(code: c_int) -> (), real => {
         harmlessly(crate::lifecycle::before_sudden_exit);
@@ -111,9 +118,59 @@ hooks! {
     };
     // The caching allocator calls this for every allocation and free, profiler or not.
     CudaAllocator c"_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE" fn report_cuda(block: Pointer, change: i64, total: usize, reserved: usize, device: u16) -> (), real => {
-        cuda_changed(block, change, Device::cuda((device >> 8) as u8));
+        cuda::allocator_reported(cuda_device(device), total, reserved);
+        cuda_changed(block, change, cuda_device(device));
         real()
     };
+    CudaAllocator c"_ZN3c1027reportOutOfMemoryToProfilerElmmNS_6DeviceE" fn report_refusal(size: usize, total: usize, reserved: usize, device: u16) -> (), real => {
+        noting::track(0, size, Via::Cuda, cuda_device(device));
+        real()
+    };
+    CudaOperators c"cublasCreate_v2" fn create_cublas(handle: Pointer) -> c_int, real => {
+        cuda::reach(Stage::Cublas);
+        real()
+    };
+    CudaOperators c"cudnnCreate" fn create_cudnn(handle: Pointer) -> c_int, real => {
+        cuda::reach(Stage::Cudnn);
+        real()
+    };
+    CudaOperators c"cublasSetWorkspace_v2" fn set_workspace(handle: Pointer, workspace: usize, size: usize) -> c_int, real => {
+        cuda::note_workspace(workspace);
+        real()
+    };
+    // `Engine::execute`, as of torch 2.11 and 2.16. Its arguments are all integers and pointers, and spare ones are harmless.
+    Bindings c"_ZN5torch8autograd6Engine7executeERKSt6vectorINS0_4EdgeESaIS3_EERKS2_IN2at6TensorESaIS9_EEbbbS7_" fn execute(a: usize, b: usize, c: usize, d: usize, e: usize, f: usize, g: usize, h: usize, i: usize, j: usize, k: usize, l: usize) -> usize, real => {
+        noting::entering_backward();
+        real()
+    };
+    Bindings c"_ZN5torch8autograd6Engine7executeERKSt6vectorINS0_4EdgeESaIS3_EERKS2_IN2at6TensorESaIS9_EEbbbS7_b" fn execute_with_flag(a: usize, b: usize, c: usize, d: usize, e: usize, f: usize, g: usize, h: usize, i: usize, j: usize, k: usize, l: usize) -> usize, real => {
+        noting::entering_backward();
+        real()
+    };
+}
+
+/// A `c10::Device` is a type and an index.
+fn cuda_device(device: u16) -> Device {
+    Device::cuda((device >> 8) as u8)
+}
+
+fn looked_up(name: *const c_char, found: Pointer) -> Pointer {
+    // SAFETY: `dlsym` has just found something by this name, so it is a C string.
+    if found.is_null() { found } else { cuda::substitute(unsafe { CStr::from_ptr(name) }, found as usize) as Pointer }
+}
+
+/// With `RTLD_DEFAULT` or `RTLD_NEXT` (0 and -1), `dlsym` goes by who calls it, so those calls must leave no frame here.
+// SAFETY: it changes only a scratch register and jumps to a function of the same signature. `Real` begins with the address.
+#[unsafe(naked)]
+unsafe extern "C" fn dlsym_gate() {
+    std::arch::naked_asm!(
+        "lea rax, [rdi + 1]",
+        "cmp rax, 1",
+        "ja {hook}",
+        "jmp qword ptr [rip + {real}]",
+        hook = sym extension_dlsym::hook,
+        real = sym extension_dlsym::REAL,
+    )
 }
 
 /// The C and C++ runtimes.
@@ -135,15 +192,16 @@ pub fn for_library(library: &Library) -> impl Iterator<Item = &'static Hook> {
             Scope::Malloc | Scope::Mmap => true,
             Scope::Operator => in_allocator(hook.real.address()),
             Scope::Interpreter => interpreter,
-            Scope::CudaAllocator => name == "libc10_cuda.so",
+            Scope::Extensions => !interpreter && !is_system_library(library) && !name.starts_with("libdl."),
+            scope => scope.only_in() == Some(name),
         };
         applies && !exempt && hook.real.address() != 0
     })
 }
 
 pub fn resolve_late(loaded: &[Library]) {
-    for hook in all().iter().filter(|hook| hook.scope == Scope::CudaAllocator && hook.real.address() == 0) {
-        if let Some(library) = loaded.iter().find(|library| library.name() == "libc10_cuda.so") {
+    for hook in all().iter().filter(|hook| hook.real.address() == 0) {
+        if let Some(library) = loaded.iter().find(|library| hook.scope.only_in() == Some(library.name())) {
             hook.real.resolve_from(library);
         }
     }
@@ -152,11 +210,11 @@ pub fn resolve_late(loaded: &[Library]) {
 /// Starts tracking, and proves that an allocation by the interpreter is seen.
 pub fn install(clock: Clock) -> Result<(), &'static str> {
     let (loaded, _) = libraries::list();
-    all().iter().filter(|hook| hook.scope != Scope::CudaAllocator).for_each(|hook| hook.real.resolve(&loaded));
+    all().iter().filter(|hook| hook.scope.only_in().is_none()).for_each(|hook| hook.real.resolve(&loaded));
     real::find_allocator(&loaded, &malloc::REAL).ok_or("malloc was not found in any loaded library")?;
     TRACKER.with(|tracker| tracker.clock = clock);
     fork::protect_locks();
-    TRACKING.store(true, Ordering::SeqCst);
+    noting::start();
     patch::patch_new_libraries();
 
     let tracked = || TRACKER.with(|tracker| tracker.blocks().filter(|(_, block)| block.size > LARGE as u64).count());
@@ -170,118 +228,8 @@ pub fn install(clock: Clock) -> Result<(), &'static str> {
         during
     };
     if during <= before || tracked() != before {
-        stop();
+        noting::stop();
         return Err("the interpreter's calls to malloc could not be intercepted");
     }
     Ok(())
-}
-
-/// From here on the hooks only forward.
-pub fn stop() {
-    TRACKING.store(false, Ordering::SeqCst);
-}
-
-#[inline(always)]
-fn allocated(block: Pointer, size: usize, via: Via) -> Pointer {
-    if size >= LARGE || sampler::picks(size) {
-        track(block as usize, size, via, Device::HOST);
-    }
-    block
-}
-
-#[inline(always)]
-fn freeing(block: Pointer, real: impl FnOnce()) {
-    if may_be_tracked(block as usize) {
-        forget(block as usize);
-    }
-    real();
-}
-
-#[cold]
-#[inline(never)]
-fn forget(address: usize) -> Option<super::Block> {
-    with_tracker(|tracker| tracker.remove(address)).flatten()
-}
-
-#[inline(always)]
-fn reallocated(block: Pointer, size: usize, real: impl FnOnce() -> Pointer) -> Pointer {
-    let old = if may_be_tracked(block as usize) { forget(block as usize) } else { None };
-    let moved = real();
-    if let Some(old) = old.filter(|_| moved.is_null() && size > 0) {
-        with_tracker(|tracker| tracker.insert(block as usize, old));
-    }
-    allocated(moved, size, Via::Malloc)
-}
-
-fn mapped(start: Pointer, length: usize, via: Via) -> Pointer {
-    if start != libc::MAP_FAILED {
-        track(start as usize, length.next_multiple_of(4096), via, Device::HOST);
-    } else if via == Via::Mmap {
-        track(0, length, via, Device::HOST);
-    }
-    start
-}
-
-fn remapped(start: Pointer, old_length: usize, length: usize, real: impl FnOnce() -> Pointer) -> Pointer {
-    let old = with_tracker(|tracker| tracker.unmap(start as usize, old_length)).flatten();
-    let moved = real();
-    match old {
-        Some(old) if moved == libc::MAP_FAILED => _ = with_tracker(|tracker| tracker.insert(start as usize, old)),
-        Some(old) => _ = mapped(moved, length, old.via),
-        None => {}
-    }
-    moved
-}
-
-#[inline(always)]
-fn cuda_changed(block: Pointer, change: i64, device: Device) {
-    if change < 0 {
-        freeing(block, || ());
-    } else if change as usize >= LARGE || sampler::picks(change as usize) {
-        track(block as usize, change as usize, Via::Cuda, device);
-    }
-}
-
-/// A null `address` is a refused request.
-#[cold]
-#[inline(never)]
-fn track(address: usize, size: usize, via: Via, device: Device) {
-    let weight = if size >= LARGE || via.is_mapping() { size as u64 } else { sampler::weigh(size) };
-    harmlessly(|| {
-        let Some(no_fork) = fork::outside_fork() else { return };
-        let (kind, native) = if via == Via::Cuda {
-            (SiteKind::Tensor, Default::default())
-        } else {
-            native_stack::capture(via == Via::Aligned)
-        };
-        drop(no_fork);
-        let kind = if matches!(via, Via::MappedFile | Via::Reservation) { SiteKind::Mapping } else { kind };
-        let allocation = Allocation { address, size: size as u64, weight, via, device, kind, native };
-        let python = PythonStack::of_this_thread();
-        TRACKER.with(|tracker| tracker.allocate(&allocation, &python));
-    });
-}
-
-fn with_tracker<R>(action: impl FnOnce(&mut Tracker) -> R) -> Option<R> {
-    harmlessly(|| TRACKER.with(action)).flatten()
-}
-
-/// Keeps `errno`, and turns tracking off rather than let a fault of the probe's reach the program.
-fn harmlessly<R>(action: impl FnOnce() -> R) -> Option<R> {
-    if !TRACKING.load(Ordering::Relaxed) {
-        return None;
-    }
-    // SAFETY: `errno` is this thread's own.
-    let (errno, saved) = unsafe { (libc::__errno_location(), *libc::__errno_location()) };
-    let result = catch_unwind(AssertUnwindSafe(action)).ok();
-    if result.is_none() || own_heap::exhausted() {
-        stop();
-    }
-    // SAFETY: as above.
-    unsafe { *errno = saved };
-    result
-}
-
-pub fn is_tracking() -> bool {
-    TRACKING.load(Ordering::Relaxed)
 }

@@ -65,6 +65,17 @@ impl Library {
     pub fn name(&self) -> &str {
         if self.path.is_empty() { "the executable" } else { file_name(&self.path) }
     }
+
+    /// An extension module's own name may say little, so it goes with its package's: `cupy_backends/runtime`.
+    pub fn label(&self) -> String {
+        let module = self.name().split_once(".cpython-").or(self.name().split_once(".abi3")).map(|(module, _)| module);
+        let package = self
+            .path
+            .split_once("-packages/")
+            .and_then(|(_, inside)| inside.split_once('/'))
+            .map(|(package, _)| package);
+        package.zip(module).map_or_else(|| self.name().to_owned(), |(package, module)| format!("{package}/{module}"))
+    }
 }
 
 impl From<&Loaded<'_>> for Library {

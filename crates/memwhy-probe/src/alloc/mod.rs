@@ -4,13 +4,15 @@ mod fork;
 mod hooks;
 pub mod libraries;
 mod native_stack;
+mod noting;
 mod patch;
 mod real;
 pub mod sampler;
 mod sites;
 mod tracker;
 
-pub use hooks::{install, is_tracking, stop};
+pub use hooks::install;
+pub use noting::{driver_allocated, driver_freeing, harmlessly, is_tracking, stop, with_tracker};
 pub use patch::patch_new_libraries;
 pub use real::allocator;
 pub use tracker::{Block, Gauge, TRACKER, Tracker, Via, may_be_tracked};

@@ -31,24 +31,32 @@ impl Span {
     }
 }
 
-/// The probe and the C and C++ runtimes, which allocate for their callers.
-static GO_BETWEENS: [Span; 4] = [const { Span::empty() }; 4];
+/// The probe and the C, C++ and CUDA runtimes, which allocate for their callers.
+static GO_BETWEENS: [Span; 6] = [const { Span::empty() }; 6];
 static PYTHON: Span = Span::empty();
 static C10: Span = Span::empty();
+static C10_CUDA: Span = Span::empty();
 static NUMPY: Span = Span::empty();
 
 pub fn learn_libraries(sorted: &[Library]) {
     let own = libraries::containing(sorted, learn_libraries as *const () as usize);
-    let go_betweens = own.into_iter().chain(sorted.iter().filter(|library| is_system_library(library)));
+    let go_betweens = own
+        .into_iter()
+        .chain(sorted.iter().filter(|library| is_system_library(library) || library.name().starts_with("libcudart")));
     GO_BETWEENS.iter().zip(go_betweens).for_each(|(span, library)| span.set(library));
     for library in sorted {
         match library.name() {
             _ if is_python(library) => PYTHON.set(library),
             "libc10.so" => C10.set(library),
+            "libc10_cuda.so" => C10_CUDA.set(library),
             name if name.starts_with("_multiarray_umath.") => NUMPY.set(library),
             _ => {}
         }
     }
+}
+
+pub fn is_cuda_allocator(address: usize) -> bool {
+    C10_CUDA.contains(address)
 }
 
 pub fn is_python(library: &Library) -> bool {

@@ -13,11 +13,9 @@ use super::libraries::{self, Library, Loaded};
 use super::{TRACKER, fork, native_stack};
 use crate::lock::Lock;
 
-#[cfg(target_arch = "x86_64")]
-const ADDRESS_RELOCATIONS: [u32; 3] = [7, 6, 1];
-#[cfg(target_arch = "aarch64")]
-const ADDRESS_RELOCATIONS: [u32; 3] = [1026, 1025, 257];
-const JUMP_SLOT: u32 = ADDRESS_RELOCATIONS[0];
+const JUMP_SLOT: u32 = 7;
+/// With `GLOB_DAT` and `R_X86_64_64`.
+const ADDRESS_RELOCATIONS: [u32; 3] = [JUMP_SLOT, 6, 1];
 
 /// The load addresses of the libraries that are done, valid while the count of unloads stays the same.
 pub static PATCHED: Lock<(BTreeSet<usize>, u64)> = Lock::new((BTreeSet::new(), 0));

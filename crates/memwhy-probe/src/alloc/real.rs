@@ -6,9 +6,10 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::libraries::{self, Library};
 
+#[repr(C)]
 pub struct Real {
-    pub name: &'static CStr,
     address: AtomicUsize,
+    pub name: &'static CStr,
 }
 
 impl Real {
@@ -22,9 +23,12 @@ impl Real {
         self.address.load(Relaxed)
     }
 
-    /// For a function that is not in the global scope.
+    /// For a function that `library` needs, which may not be in the global scope.
     pub fn resolve_from(&self, library: &Library) {
-        self.address.store(libraries::symbol_in(library, self.name).unwrap_or(0), Relaxed);
+        self.address.store(
+            libraries::symbol(self.name).or_else(|| libraries::symbol_in(library, self.name)).unwrap_or(0),
+            Relaxed,
+        );
     }
 
     /// `loaded` must be in the order of loading, which is the order of the loader's own search.

@@ -1,6 +1,6 @@
 //! Gives each allocation a site: a number that stands for where it was made.
 
-use memwhy_record::{Frame, Phase, Site};
+use memwhy_record::{Device, Frame, Phase, Site, SiteKind};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::libraries::{self, Library};
@@ -40,6 +40,8 @@ pub struct Sites {
     /// Sorted by address.
     pub libraries: Vec<Library>,
     pub native_stacks: Vec<NativeStack>,
+    /// The latest call of `backward()`.
+    backward: Option<([Place; 3], Vec<Frame>)>,
     by_key: FxHashMap<SiteKey, u32>,
     native_stack_ids: FxHashMap<NativeStack, u32>,
     codes: FxHashMap<CodeIdentity, Code>,
@@ -52,6 +54,7 @@ impl Sites {
             all: Vec::new(),
             libraries: Vec::new(),
             native_stacks: Vec::new(),
+            backward: None,
             by_key: FxHashMap::with_hasher(FxBuildHasher),
             native_stack_ids: FxHashMap::with_hasher(FxBuildHasher),
             codes: FxHashMap::with_hasher(FxBuildHasher),
@@ -59,8 +62,15 @@ impl Sites {
         }
     }
 
-    /// The site, and the address of the innermost `nn.Module` that is running, or zero.
-    pub fn site_of(&mut self, allocation: &Allocation, python: &PythonStack) -> (u32, usize) {
+    pub fn note_backward(&mut self, python: &PythonStack) {
+        let (_, _, places) = self.locate(python);
+        if self.backward.as_ref().is_none_or(|(last, _)| *last != places) {
+            self.backward = Some((places, self.describe(python)));
+        }
+    }
+
+    /// The phase, the innermost running module, and the places that tell sites apart.
+    fn locate(&mut self, python: &PythonStack) -> (Phase, usize, [Place; 3]) {
         if self.codes.len() + self.lines.len() > MOST_CACHED {
             self.codes.clear();
             self.lines.clear();
@@ -87,6 +97,15 @@ impl Sites {
         if phase == Phase::Import {
             places[0] = (0, 0);
         }
+        (phase, module, places)
+    }
+
+    /// The site, and the address of the innermost `nn.Module` that is running, or zero.
+    pub fn site_of(&mut self, allocation: &Allocation, python: &PythonStack) -> (u32, usize) {
+        let (mut phase, module, mut places) = self.locate(python);
+        let is_autograd_thread = places[0] == (0, 0) && phase == Phase::Other && allocation.kind == SiteKind::Tensor;
+        let backward = self.backward.as_ref().filter(|_| is_autograd_thread && allocation.device != Device::HOST);
+        let on_behalf = backward.map(|(caller, _)| (phase, places) = (Phase::Backward, *caller)).is_some();
         if self.all.len() >= MOST_SITES {
             places = [(0, 0); 3];
         }
@@ -96,8 +115,12 @@ impl Sites {
         if let Some(&id) = self.by_key.get(&key) {
             return (id, module);
         }
-        let (id, library) = (self.all.len() as u32, library.map_or("", Library::name).to_owned());
-        let frames = if self.all.len() < MOST_SITES { self.describe(python) } else { Vec::new() };
+        let (id, library) = (self.all.len() as u32, library.map_or(String::new(), Library::label));
+        let frames = match &self.backward {
+            _ if self.all.len() >= MOST_SITES => Vec::new(),
+            Some((_, frames)) if on_behalf => frames.clone(),
+            _ => self.describe(python),
+        };
         self.all.push(Site { id, device, kind, phase: phase as i32, library, frames });
         self.by_key.insert(key, id);
         (id, module)

@@ -49,7 +49,13 @@ pub enum Via {
     Reservation,
     /// A file or shared memory.
     MappedFile,
+    /// PyTorch's caching allocator.
     Cuda,
+    /// `cuMemAlloc`.
+    Driver,
+    /// `cuMemAllocAsync`.
+    DriverPool,
+    Pinned,
 }
 
 impl Via {
@@ -62,7 +68,7 @@ impl Via {
     }
 
     pub fn is_mapping(self) -> bool {
-        matches!(self, Self::Mmap | Self::Reservation | Self::MappedFile)
+        matches!(self, Self::Mmap | Self::Reservation | Self::MappedFile | Self::Pinned)
     }
 }
 
@@ -89,6 +95,7 @@ pub struct Block {
     /// The address of the `nn.Module` that was running, or that a walk found to own the block.
     pub module: usize,
     pub role: Role,
+    pub is_workspace: bool,
     pub via: Via,
 }
 
@@ -142,6 +149,7 @@ pub struct Tracker {
     pub site_gauges: Vec<Gauge>,
     pub devices: Vec<DeviceTotals>,
     pub failures: Vec<FailedAllocation>,
+    pub cuda: crate::cuda::Notes,
     heap: FxHashMap<usize, Block>,
     mappings: BTreeMap<usize, Block>,
     serial: u64,
@@ -156,6 +164,7 @@ impl Tracker {
             site_gauges: Vec::new(),
             devices: Vec::new(),
             failures: Vec::new(),
+            cuda: crate::cuda::Notes::new(),
             heap: FxHashMap::with_hasher(FxBuildHasher),
             mappings: BTreeMap::new(),
             serial: 0,
@@ -185,12 +194,26 @@ impl Tracker {
         let birth = time as f32;
         self.insert(
             address,
-            Block { size, weight, serial: self.serial, birth, site, native_stack, module, role: Role::Other, via },
+            Block {
+                size,
+                weight,
+                serial: self.serial,
+                birth,
+                site,
+                native_stack,
+                module,
+                role: Role::Other,
+                is_workspace: false,
+                via,
+            },
         );
     }
 
     pub(super) fn insert(&mut self, address: usize, block: Block) {
         if block.via.is_mapping() {
+            if !address.is_multiple_of(4096) {
+                return;
+            }
             self.unmap(address, block.size as usize);
             self.mappings.insert(address, block);
         } else {
@@ -210,6 +233,15 @@ impl Tracker {
         count_in_filter(address, -1);
         self.account(&block, -(block.weight as i64));
         Some(block)
+    }
+
+    pub(super) fn free_from_driver(&mut self, address: usize) {
+        self.cuda.segments.remove(&address);
+        self.remove(address);
+        if let Some(size) = self.mappings.get(&address).filter(|block| block.via == Via::Pinned).map(|block| block.size)
+        {
+            self.unmap(address, size as usize);
+        }
     }
 
     /// Cuts a range out of the tracked mappings, and returns the lowest piece that was cut.

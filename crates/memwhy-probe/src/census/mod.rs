@@ -36,9 +36,13 @@ pub fn take(evidence: &Evidence, memory: &mut Checked) -> Census {
         tally.add(region, label, pages.resident_in(range.clone()));
         placed.push(range);
     };
+    let pinned: Vec<_> =
+        blocks.entries.iter().filter(|entry| entry.block.via == Via::Pinned).map(Entry::range).collect();
+    pinned.iter().for_each(|range| place(range.clone(), Region::Pinned, ""));
     for mapping in &pages.mappings {
         if let Some((region, label)) = mapping.named_region() {
-            place(mapping.range.clone(), if label.starts_with("_probe.") { Region::Memwhy } else { region }, label);
+            let region = if label.starts_with("_probe.") { Region::Memwhy } else { region };
+            gaps(mapping.range.clone(), &pinned).into_iter().for_each(|part| place(part, region, label));
         }
     }
     for (library, range) in zero_filled_data() {

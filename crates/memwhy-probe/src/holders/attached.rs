@@ -4,6 +4,7 @@
 //! an object if a short chain of pointers leads from the object to the block's first byte.
 
 use memwhy_record::{Device, Phase, Role, SiteKind};
+use memwhy_system::pages::Pages;
 use rustc_hash::FxHashSet;
 
 use crate::blocks::Blocks;
@@ -17,12 +18,16 @@ const LONGEST_CHAIN: usize = 3;
 const BYTES_SEARCHED: usize = 256;
 const MOST_STRUCTURES: usize = 200_000;
 
-pub fn attach_native_blocks(heap: &mut Heap, blocks: &Blocks, memory: &mut Checked) {
+pub fn attach_native_blocks(heap: &mut Heap, blocks: &Blocks, pages: &Pages, memory: &mut Checked) {
     // PyTorch's own objects are walked properly, and what an import allocates belongs to no object.
     let is_candidate = |index: usize| {
         let (entry, site) = (&blocks.entries[index], blocks.site(&blocks.entries[index]));
         let from_torch = site.library.starts_with("libtorch") || site.library.starts_with("libc10");
-        site.kind == SiteKind::Native && site.phase != Phase::Import && !from_torch && entry.block.size >= 1024
+        site.kind == SiteKind::Native
+            && site.device == Device::HOST
+            && site.phase != Phase::Import
+            && !from_torch
+            && entry.block.size >= 1024
     };
     let candidates = (0..blocks.entries.len()).filter(|&index| is_candidate(index));
     if candidates.map(|index| blocks.entries[index].block.weight).sum::<u64>() < WORTH_SEARCHING {
@@ -43,7 +48,11 @@ pub fn attach_native_blocks(heap: &mut Heap, blocks: &Blocks, memory: &mut Check
                 else {
                     continue;
                 };
-                if !seen.insert(pointer) {
+                // Reading a driver's mapping could move memory off a GPU.
+                let is_plain = pages
+                    .mapping_at(pointer)
+                    .is_some_and(|mapping| mapping.accessible && mapping.named_region().is_none());
+                if !is_plain || !seen.insert(pointer) {
                     continue;
                 }
                 if let Some(block) = blocks

@@ -51,6 +51,8 @@ pub enum SiteKind {
     Python = 3,
     /// A mapping of a file or of shared memory.
     Mapping = 4,
+    /// Page-locked host memory from the CUDA driver.
+    Pinned = 5,
 }
 
 /// What the Python stack was in the middle of.
@@ -121,6 +123,9 @@ pub struct Peak {
     pub bytes: u64,
     #[prost(message, repeated, tag = "4")]
     pub shares: Vec<PeakShare>,
+    /// The allocator's own count, where it has one: `bytes` has small blocks by sample.
+    #[prost(uint64, optional, tag = "5")]
+    pub exact_bytes: Option<u64>,
 }
 
 #[derive(Clone, PartialEq, Message)]

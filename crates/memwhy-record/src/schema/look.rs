@@ -32,6 +32,8 @@ pub struct Look {
     pub own_bytes_before: u64,
     #[prost(uint64, tag = "11")]
     pub own_bytes_most: u64,
+    #[prost(message, repeated, tag = "12")]
+    pub gpus: Vec<super::GpuCensus>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Enumeration)]
@@ -215,4 +217,8 @@ pub enum Region {
     GpuDriver = 9,
     Stacks = 10,
     Memwhy = 11,
+    Workspaces = 12,
+    Cache = 13,
+    Context = 14,
+    Foreign = 15,
 }

@@ -1,9 +1,11 @@
 //! The Protocol Buffers messages. Sizes are bytes; times are seconds since the run began.
 
+mod gpu;
 mod inside;
 mod look;
 mod outside;
 
+pub use gpu::*;
 pub use inside::*;
 pub use look::*;
 pub use outside::*;
@@ -15,7 +17,7 @@ pub struct Record {
     #[prost(uint64, tag = "1")]
     pub stream: u64,
     /// `None` for a kind of record that a later release added.
-    #[prost(oneof = "Body", tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14")]
+    #[prost(oneof = "Body", tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16")]
     pub body: Option<Body>,
 }
 
@@ -47,6 +49,10 @@ pub enum Body {
     Peak(Peak),
     #[prost(message, tag = "14")]
     FailedAllocation(FailedAllocation),
+    #[prost(message, tag = "15")]
+    Milestone(Milestone),
+    #[prost(message, tag = "16")]
+    CudaSetup(CudaSetup),
 }
 
 /// Where memory lives. In records it is a number: 0 for the host, N + 1 for `cuda:N`.

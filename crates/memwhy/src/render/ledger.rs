@@ -2,7 +2,6 @@
 
 use memwhy_analysis::units::{MIB, bytes, signed_bytes};
 use memwhy_analysis::{Ledger, Moment, Part, ProcessReport, Row};
-use memwhy_record::Device;
 
 use super::page::{BOLD, DIM, Page, paint, plain};
 
@@ -32,7 +31,7 @@ pub fn write(page: &mut Page, process: &ProcessReport, name_it: bool) {
         let peak = process.ledgers.iter().find(|other| other.moment == Moment::Peak && other.device == ledger.device);
         let higher = peak.filter(|peak| peak.total_bytes > ledger.total_bytes + ledger.total_bytes / 20);
         let mut heading = format!("{}  {}", paint(BOLD, &ledger.device.to_string()), bytes(ledger.total_bytes));
-        heading += if ledger.device == Device::HOST { " resident" } else { "" };
+        heading += &format!(" {}", ledger.measure);
         heading +=
             &higher.map_or(String::new(), |peak| format!(" at the last look, {} at the peak", bytes(peak.total_bytes)));
         page.gap();

@@ -94,16 +94,10 @@ fn write_finding(page: &mut Page, finding: &Finding, outcome: &Outcome) {
     if let Some(place) = &finding.allocated_at {
         excerpt::write(page, place);
     }
-    if let Some((seconds, limit)) = finding.seconds_to_limit.zip(outcome.limit.as_ref()) {
-        page.field(
-            "time left",
-            &format!(
-                "about {} at this rate, until the {}'s {} is full",
-                units::duration(seconds),
-                limit.kind,
-                bytes(limit.bytes)
-            ),
-        );
+    if let Some(seconds) = finding.seconds_to_limit {
+        let on_host = outcome.limit.as_ref().filter(|_| finding.device == memwhy_record::Device::HOST);
+        let what = on_host.map_or("card".to_owned(), |limit| format!("{}'s {}", limit.kind, bytes(limit.bytes)));
+        page.field("time left", &format!("about {} at this rate, until the {what} is full", units::duration(seconds)));
     }
     page.field("why", &finding.why);
     page.field("fix", &finding.fix);

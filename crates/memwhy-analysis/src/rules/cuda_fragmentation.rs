@@ -1,0 +1,70 @@
+use memwhy_record::{Device, Region, cache};
+
+use super::{Cause, Verdict};
+use crate::holders::{Held, HolderTree};
+use crate::observed::Observed;
+use crate::units::bytes;
+
+pub static CAUSE: Cause = Cause {
+    name: "cuda-fragmentation",
+    mechanism: "Live blocks pin segments that are mostly free. Bytes are the stranded ones.",
+    page: "\
+PyTorch gets GPU memory in segments and cuts tensors from them. It can give a segment back only when all of it is free, so
+a small tensor that lives on keeps a large segment. A request can then fail although more than its size is free in all.
+
+## How memwhy decides
+
+At the moment of an out-of-memory error, the free bytes in partly used segments exceed the request and are a fifth of
+what is reserved, and no leak explains the error.
+
+## What to change
+
+- Set `PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True`, which lets the free pages of a segment go back.
+- Allocate long-lived tensors first, or call `torch.cuda.empty_cache()` before making them, so that they are not cut
+  from the large segments of earlier temporaries.
+",
+};
+
+pub(super) fn detect(observed: &Observed, verdict: &mut Verdict) {
+    let Some((failure, look, gpu)) = observed.gpu_post_mortem() else { return };
+    let device = Device(gpu.device);
+    let stranded = gpu
+        .parts
+        .iter()
+        .find(|part| part.region() == Region::Cache && part.label == cache::STRANDED)
+        .map_or(0, |part| part.bytes);
+    if stranded < failure.bytes || 5 * stranded < gpu.reserved || verdict.has_problem_on(device) {
+        return;
+    }
+    let mut finding = observed.finding(&CAUSE, observed.severity_of_running_out(), device, stranded);
+    finding.summary = format!(
+        "{} on {device} was free but stranded, so a request for {} failed",
+        bytes(stranded),
+        bytes(failure.bytes)
+    );
+    finding.allocated_at = observed.main_place(gpu.pinning.iter().cloned());
+    let pinned_by = |held: Held| {
+        let sites = held.holding.origins.iter().flat_map(|origins| &origins.sites);
+        sites
+            .filter_map(|own| gpu.pinning.iter().find(|pinning| pinning.site == own.site))
+            .map(|pinning| pinning.bytes)
+            .sum::<u64>()
+    };
+    let tree = HolderTree::new(look);
+    if let Some(owner) =
+        tree.owners(device).max_by_key(|&owner| (pinned_by(owner), owner.bytes())).filter(|&owner| pinned_by(owner) > 0)
+    {
+        let held = owner.descent(0.85, Held::bytes).take_while(|held| !held.is_internal()).last().unwrap_or(owner);
+        finding.holder = Some(held.path().to_owned()).filter(|_| !observed.run.recording.is_snapshot);
+        finding.prove("pinned by", format!("{} blocks of {} in all", held.holder.members, bytes(held.bytes())));
+    }
+    finding.why = "PyTorch can give a segment back only when all of it is free, and these long-lived blocks were each cut from a much larger one.".to_owned();
+    let reorder =
+        "long-lived tensors before the large temporaries, or call `torch.cuda.empty_cache()` just before making them.";
+    finding.fix = if observed.run.has_expandable_segments() {
+        format!("Allocate the {reorder}")
+    } else {
+        format!("Run with `PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True`. Or allocate the {reorder}")
+    };
+    verdict.findings.push(finding);
+}

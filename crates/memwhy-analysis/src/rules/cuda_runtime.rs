@@ -1,0 +1,85 @@
+use memwhy_record::{Device, Region, Role, Stage};
+
+use super::{Cause, Verdict};
+use crate::Severity;
+use crate::observed::Observed;
+use crate::units::{self, bytes};
+
+pub static CAUSE: Cause = Cause {
+    name: "cuda-runtime",
+    mechanism: "Note: what starting CUDA and its libraries cost, on the host and on the GPU.",
+    page: "\
+The first CUDA call makes a context and loads kernels. The first matrix product starts cuBLAS and the first convolution
+cuDNN, and each loads more. That takes hundreds of MiB of host RAM and of GPU memory, however small the model is. It is
+paid once by each process, and it is no leak.
+
+## How memwhy decides
+
+Just before each of those steps it notes RSS less tensors, arrays and Python objects, and NVML's figure less what has been
+allocated. A step's cost is the change until the next, so the kernels that are first used in between count towards it.
+
+## What to change
+
+- Nothing, for one process. For many, serve the models from one, and keep DataLoader workers off the GPU.
+- If the cost is in gigabytes, see `eager-module-loading`.
+",
+};
+
+pub(super) struct Cost {
+    name: &'static str,
+    pub host: u64,
+    gpu: Option<u64>,
+}
+
+/// What each stage added. The last ends with the first look that is a second later, before the program has drifted far.
+pub(super) fn costs(observed: &Observed) -> Vec<Cost> {
+    let milestones = &observed.process.milestones;
+    let mut marks: Vec<_> = milestones.iter().filter(|milestone| milestone.stage() != Stage::Look).collect();
+    let Some(last) = marks.last().map(|last| last.time) else { return Vec::new() };
+    marks.extend(milestones.iter().find(|milestone| milestone.time > last + 1.0).or(milestones.last()));
+    let costs = marks.windows(2).map(|pair| Cost {
+        name: match pair[0].stage() {
+            Stage::Cublas => "cuBLAS and the kernels used after it",
+            Stage::Cudnn => "cuDNN",
+            _ => "the first CUDA call",
+        },
+        host: pair[1].host_overhead.saturating_sub(pair[0].host_overhead),
+        gpu: pair[1].gpu_overhead.zip(pair[0].gpu_overhead).map(|(after, before)| after.saturating_sub(before)),
+    });
+    costs.collect()
+}
+
+pub(super) fn detect(observed: &Observed, verdict: &mut Verdict) {
+    let costs = costs(observed);
+    let Some(before_cuda) = observed.process.milestones.first().filter(|_| !costs.is_empty()) else { return };
+    let (host, gpu) =
+        (costs.iter().map(|cost| cost.host).sum(), costs.iter().map(|cost| cost.gpu).sum::<Option<u64>>());
+    let weights = observed.process.looks.iter().map(|look| {
+        let parts = look.gpus.iter().flat_map(|gpu| &gpu.parts);
+        parts
+            .filter(|part| part.region() == Region::Tensors && part.label == Role::Parameters.label())
+            .map(|part| part.bytes)
+            .sum::<u64>()
+    });
+    let on_gpu = |gpu: Option<u64>| gpu.map_or(String::new(), |gpu| format!(" and {} on the GPU", bytes(gpu)));
+    let model = weights
+        .max()
+        .filter(|&weights| weights > 0)
+        .map_or(String::new(), |weights| format!("; the model itself is {}", bytes(weights)));
+    let mut finding = observed.finding(&CAUSE, Severity::Note, Device::HOST, host);
+    let libraries = costs.iter().skip(1).filter_map(|cost| cost.name.split(' ').next());
+    finding.summary = format!(
+        "starting {} took {} on the host{}{model}",
+        units::list(["CUDA"].into_iter().chain(libraries)),
+        bytes(host),
+        on_gpu(gpu)
+    );
+    finding.prove(
+        "stages",
+        format!("importing the libraries, before any CUDA call: {}", bytes(before_cuda.host_overhead)),
+    );
+    costs.iter().for_each(|cost| finding.prove("", format!("{}: {}{}", cost.name, bytes(cost.host), on_gpu(cost.gpu))));
+    finding.why = "This is the context and the kernels. It is fixed, it is paid by each process that uses the GPU, and it is no leak.".to_owned();
+    finding.fix = "Nothing, unless there are many such processes.".to_owned();
+    verdict.findings.push(finding);
+}

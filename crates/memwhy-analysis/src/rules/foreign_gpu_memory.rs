@@ -1,0 +1,34 @@
+use super::Cause;
+use crate::Finding;
+
+pub static CAUSE: Cause = Cause {
+    name: "foreign-gpu-memory",
+    mechanism: "GPU memory grows outside PyTorch's allocator.",
+    page: "\
+Another library in the process, such as CuPy, JAX or an inference engine, takes memory from the CUDA driver itself.
+nvidia-smi climbs while `torch.cuda.memory_reserved()` stays flat, and `torch.cuda.empty_cache()` does nothing.
+
+## How memwhy decides
+
+It sees each library's calls to the driver's allocation functions, with the Python line behind them, and reports a library
+whose live blocks keep growing. It does not see memory that is mapped through the virtual memory functions, as NCCL's often is.
+
+## What to change
+
+- Drop that library's arrays or handles once they have been used.
+- Empty or bound its own cache. For CuPy, that is `cupy.get_default_memory_pool().free_all_blocks()` and `set_limit`.
+",
+};
+
+pub(super) fn explain(finding: &mut Finding, library: &str) {
+    finding.summary += &format!(", in {library}");
+    finding.why = format!(
+        "{library} takes this from the CUDA driver itself, so PyTorch's counters do not show it and `empty_cache()` cannot free it."
+    );
+    finding.fix =
+        "Drop what this line makes once it has been used, and empty or bound that library's own cache.".to_owned();
+    if library.starts_with("cupy") {
+        finding.fix +=
+            " For CuPy, `cupy.get_default_memory_pool().free_all_blocks()` gives back what is no longer referred to.";
+    }
+}

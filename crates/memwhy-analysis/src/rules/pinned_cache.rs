@@ -1,0 +1,52 @@
+use memwhy_record::{Device, Look, SiteBytes, SiteKind};
+
+use super::{Cause, Verdict};
+use crate::Severity;
+use crate::observed::Observed;
+use crate::units::bytes;
+
+pub static CAUSE: Cause = Cause {
+    name: "pinned-cache",
+    mechanism: "Page-locked host blocks are rounded up and kept.",
+    page: "\
+PyTorch rounds each pinned tensor up to a power of two, and keeps the block when the tensor is freed. Tensors of many sizes
+leave a block of each size behind. The pages cannot be swapped out, and `torch.cuda.empty_cache()` does not free them.
+
+## How memwhy decides
+
+It sees the driver's page-locked allocations, and counts those that no tensor is using at the last look. If the model was
+still being run, they may be in use at every step, and the finding is only a note.
+
+## What to change
+
+- Pin only what is copied again and again, and reuse one staging buffer with `copy_`.
+- For a DataLoader, lower `prefetch_factor` or `num_workers`, or turn `pin_memory` off.
+- `torch._C._host_emptyCache()`, in releases that have it, gives the free blocks back.
+",
+};
+
+pub(super) fn detect(observed: &Observed, verdict: &mut Verdict) {
+    let idle_at = |look: &Look| -> Vec<SiteBytes> {
+        let pinned = look.unheld.iter().filter(|unheld| {
+            observed
+                .site(unheld.site)
+                .is_some_and(|site| site.kind() == SiteKind::Pinned && site.library.starts_with("libtorch"))
+        });
+        pinned.map(|unheld| SiteBytes { site: unheld.site, bytes: unheld.resident }).collect()
+    };
+    let Some(look) = observed.last_look() else { return };
+    let sites = idle_at(look);
+    let idle: u64 = sites.iter().map(|site| site.bytes).sum();
+    if !observed.is_waste(idle, observed.total_on(Device::HOST, look)) {
+        return;
+    }
+    // Reuse of a cached block cannot be seen, but a model at work suggests it.
+    let may_be_reused = crate::growth::model_ran_lately(observed) && !observed.ran_out_on(Device::HOST);
+    let mut finding =
+        observed.finding(&CAUSE, if may_be_reused { Severity::Note } else { Severity::Problem }, Device::HOST, idle);
+    finding.summary = format!("{} on the host is page-locked blocks that no tensor is using", bytes(idle));
+    finding.allocated_at = observed.main_place(sites);
+    finding.why = "PyTorch rounds each pinned tensor up to a power of two and keeps the block for reuse; `empty_cache()` does not free these.".to_owned();
+    finding.fix = "Leave out `pin_memory` for what is copied once, or reuse one pinned buffer with `copy_`. For a DataLoader, lower `prefetch_factor`.".to_owned();
+    verdict.findings.push(finding);
+}

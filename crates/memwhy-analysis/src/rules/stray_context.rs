@@ -1,0 +1,59 @@
+use memwhy_record::{Device, GpuCensus};
+
+use super::{Cause, Verdict};
+use crate::Severity;
+use crate::observed::Observed;
+use crate::units::{MIB, bytes};
+
+pub static CAUSE: Cause = Cause {
+    name: "stray-context",
+    mechanism: "A process has a context on a GPU where it has no tensors.",
+    page: "\
+Any CUDA call that names no device goes to the current one, which is `cuda:0` until it is set. In a distributed job, each
+rank that makes one such call keeps a context of some hundreds of MiB on the first GPU, which then runs out before the others.
+
+## How memwhy decides
+
+The process has a context on a GPU with next to no tensors, and works on another.
+
+## What to change
+
+- Call `torch.cuda.set_device(local_rank)` before anything else that touches CUDA.
+- Give `torch.load` a `map_location`, since tensors go back to the device that they were saved from.
+- Or give each process only its own GPU with `CUDA_VISIBLE_DEVICES`.
+",
+};
+
+pub(super) fn detect(observed: &Observed, verdict: &mut Verdict) {
+    let Some(look) = observed.last_look() else { return };
+    let in_use = |gpu: &GpuCensus| {
+        gpu.parts
+            .iter()
+            .filter(|part| part.region() != memwhy_record::Region::Cache)
+            .map(|part| part.bytes)
+            .sum::<u64>()
+    };
+    let ever_used = |device: u32| {
+        observed.process.looks.iter().flat_map(|look| &look.gpus).any(|gpu| gpu.device == device && in_use(gpu) >= MIB)
+    };
+    let Some(own) = look.gpus.iter().find(|gpu| ever_used(gpu.device)) else { return };
+    for (gpu, size) in
+        look.gpus.iter().filter(|gpu| !ever_used(gpu.device)).filter_map(|gpu| Some((gpu, gpu.reported?)))
+    {
+        let (device, own) = (Device(gpu.device), Device(own.device));
+        let mut finding = observed.finding(
+            &CAUSE,
+            if observed.is_waste(size, size) { Severity::Problem } else { Severity::Note },
+            device,
+            size,
+        );
+        finding.summary = format!("{} on {device} is a context of a process that works on {own}", bytes(size));
+        finding.why =
+            "A CUDA call was made while that was the current device, and a context lasts as long as its process."
+                .to_owned();
+        finding.fix = format!(
+            "Call `torch.cuda.set_device(\"{own}\")` before anything else that touches CUDA, and give `torch.load` a `map_location`."
+        );
+        verdict.findings.push(finding);
+    }
+}

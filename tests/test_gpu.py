@@ -1,0 +1,113 @@
+"""What only a real GPU can show. test_gpu_recordings.py tests the rules without one."""
+
+import json
+
+import pytest
+from support import HAS_GPU, MIB, assert_explained, ledger, mib_of, problems
+
+pytestmark = pytest.mark.skipif(not HAS_GPU, reason="needs a GPU")
+
+ALLOCATORS = ["", "expandable_segments:True", "backend:cudaMallocAsync"]
+TRAINING = """
+    import json, sys, time, torch
+    torch.manual_seed(0)
+    layer = torch.nn.TransformerEncoderLayer(512, 8, 2048, batch_first=True)
+    net = torch.nn.TransformerEncoder(layer, 6, enable_nested_tensor=False).cuda()
+    optimizer, kept = torch.optim.AdamW(net.parameters()), []
+    {before}
+    for _ in range(60):
+        output = net(torch.randn(16, 256, 512, device="cuda"))
+        output.square().mean().backward()
+        optimizer.step()
+        {each_step}
+        optimizer.zero_grad()
+        time.sleep(0.04)
+    {after}
+    print(json.dumps([torch.cuda.max_memory_allocated(), torch.cuda.memory_reserved()]))
+"""
+
+
+def train(work, allocator="", before="", each_step="", after=""):
+    script = work.write(TRAINING.format(before=before, each_step=each_step, after=after))
+    result = work.run(script, env={"PYTORCH_CUDA_ALLOC_CONF": allocator})
+    assert result.returncode == 0, result.stderr
+    return work.report(), *json.loads(result.stdout)
+
+
+@pytest.mark.parametrize("allocator", ALLOCATORS)
+def test_the_peak_and_the_ledger_agree_with_pytorch(work, allocator):
+    report, most_allocated, reserved = train(work, allocator)
+    (peak,) = (each for each in report["processes"][0]["peaks"] if each["device"] == "cuda:0")
+    last = ledger(report, "cuda:0")
+    print(f"peak {peak['bytes']}, torch {most_allocated}")
+    # The asynchronous backend reports no totals, so small blocks are known only by sample.
+    assert peak["bytes"] == pytest.approx(most_allocated, rel=0.01 * ("Async" in allocator), abs=0)
+    assert sum(mib_of(last, kind) for kind in ("tensors", "workspaces", "cache")) == reserved / MIB
+    assert mib_of(last, "tensors", "optimizer state") == pytest.approx(2 * mib_of(last, "tensors", "parameters"), abs=1)
+    assert peak["by_role"][0]["name"] == "activations"
+    assert_explained(last)
+    assert_explained(ledger(report))
+    assert problems(report) == []
+
+
+@pytest.mark.parametrize("allocator", ALLOCATORS)
+def test_what_the_autograd_thread_allocates_belongs_to_the_call_of_backward(work, allocator):
+    each_step = "kept.append(net.layers[0].linear1.weight.grad)"
+    (finding,) = problems(train(work, allocator, each_step=each_step)[0])
+    assert (finding["holder"], finding["device"], finding["allocated_at"]["line"]) == ("kept[*]", "cuda:0", 9)
+
+
+def test_the_users_own_history_and_profiler_work_as_before(work):
+    before = "torch.cuda.memory._record_memory_history(stacks='python'); profiler = torch.profiler.profile(profile_memory=True)"
+    each_step = "kept.append(output.detach()); len(kept) == 9 and profiler.start(); len(kept) == 10 and profiler.stop()"
+    after = "assert torch.cuda.memory._snapshot()['device_traces'][0] and any(e.device_memory_usage for e in profiler.events())"
+    report, *_ = train(work, before=before, each_step=each_step, after=after)
+    assert [each["holder"] for each in problems(report)] == ["kept[*]"]
+
+
+def test_a_cuda_graph_is_captured_during_walks_and_its_pool_is_told_apart(work):
+    source = """
+        import time, torch
+        value, graph = torch.ones(32 << 20, device="cuda"), torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            total = (value * 2 + 1).sum()
+            time.sleep(1.5)
+        graph.replay()
+        print(total.item())
+    """
+    work.assert_unchanged(source, walk_every=0.3)
+    assert mib_of(ledger(work.report(), "cuda:0"), "cache", "graph pools") == pytest.approx(256, abs=4)
+
+
+def test_an_error_that_is_caught_gets_its_post_mortem(work):
+    source = """
+        import time, torch
+        torch.cuda.set_per_process_memory_fraction((1 << 30) / torch.cuda.get_device_properties(0).total_memory)
+        torch.ones(1, device="cuda")
+        time.sleep(0.5)
+        def attempt(count):
+            return [torch.ones(64 << 20, device="cuda") for _ in range(count)]
+        try:
+            attempt(8)
+        except torch.OutOfMemoryError:
+            attempt(2)
+    """
+    report = work.diagnose(source)
+    (finding,) = (each for each in report["findings"] if each["cause"] == "peak")
+    assert (finding["severity"], finding["bytes"] / MIB) == ("note", pytest.approx(768, abs=2))
+    assert report["outcome"]["out_of_memory"] is None
+
+
+def test_another_process_on_the_card_is_blamed(work):
+    hog = "import sys, torch; a = torch.empty(torch.cuda.mem_get_info()[0] // 10 * 7, dtype=torch.uint8, device='cuda')"
+    source = """
+        import time, torch
+        torch.ones(1, device="cuda")
+        time.sleep(0.5)
+        torch.empty(torch.cuda.mem_get_info()[1] // 2, dtype=torch.uint8, device="cuda")
+    """
+    with work.start("python", "-c", f"{hog}; print(flush=True); sys.stdin.read()", stdin=-1) as other:
+        other.stdout.readline()
+        assert work.run(work.write(source)).returncode == 1
+    (finding,) = problems(work.report())
+    assert "Other processes had" in finding["why"]
