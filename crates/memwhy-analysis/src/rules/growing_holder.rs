@@ -16,7 +16,7 @@ another name, `gc.collect()` and `torch.cuda.empty_cache()` can do nothing.
 ```python
 outputs = []
 for batch in loader:
-    outputs.append(model(batch))   # every batch's output stays
+    outputs.append(model(batch))  # every batch's output stays
 ```
 
 ## How memwhy decides

@@ -16,7 +16,7 @@ No variable leads to these tensors and `gc.collect()` does not free them, becaus
 C++, where Python's collector cannot see.
 
 ```python
-loss.backward(create_graph=True)   # x -> x.grad -> its graph -> x
+loss.backward(create_graph=True)  # x -> x.grad -> its graph -> x
 ```
 
 A custom `Function` that stores its output on `ctx` makes such a cycle too. An extension may also keep tensors in a cache.

@@ -14,7 +14,7 @@ top, so one small block that lives on keeps all the free space below it resident
 
 ```python
 for frame in video:
-    scores.append(model(frame).mean())   # a small survivor after each large temporary
+    scores.append(model(frame).mean())  # a small survivor after each large temporary
 ```
 
 ## How memwhy decides

@@ -18,7 +18,7 @@ can pile up gigabytes between two collections. Memory then rises and falls like 
 class Batch:
     def __init__(self):
         self.images = load()
-        self.timer = Timer(owner=self)   # batch -> timer -> batch
+        self.timer = Timer(owner=self)  # batch -> timer -> batch
 ```
 
 ## How memwhy decides

@@ -15,8 +15,8 @@ A tensor that was computed with gradients on refers, through `grad_fn`, to every
 nodes, which take about half a KiB of host memory each, even when every tensor is on a GPU.
 
 ```python
-total += loss                      # the nodes of every step, chained together
-losses.append(model(x).mean())     # in validation: every activation of every batch
+total += loss  # the nodes of every step, chained together
+losses.append(model(x).mean())  # in validation: every activation of every batch
 ```
 
 ## How memwhy decides

@@ -13,7 +13,7 @@ and each frame to its local variables. Keeping the exception keeps them all.
 
 ```python
 except ValueError as error:
-    failures.append(error)   # keeps every tensor that the failed call had
+    failures.append(error)  # keeps every tensor that the failed call had
 ```
 
 A `Future`, a log record with `exc_info` and `sys.last_traceback` keep exceptions too.

@@ -14,7 +14,7 @@ Indexing and slicing do not copy. `hidden[:, 0]` is a view that shares the stora
 lives as long as the view does. `.detach()`, `.numpy()` and, on the CPU, `.cpu()` share it too. NumPy's slices do the same.
 
 ```python
-embeddings.append(hidden[:, 0])   # keeps every token of every sequence
+embeddings.append(hidden[:, 0])  # keeps every token of every sequence
 ```
 
 ## How memwhy decides

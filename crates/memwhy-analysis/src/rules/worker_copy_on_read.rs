@@ -16,7 +16,7 @@ reference count, so each worker slowly makes its own copy of a large list or dic
 RSS shows it; the machine's free memory does.
 
 ```python
-self.paths = [line.strip() for line in file]   # a million objects, copied by each DataLoader worker
+self.paths = [line.strip() for line in file]  # a million objects, copied by each DataLoader worker
 ```
 
 ## How memwhy decides
