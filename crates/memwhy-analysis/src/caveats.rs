@@ -15,6 +15,9 @@ fn cannot_see(spot: &BlindSpot) -> String {
 
 pub fn of_run(run: &Run) -> Vec<String> {
     let recording = run.recording;
+    if recording.is_snapshot {
+        return vec!["A snapshot has lines but no Python objects, and nothing of the host or the CUDA context. `memwhy run` names the holders.".to_owned()];
+    }
     let mut caveats: Vec<String> = recording.blind_spots.iter().map(cannot_see).collect();
     if caveats.is_empty() && recording.processes.iter().all(|process| process.probe.is_none()) {
         caveats.push(

@@ -11,6 +11,7 @@ mod peak;
 mod ranks;
 mod report;
 mod rules;
+pub mod snapshot;
 mod suspects;
 pub mod units;
 

@@ -17,7 +17,8 @@ pub struct Listing {
     pub pid: u32,
     pub rank: Option<u32>,
     pub device: Device,
-    pub seconds: f64,
+    /// A snapshot has no clock.
+    pub seconds: Option<f64>,
     pub holders: Vec<Listed>,
     pub peak: Option<PeakBreakdown>,
 }
@@ -62,7 +63,7 @@ pub fn list_holders(recording: &Recording, pattern: Option<&str>) -> Vec<Listing
                 pid: observed.process.pid,
                 rank: observed.rank(),
                 device,
-                seconds: last.time,
+                seconds: Some(last.time).filter(|_| !recording.is_snapshot),
                 holders: lister.found,
                 peak,
             });
@@ -118,6 +119,8 @@ impl<'a> Lister<'a> {
                 bytes: held.bytes(),
                 also_held_by: if is_shared { held.holder.also_held_by.clone() } else { Vec::new() },
                 trend: match suspect.parts[0].growth.trend {
+                    Trend::Growing(_) if self.search.is_excused(&suspect) => None,
+                    Trend::Growing(_) if self.observed.run.recording.is_snapshot => Some("growing".to_owned()),
                     Trend::Growing(rise) => Some(format!("growing by {}", units::rate(rise.bytes_per_second))),
                     Trend::Settled(_, Settling::ClearedPeriodically) => Some("cleared periodically".to_owned()),
                     _ => None,

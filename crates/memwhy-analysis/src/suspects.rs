@@ -213,7 +213,14 @@ impl<'a> Search<'a> {
 
     /// Whether the growth is of a kind that is no fault.
     pub fn is_excused(&self, suspect: &Suspect) -> bool {
-        self.is_model_loading(suspect) || suspect.parts.iter().all(|part| self.is_only_larger_work(part))
+        // With no objects to go by, a leak has to recur: many blocks, made over a good part of the trace.
+        let recurs = |part: &Part| {
+            part.held.holder.members >= 8
+                && part.growth.rise().is_some_and(|rise| rise.until - rise.from > 0.3 * self.observed.end())
+        };
+        let is_unproven = self.observed.run.recording.is_snapshot
+            && !suspect.parts.iter().any(|part| recurs(part) && !part.growth.is_replaced);
+        is_unproven || self.is_model_loading(suspect) || suspect.parts.iter().all(|part| self.is_only_larger_work(part))
     }
 
     /// Batches sorted by length make each step's results larger than the last, yet nothing old is kept. The same goes

@@ -11,7 +11,6 @@ use memwhy_system::symbols;
 use crate::alloc::{Block, TRACKER, Tracker, Via, libraries};
 use crate::heap::{Buffer, BufferKind, Heap};
 
-const BIRTH_QUANTILES: u64 = 16;
 const SITES_KEPT: usize = 32;
 const MOST_UNHELD: usize = 96;
 
@@ -231,17 +230,11 @@ fn native_frames(stack: u32) -> Vec<NativeFrame> {
 pub fn summarize_origins(mut origins: Vec<Origin>) -> Option<Origins> {
     origins.retain(|origin| origin.bytes > 0);
     origins.sort_unstable_by(|a, b| a.birth.total_cmp(&b.birth));
-    let bytes: u64 = origins.iter().map(|origin| origin.bytes).sum();
-    let mut births = vec![origins.first()?.birth];
-    let (mut so_far, mut by_site) = (0, BTreeMap::<u32, u64>::new());
-    for origin in &origins {
-        so_far += origin.bytes;
-        births.resize(1 + (so_far * BIRTH_QUANTILES / bytes) as usize, origin.birth);
-        *by_site.entry(origin.site).or_default() += origin.bytes;
-    }
+    let mut by_site = BTreeMap::<u32, u64>::new();
+    origins.iter().for_each(|origin| *by_site.entry(origin.site).or_default() += origin.bytes);
     let mut sites: Vec<SiteBytes> = by_site.into_iter().map(|(site, bytes)| SiteBytes { site, bytes }).collect();
     sites.sort_by_key(|site| std::cmp::Reverse(site.bytes));
     sites.truncate(SITES_KEPT);
     let error = origins.iter().map(|origin| origin.variance).sum::<f32>().sqrt() as u64;
-    Some(Origins { births, blocks: origins.len() as u64, bytes, error, sites })
+    Origins::of_births(origins.iter().map(|origin| (origin.birth, origin.bytes)), sites, error)
 }

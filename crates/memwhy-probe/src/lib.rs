@@ -22,12 +22,11 @@ mod observer;
 mod own_heap;
 mod peak;
 mod schedule;
-mod source;
 
 use std::path::PathBuf;
 use std::time::SystemTime;
 
-use memwhy_record::{BlindSpot, Clock};
+use memwhy_record::{BlindSpot, Clock, source};
 use pyo3::prelude::*;
 
 use crate::observer::{Observer, Settings};

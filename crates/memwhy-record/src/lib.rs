@@ -7,6 +7,7 @@ mod join;
 mod reader;
 mod recording;
 mod schema;
+pub mod source;
 mod thinning;
 mod writer;
 

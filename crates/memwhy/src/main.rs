@@ -1,6 +1,7 @@
 //! The `memwhy` command.
 
 mod commands;
+mod input;
 mod render;
 mod supervisor;
 
@@ -32,6 +33,7 @@ enum Verb {
     Report(commands::report::Arguments),
     Why(commands::why::Arguments),
     Ps(commands::ps::Arguments),
+    Export(commands::export::Arguments),
     Explain(commands::explain::Arguments),
     Dump(commands::dump::Arguments),
 }
@@ -45,6 +47,7 @@ fn main() -> ExitCode {
         Verb::Why(arguments) => commands::why::main(arguments),
         Verb::Ps(arguments) => commands::ps::main(arguments),
         Verb::Dump(arguments) => commands::dump::main(arguments),
+        Verb::Export(arguments) => commands::export::main(arguments),
         Verb::Explain(arguments) => commands::explain::main(arguments),
     };
     ExitCode::from(outcome.unwrap_or_else(|error| {

@@ -6,6 +6,7 @@
 use crate::Settling;
 
 const FEWEST_RISES: usize = 4;
+const LARGEST_CREEP: u64 = 8 << 20;
 const SHORTEST_SPAN: f64 = 0.2;
 /// A longer pause, as a share of the span, separates two stories: a load at the start, say, and a leak later on.
 const LONGEST_PAUSE: f64 = 0.4;
@@ -39,7 +40,14 @@ pub fn trend(points: &[(f64, u64)], end: f64, replacing: impl Fn(f64) -> bool) -
             _ => {}
         }
     }
-    let Some((rise, pause)) = steady_rise(&heights, base) else { return Trend::None };
+    // A creep of a few MiB on top of a large rise is not the story.
+    let height = heights.last().map_or(0, |last| last.1 - base);
+    let is_creep = |(rise, _): &(Rise, f64)| rise.bytes < (height / 50).min(LARGEST_CREEP);
+    let before_creep =
+        || steady_rise(&heights[..heights.partition_point(|each| each.1 - base < height - height / 50)], base);
+    let Some((rise, pause)) = steady_rise(&heights, base).filter(|found| !is_creep(found)).or_else(before_creep) else {
+        return Trend::None;
+    };
     let span = rise.until - rise.from;
     // A program that has finished a leaking loop may still save and print for a while.
     let allowed = (span * if replacing(rise.until) { 0.1 } else { 0.3 }).max(1.5 * pause);
@@ -145,6 +153,6 @@ mod tests {
     #[test]
     fn a_few_jumps_are_no_trend() {
         assert_eq!(verdict(false, |time| if time < 95.0 { 100.0 } else { 900.0 }), (None, None));
-        assert_eq!(grows_by(|time| time / 10.0 + if time < 95.0 { 0.0 } else { 900.0 }), 0);
+        assert_eq!(grows_by(|time| time / 10.0 + if time < 95.0 { 0.0 } else { 900.0 }), 9, "the creep, not the jump");
     }
 }

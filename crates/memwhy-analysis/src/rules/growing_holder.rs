@@ -62,7 +62,17 @@ fn explain(observed: &Observed, suspect: &Suspect, severity: Severity) -> Findin
     let chain = suspect.main_part().chain();
     let holds_tensors = chain.iter().any(|held| held.kind() == HolderKind::Tensor);
     let kept = "Nothing that is still referred to can be freed, by `del`, `gc.collect()` or anything else.";
-    (finding.why, finding.fix) = if let Some((capacity, full)) = when_full(suspect) {
+    (finding.why, finding.fix) = if observed.run.recording.is_snapshot {
+        (finding.holder, finding.evidence) = (None, Vec::new());
+        (
+            format!(
+                "{} blocks from this line are alive, from all through the trace. Something keeps each.",
+                units::count(named.holder.members)
+            ),
+            "Look for where this line's result, or a view of it, is stored; keep `.item()` or a summary instead."
+                .to_owned(),
+        )
+    } else if let Some((capacity, full)) = when_full(suspect) {
         (
             format!(
                 "It is still filling. At its limit of {} items it will hold about {}.",

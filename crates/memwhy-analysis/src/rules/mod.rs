@@ -209,7 +209,7 @@ fn judge_holders(observed: &Observed, search: &Search, verdict: &mut Verdict) {
         verdict.add(observed, (rule.explain)(observed, &suspect, severity), suspect.sites());
     }
 
-    for owner in search.owners().filter(|owner| owner.root().is_namespace() && !owner.path().contains('<')) {
+    for owner in search.owners().filter(|owner| owner.root().is_namespace() && !owner.path().contains(['<', ' '])) {
         let suspect = search.single(
             owner
                 .descent(0.85, Held::bytes)

@@ -7,7 +7,7 @@ use super::libraries::{self, Library};
 use super::native_stack::NativeStack;
 use super::tracker::Allocation;
 use crate::layout::cpython::frames::{CodeIdentity, PythonStack, RunningFrame};
-use crate::source::{self, Ownership};
+use memwhy_record::source::{self, Ownership};
 
 /// Programs that generate code would otherwise grow these tables without end.
 const MOST_SITES: usize = 20_000;

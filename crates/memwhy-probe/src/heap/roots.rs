@@ -8,7 +8,7 @@ use super::{Form, Kind, Root, Way};
 use crate::layout::cpython::class::Name;
 use crate::layout::cpython::frames::{PythonStack, RunningFrame};
 use crate::layout::cpython::object::Object;
-use crate::source::{self, Ownership};
+use memwhy_record::source::{self, Ownership};
 
 /// A running frame that waits for the edges to its temporaries.
 pub(super) struct OpenFrame<'py> {

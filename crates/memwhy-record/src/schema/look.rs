@@ -222,3 +222,22 @@ pub enum Region {
     Context = 14,
     Foreign = 15,
 }
+
+impl Origins {
+    /// `blocks` are times of allocation and bytes, oldest first. `None` if they have no bytes.
+    pub fn of_births(
+        blocks: impl Iterator<Item = (f32, u64)> + Clone,
+        sites: Vec<SiteBytes>,
+        error: u64,
+    ) -> Option<Self> {
+        const QUANTILES: u128 = 16;
+        let bytes =
+            Some(blocks.clone().map(|(_, bytes)| u128::from(bytes)).sum::<u128>()).filter(|&bytes| bytes > 0)?;
+        let (mut births, mut so_far) = (vec![blocks.clone().next()?.0], 0);
+        for (birth, size) in blocks.clone() {
+            so_far += u128::from(size);
+            births.resize(1 + (so_far * QUANTILES / bytes) as usize, birth);
+        }
+        Some(Self { births, blocks: blocks.count() as u64, bytes: bytes as u64, error, sites })
+    }
+}

@@ -2,18 +2,16 @@
 
 pub mod dump;
 pub mod explain;
+pub mod export;
 pub mod ps;
 pub mod report;
 pub mod run;
 pub mod why;
 
-use std::io::ErrorKind;
-use std::path::Path;
-
-use anyhow::{Result, anyhow};
 use memwhy_analysis::Thresholds;
 use memwhy_analysis::units::MIB;
-use memwhy_record::{ReadError, Recording};
+
+use crate::input::read_recording;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Thresholds")]
@@ -37,20 +35,4 @@ impl ThresholdFlags {
             waste_share: f64::from(self.min_waste_percent) / 100.0,
         }
     }
-}
-
-fn read_recording(path: &Path) -> Result<Recording> {
-    memwhy_record::read(path).map_err(|error| {
-        let reason = match error {
-            ReadError::Io(error) if error.kind() == ErrorKind::NotFound => {
-                "there is no such file; `memwhy run` prints where it put its recording".to_owned()
-            }
-            ReadError::Io(error) if error.kind() == ErrorKind::IsADirectory => {
-                "it is a folder; name the .memwhy file itself".to_owned()
-            }
-            ReadError::Io(error) => format!("{}; check the file's permissions", error.kind()),
-            error => error.to_string(),
-        };
-        anyhow!("cannot read {}: {reason}", path.display())
-    })
 }

@@ -8,7 +8,7 @@ use crate::render::{self, Stream};
 /// Give the verdict on a recording, whether it is finished, killed or still being written
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A recording, or one from each node of a job
+    /// A recording, one from each node of a job, or a PyTorch snapshot pickle
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// Print JSON

@@ -8,7 +8,7 @@ use crate::render::{self, Stream};
 /// List what holds memory, largest first, and what made the peak
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A recording
+    /// A recording, or a PyTorch snapshot pickle
     file: PathBuf,
     /// Only holders whose path has this text in it, or that this file or FILE:LINE allocated
     pattern: Option<String>,

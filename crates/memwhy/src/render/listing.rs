@@ -15,10 +15,13 @@ pub fn holders(listings: &[Listing], pattern: Option<&str>, width: usize) -> Str
         let rank = listing.rank.map_or(String::new(), |rank| format!(" (rank {rank})"));
         let process = if several { format!(" in pid {}{rank}", listing.pid) } else { String::new() };
         page.gap();
+        let when = |seconds: f64| {
+            listing.seconds.map_or(String::new(), |_| format!(", {} into the run", units::duration(seconds)))
+        };
         page.line(format!(
-            "{}  holders{process}, {} into the run",
+            "{}  holders{process}{}",
             paint(BOLD, &listing.device.to_string()),
-            units::duration(listing.seconds)
+            when(listing.seconds.unwrap_or(0.0))
         ));
         listing.holders.iter().take(MOST_LINES).for_each(|holder| write_holder(&mut page, holder));
         if listing.holders.len() > MOST_LINES {
@@ -30,11 +33,7 @@ pub fn holders(listings: &[Listing], pattern: Option<&str>, width: usize) -> Str
         }
         if let Some(peak) = &listing.peak {
             page.gap();
-            page.line(format!(
-                "Tensors and arrays peaked at {}, {} into the run.",
-                bytes(peak.bytes),
-                units::duration(peak.seconds)
-            ));
+            page.line(format!("Tensors and arrays peaked at {}{}.", bytes(peak.bytes), when(peak.seconds)));
             for (label, parts) in
                 [("by role", &peak.by_role), ("by module", &peak.by_module), ("by line", &peak.by_line)]
             {

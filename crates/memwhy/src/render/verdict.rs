@@ -45,29 +45,31 @@ pub fn processes(report: &Report, width: usize) -> String {
 
 fn write_opening(page: &mut Page, report: &Report) {
     let outcome = &report.outcome;
-    let after = units::duration(outcome.seconds);
+    // A snapshot has no clock.
+    let after =
+        if outcome.seconds > 0.0 { format!(" after {}", units::duration(outcome.seconds)) } else { String::new() };
     if let Some(device) = &outcome.out_of_memory {
         let limit = outcome
             .limit
             .as_ref()
             .map_or(String::new(), |limit| format!(", at the {}'s limit of {}", limit.kind, bytes(limit.bytes)));
         let story = if outcome.killed_for_memory {
-            format!("the kernel's out-of-memory killer struck after {after}{limit}")
+            format!("the kernel's out-of-memory killer struck{after}{limit}")
         } else {
-            format!("an allocation on {device} was refused after {after}")
+            format!("an allocation on {device} was refused{after}")
         };
         page.wrapped(&format!("{}: ", paint(RED, "out of memory")), 2, &story);
     } else if let Some(signal) = outcome.signal {
         let name = nix::sys::signal::Signal::try_from(signal)
             .map_or_else(|_| format!("signal {signal}"), |signal| signal.to_string());
-        page.line(format!("The program was ended by {name} after {after}."));
+        page.line(format!("The program was ended by {name}{after}."));
     }
     if report.has_problem() {
         return;
     }
     let is_unsure = outcome.out_of_memory.is_some() || report.inconclusive;
     match (report.processes.iter().any(|process| process.examined), is_unsure) {
-        (true, false) => page.line(format!("{} in {after}.", paint(GREEN, "No memory problem found"))),
+        (true, false) => page.line(format!("{}{after}.", paint(GREEN, "No memory problem found"))),
         (true, true) => page.line(format!(
             "{}: memwhy found no cause that it is sure of, and cannot rule one out.",
             paint(YELLOW, "no verdict")

@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use memwhy_record::Phase;
+use crate::Phase;
 
 static STANDARD_LIBRARY: OnceLock<String> = OnceLock::new();
 
@@ -21,7 +21,7 @@ pub fn ownership(file: &str) -> Ownership {
     let generated = file.starts_with('<') && !file.starts_with("<stdin") && !file.starts_with("<ipython-input");
     let installed =
         ["/site-packages/", "/dist-packages/", "/torchinductor_"].iter().any(|folder| file.contains(folder))
-            || STANDARD_LIBRARY.get().is_some_and(|folder| file.starts_with(folder));
+            || STANDARD_LIBRARY.get().map_or(file.contains("/lib/python3."), |folder| file.starts_with(folder));
     if generated || installed || file.is_empty() { Ownership::Installed } else { Ownership::Own }
 }
 
