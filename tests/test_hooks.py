@@ -95,6 +95,25 @@ def test_a_library_is_patched_each_time_that_it_is_loaded(work):
     assert (finding["cause"], finding["bytes"] / MIB) == ("native-leak", pytest.approx(120, abs=3))
 
 
+def test_an_extensions_type_may_have_the_name_of_a_built_in(work, python):
+    """Cython's generators are called `generator`, and are laid out differently."""
+    source = """
+        import ctypes, time
+        class Slot(ctypes.Structure):
+            _fields_ = [("slot", ctypes.c_int), ("function", ctypes.c_void_p)]
+        class Spec(ctypes.Structure):
+            _fields_ = [("name", ctypes.c_char_p), ("sizes", ctypes.c_int * 3), ("slots", ctypes.POINTER(Slot))]
+        ctypes.pythonapi.PyType_FromSpec.restype = ctypes.py_object
+        IMMUTABLE, SUBCLASSABLE = 1 << 8, 1 << 10
+        spec = Spec(b"generator", (400, 0, IMMUTABLE | SUBCLASSABLE), (Slot * 1)())
+        impostor = type("Tracked", (ctypes.pythonapi.PyType_FromSpec(ctypes.byref(spec)),), {})()
+        ctypes.memset(id(impostor) + 16, 0x10, 384)
+        time.sleep(0.5)
+        print("done")
+    """
+    assert work.assert_unchanged(source, python=python).stdout == "done\n"
+
+
 def test_a_threaded_program_can_fork_and_exec(work, python):
     source = """
         import os, sys, threading, warnings

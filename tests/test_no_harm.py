@@ -28,6 +28,23 @@ def test_it_exits_as_the_program_did(work, ending):
     assert work.assert_unchanged(f"import os, sys; {ending}").returncode != 0
 
 
+def test_no_thread_runs_on_after_a_sudden_exit(work):
+    source = """
+        import os, threading, time
+        rows = [[number] for number in range(1_000_000)]
+        def watchdog():
+            time.sleep(0.5)
+            leaving.set()
+            os._exit(1)
+        leaving = threading.Event()
+        threading.Thread(target=watchdog, daemon=True).start()
+        leaving.wait()
+        time.sleep(0.01)
+        print("ran on", flush=True)
+    """
+    assert work.assert_unchanged(source).returncode == 1
+
+
 def test_a_module_and_a_command_run_as_typed(work):
     work.write("import sys; print(sys.argv[1:], sys.path[0])", "pkg/tool.py")
     expected = work.call(sys.executable, "-m", "pkg.tool", "-q").stdout

@@ -135,6 +135,7 @@ impl<'a> Held<'a> {
     pub fn is_internal(self) -> bool {
         matches!(self.kind(), HolderKind::AutogradGraph | HolderKind::Traceback)
             || matches!(self.holder.step.as_str(), "._base" | ".base" | ".<internal>")
+            || self.parent().is_some_and(|parent| parent.derives_from("functools._lru_cache_wrapper"))
     }
 
     /// The whole way from the root through this holder to where most of its bytes are.

@@ -20,7 +20,7 @@ pub struct Checked {
 
 impl Checked {
     pub fn open() -> std::io::Result<Self> {
-        let memory = File::open("/proc/self/mem")?;
+        let memory = memwhy_record::out_of_the_way(File::open("/proc/self/mem")?);
         Ok(Self { memory, slots: vec![(0, false); CACHED_PAGES], pages: vec![0; CACHED_PAGES * PAGE] })
     }
 

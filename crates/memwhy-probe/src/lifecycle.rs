@@ -130,19 +130,7 @@ fn rest(py: Python) {
     py.detach(|| {
         let Some(mut state) = state() else { return };
         *state = match std::mem::replace(&mut *state, State::Off) {
-            State::Running(running) => {
-                STOP.store(true, SeqCst);
-                running.thread().unpark();
-                while !running.is_finished() && !ABANDONED.load(SeqCst) {
-                    thread::sleep(Duration::from_micros(50));
-                }
-                running
-                    .is_finished()
-                    .then(|| running.join().ok())
-                    .flatten()
-                    .flatten()
-                    .map_or(State::Off, State::Resting)
-            }
+            State::Running(running) => stop_thread(running, Duration::MAX).map_or(State::Off, State::Resting),
             other => other,
         };
     });
@@ -235,6 +223,30 @@ pub fn before_sudden_exit() {
     let in_python_thread = OWNER.load(SeqCst) == std::process::id()
         && unsafe { ffi::Py_IsInitialized() != 0 && !ffi::PyGILState_GetThisThreadState().is_null() };
     if in_python_thread {
-        Python::try_attach(finish);
+        Python::try_attach(finish_at_once);
     }
+}
+
+/// No other thread may run on after `os._exit` is called, so the GIL is kept. If the probe's thread is waiting for
+/// it, there is no last look.
+fn finish_at_once(_: Python) {
+    let Ok(last) = STATE.try_lock().map(|mut state| std::mem::replace(&mut *state, State::Off)) else { return };
+    let observer = match last {
+        State::Resting(observer) => Some(observer),
+        State::Running(running) => stop_thread(running, Duration::from_millis(500)),
+        _ => None,
+    };
+    if let Some(mut observer) = observer {
+        guarded(&mut observer, Observer::finish);
+    }
+}
+
+fn stop_thread(running: JoinHandle<Option<Box<Observer>>>, patience: Duration) -> Option<Box<Observer>> {
+    STOP.store(true, SeqCst);
+    running.thread().unpark();
+    let began = Instant::now();
+    while !running.is_finished() && !ABANDONED.load(SeqCst) && began.elapsed() < patience {
+        thread::sleep(Duration::from_micros(50));
+    }
+    running.is_finished().then(|| running.join().ok())??
 }

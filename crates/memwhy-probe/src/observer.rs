@@ -159,14 +159,18 @@ impl Observer {
                 .zip(&tracker.site_gauges)
                 .filter(|(site, _)| site.phase() == Phase::Import && site.kind() != SiteKind::Mapping);
             let watched = tick.sites.iter().filter(|level| sites[level.of as usize].phase() != Phase::Import);
-            let watched: Vec<_> = watched.map(|level| (Measure::Site(level.of), level.lowest)).collect();
+            let watched: Vec<_> = watched.map(|level| (Measure::Site(level.of), level.lowest, level.highest)).collect();
             (tick, watched, of_imports.map(|(_, gauge)| gauge.live).sum::<u64>())
         });
         let Some((mut tick, sites, imported)) = taken else { return };
-        sites.into_iter().for_each(|(site, bytes)| self.schedule.observe(site, bytes));
+        sites.into_iter().for_each(|(site, lowest, highest)| self.schedule.observe(site, lowest, highest));
         for level in &tick.devices {
             let imported = if level.of == Device::HOST.0 { imported } else { 0 };
-            self.schedule.observe(Measure::Device(level.of), level.lowest.saturating_sub(imported));
+            self.schedule.observe(
+                Measure::Device(level.of),
+                level.lowest.saturating_sub(imported),
+                level.highest.saturating_sub(imported),
+            );
         }
         self.importing = (imported, imported > self.importing.0 + MIB / 2);
         tick.anonymous = process::own_memory().anonymous;
@@ -212,8 +216,8 @@ impl Observer {
 
     /// Copy-on-read allocates nothing and leaves RSS as it was, so it has to be sought.
     fn measure_copies(&mut self) {
-        self.next_copy_check = f64::INFINITY;
         let began = self.settings.clock.now();
+        self.next_copy_check = if self.inherited > 0 { began + 0.5 } else { f64::INFINITY };
         let Some(pages) = (self.inherited > 0 && began - self.began >= 0.5).then(Pages::read).and_then(Result::ok)
         else {
             return;
@@ -222,8 +226,8 @@ impl Observer {
             let arenas = tracker.blocks().filter(|(_, block)| block.serial <= self.inherited && block.via == Via::Mmap);
             arenas.map(|(address, block)| address..address + block.size as usize).collect::<Vec<_>>()
         });
-        self.schedule
-            .observe(Measure::Copied, inherited.into_iter().flatten().map(|range| pages.exclusive_in(range)).sum());
+        let copied = inherited.into_iter().flatten().map(|range| pages.exclusive_in(range)).sum();
+        self.schedule.observe(Measure::Copied, copied, copied);
         let now = self.settings.clock.now();
         self.next_copy_check = now + ((now - self.began) / 4.0).max(100.0 * (now - began)).max(0.5);
     }

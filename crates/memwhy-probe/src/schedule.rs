@@ -4,12 +4,15 @@
 use memwhy_record::LookReason;
 use rustc_hash::FxHashMap;
 
-const MIB: u64 = 1 << 20;
-const LEAST_GROWTH: u64 = 32 * MIB;
+const LEAST_GROWTH: u64 = 32 << 20;
 /// Seconds that looks may take at the start, and the share of the run that they may take after that.
 const FIRST_CREDIT: f64 = 3.0;
 const CREDIT_SHARE: f64 = 0.008;
-const FIRST_ROUTINE_AGE: f64 = 5.0;
+const LEAST_ROUTINE_GAP: f64 = 5.0;
+/// A process in which nothing grows gets one look at this age, in case it is killed.
+const FIRST_LOOK_BY: f64 = 60.0;
+/// A change counts once it has lasted for this many ticks; activations come and go sooner.
+const LASTING: u32 = 20;
 
 /// Something whose growth calls for a look.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -23,11 +26,14 @@ pub enum Measure {
 
 #[derive(Clone, Copy, Default)]
 struct Heights {
+    /// The floor of the latest interval, and the top of all so far.
     latest: u64,
     highest: u64,
-    /// `highest` and `latest` as they were at the last look.
-    highest_then: u64,
+    /// As they were at the last look.
     latest_then: u64,
+    highest_then: u64,
+    /// For how many intervals in a row the level has stayed away from `latest_then`.
+    away_for: u32,
 }
 
 pub struct Schedule {
@@ -43,7 +49,7 @@ pub struct Schedule {
 
 impl Schedule {
     pub fn new(now: f64, fixed_interval: Option<f64>) -> Self {
-        let next_routine = now + fixed_interval.unwrap_or(FIRST_ROUTINE_AGE);
+        let next_routine = now + fixed_interval.unwrap_or(LEAST_ROUTINE_GAP);
         Self {
             heights: FxHashMap::default(),
             began: now,
@@ -55,15 +61,18 @@ impl Schedule {
         }
     }
 
-    pub fn observe(&mut self, measure: Measure, bytes: u64) {
+    /// Takes in the range of a measure over the latest interval.
+    pub fn observe(&mut self, measure: Measure, lowest: u64, highest: u64) {
         let heights = self.heights.entry(measure).or_default();
-        (heights.latest, heights.highest) = (bytes, heights.highest.max(bytes));
+        let is_away = lowest >= heights.latest_then + LEAST_GROWTH || highest + LEAST_GROWTH <= heights.latest_then;
+        heights.away_for = if is_away { heights.away_for + 1 } else { 0 };
+        (heights.latest, heights.highest) = (lowest, heights.highest.max(highest));
     }
 
     /// Takes what has been observed so far as no growth.
     pub fn settle(&mut self) {
         for heights in self.heights.values_mut() {
-            (heights.highest_then, heights.latest_then) = (heights.highest, heights.latest);
+            (heights.highest_then, heights.latest_then, heights.away_for) = (heights.highest, heights.latest, 0);
         }
     }
 
@@ -72,23 +81,22 @@ impl Schedule {
         self.looks += 1;
         self.spent += now - began;
         self.quiet_until = now + (now - began);
-        self.next_routine = now + self.fixed_interval.unwrap_or((now - self.began).max(FIRST_ROUTINE_AGE));
+        self.next_routine = now + self.fixed_interval.unwrap_or((now - self.began).max(LEAST_ROUTINE_GAP));
     }
 
     /// Whether anything is above its height at the last look by this share.
     fn has_grown_by(&self, share: f64) -> bool {
-        self.heights.values().any(|heights| {
-            heights.latest.saturating_sub(heights.highest_then)
-                >= LEAST_GROWTH.max((share * heights.highest_then as f64) as u64)
-        })
+        let enough = |heights: &Heights| LEAST_GROWTH.max((share * heights.highest_then as f64) as u64);
+        self.heights.values().any(|heights| heights.latest.saturating_sub(heights.highest_then) >= enough(heights))
     }
 
     pub fn has_changed(&self) -> bool {
-        self.heights.values().any(|heights| heights.latest.abs_diff(heights.latest_then) >= LEAST_GROWTH)
+        self.heights.values().any(|heights| heights.away_for > 0)
     }
 
     pub fn due(&self, now: f64) -> Option<LookReason> {
-        let affordable = self.spent < FIRST_CREDIT + CREDIT_SHARE * (now - self.began);
+        let age = now - self.began;
+        let affordable = self.spent < FIRST_CREDIT + CREDIT_SHARE * age;
         if self.fixed_interval.is_some() && now >= self.next_routine {
             Some(LookReason::Routine)
         } else if now < self.quiet_until {
@@ -96,8 +104,9 @@ impl Schedule {
         } else if self.has_grown_by(if affordable { 0.3 } else { 1.0 }) {
             Some(LookReason::Growth)
         } else {
-            (affordable && now >= self.next_routine && (self.looks == 0 || self.has_changed()))
-                .then_some(LookReason::Routine)
+            let is_stale = self.looks == 0 && age >= FIRST_LOOK_BY
+                || self.heights.values().any(|heights| heights.away_for >= LASTING);
+            (affordable && now >= self.next_routine && is_stale).then_some(LookReason::Routine)
         }
     }
 }

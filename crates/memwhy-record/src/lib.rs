@@ -18,7 +18,7 @@ pub use join::join;
 pub use reader::{ReadError, is_recording, read};
 pub use recording::{Process, Recording};
 pub use schema::*;
-pub use writer::Writer;
+pub use writer::{Writer, out_of_the_way};
 
 /// The stream number of the supervisor's records. Each probe has a number of its own.
 pub const SUPERVISOR_STREAM: u64 = 0;

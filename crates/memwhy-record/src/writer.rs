@@ -32,7 +32,7 @@ impl Writer {
         for body in bodies {
             framing::push_frame(&Record { stream: self.stream, body: Some(body) }, &mut bytes);
         }
-        let mut file = OpenOptions::new().append(true).open(&self.path)?;
+        let mut file = out_of_the_way(OpenOptions::new().append(true).open(&self.path)?);
         if let Err(error) = file.write_all(&bytes) {
             let _ = file.set_len(self.length);
             return Err(error);
@@ -56,6 +56,11 @@ impl Writer {
         self.length = bytes.len() as u64;
         Ok(())
     }
+}
+
+/// Moves a file to a high descriptor. If the program closes all descriptors meanwhile, its next files get low ones.
+pub fn out_of_the_way(file: File) -> File {
+    rustix::io::fcntl_dupfd_cloexec(&file, 900).map_or(file, File::from)
 }
 
 /// Writes beside `path` and renames into place, so that a reader or a crash sees the old file or the new.

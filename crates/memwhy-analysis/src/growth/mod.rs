@@ -16,7 +16,7 @@ use crate::observed::Observed;
 use crate::{Finding, Severity, units};
 
 /// A site speaks for a holder that has this share of the site's bytes.
-const LINKING_SHARE: f64 = 0.2;
+const LINKING_SHARE: f64 = 0.08;
 
 #[derive(Clone)]
 pub struct Growth {
@@ -90,15 +90,13 @@ pub fn follow(observed: &Observed, look: &Look, bytes: u64, origins: Option<&Ori
     let inherited = points.iter().filter(|point| point.0 <= began && observed.is_forked()).map(|point| point.1).max();
     points.retain(|point| point.0 > began);
     points.insert(0, (began, inherited.unwrap_or(0)));
-    let is_followed = points.iter().any(|point| point.0 > look.time) || is_last_walk(observed, look);
     points.iter_mut().for_each(|point| point.0 = observed.running_time(point.0));
     let replacing = |since: f64| {
         let afterwards: Vec<_> = levels.iter().filter(|level| observed.running_time(level.0) > since).collect();
         let turning_over = afterwards.iter().filter(|level| level.2 > level.1 && 10 * level.1 >= 7 * level.2).count();
         turning_over >= 4 && 2 * turning_over > afterwards.len()
     };
-    // What later walks no longer show, and no site follows, is not known to have gone on growing.
-    let end = if is_followed { observed.running_time(observed.end()) } else { f64::INFINITY };
+    let end = observed.running_time(observed.end());
     let mut trend = context::reconsider(observed, trend(&points, end, replacing), replacing);
     // Sites that it shares can suggest more growth than it has bytes.
     if let Trend::Growing(rise) = &mut trend

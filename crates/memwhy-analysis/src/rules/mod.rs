@@ -106,31 +106,44 @@ pub struct Verdict {
     /// What the findings account for.
     sites: BTreeSet<u32>,
     places: BTreeSet<Place>,
-    /// Each finding's holder, with its own sites.
-    claims: Vec<(Option<String>, BTreeSet<u32>)>,
+    /// Each finding's holder, with its own sites and its bytes.
+    claims: Vec<(Option<String>, BTreeSet<u32>, u64)>,
 }
 
 impl Verdict {
     /// Whether a finding so far is about this same memory. Paths can change between looks, so sites count too; but
     /// one line may feed several holders, so a holder that this look shows elsewhere is another fault.
-    fn accounts_for(&self, suspect: &Suspect) -> bool {
+    fn accounts_for(&self, observed: &Observed, suspect: &Suspect) -> bool {
         let (named, total) = (suspect.named, suspect.sites().map(|site| site.bytes).sum::<u64>());
-        self.claims.iter().any(|(holder, sites)| {
-            let there = holder.as_deref().and_then(|holder| named.tree.find(holder, named.device()));
-            let related = |there: Held| {
-                there.ancestry().any(|above| above.index == named.index)
-                    || named.ancestry().any(|above| above.index == there.index)
-            };
-            let shared: u64 = suspect.sites().filter(|site| sites.contains(&site.site)).map(|site| site.bytes).sum();
-            there.is_some_and(|there| there.index == named.index) || there.is_none_or(related) && 2 * shared > total
-        })
+        // Its sites cannot have supplied both it and the findings so far.
+        let main_site = suspect.sites().max_by_key(|site| site.bytes).map(|site| site.site);
+        let rivals = || self.claims.iter().filter(|(_, sites, _)| main_site.is_some_and(|site| sites.contains(&site)));
+        let sites: BTreeSet<u32> = rivals()
+            .flat_map(|(_, sites, _)| sites.iter().copied())
+            .chain(suspect.sites().map(|site| site.site))
+            .collect();
+        let (claimed, supplied) = (
+            rivals().map(|claim| claim.2).sum::<u64>(),
+            observed.levels(&sites).map(|level| level.2).max().unwrap_or(0),
+        );
+        claimed > 0 && claimed + suspect.largest() / 2 > supplied
+            || self.claims.iter().any(|(holder, sites, _)| {
+                let there = holder.as_deref().and_then(|holder| named.tree.find(holder, named.device()));
+                let related = |there: Held| {
+                    there.ancestry().any(|above| above.index == named.index)
+                        || named.ancestry().any(|above| above.index == there.index)
+                };
+                let shared: u64 =
+                    suspect.sites().filter(|site| sites.contains(&site.site)).map(|site| site.bytes).sum();
+                there.is_some_and(|there| there.index == named.index) || there.is_none_or(related) && 2 * shared > total
+            })
     }
 
     fn add(&mut self, observed: &Observed, finding: Finding, sites: impl Iterator<Item = SiteBytes>) {
         let sites: BTreeSet<u32> = sites.map(|site| site.site).collect();
         self.sites.extend(&sites);
         self.places.extend(sites.iter().filter_map(|&site| observed.place_of(site)));
-        self.claims.push((finding.holder.clone(), sites));
+        self.claims.push((finding.holder.clone(), sites, finding.bytes));
         self.findings.push(finding);
     }
 
@@ -204,7 +217,7 @@ fn judge_holders(observed: &Observed, search: &Search, verdict: &mut Verdict) {
             }
         }
     }
-    found.retain(|(suspect, ..)| !verdict.accounts_for(suspect));
+    found.retain(|(suspect, ..)| !verdict.accounts_for(observed, suspect));
     for (suspect, rule, severity) in found {
         verdict.add(observed, (rule.explain)(observed, &suspect, severity), suspect.sites());
     }
@@ -219,7 +232,7 @@ fn judge_holders(observed: &Observed, search: &Search, verdict: &mut Verdict) {
         );
         if let Trend::Settled(rise, trend) = suspect.parts[0].growth.trend
             && rise.bytes >= observed.thresholds().growth
-            && !verdict.accounts_for(&suspect)
+            && !verdict.accounts_for(observed, &suspect)
         {
             let (holder, bytes) = (container_of(&suspect).to_owned(), suspect.largest());
             verdict.settled.push(Settled { pid: observed.process.pid, device: owner.device(), holder, bytes, trend });

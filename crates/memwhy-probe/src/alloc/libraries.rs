@@ -127,6 +127,14 @@ pub fn symbol_in(library: &Library, name: &CStr) -> Option<usize> {
     }
 }
 
+/// For a library whose functions will be called later, whatever the program does with its own handles.
+pub fn keep_loaded(library: &Library) {
+    if let Ok(path) = std::ffi::CString::new(library.path.as_str()) {
+        // SAFETY: `RTLD_NOLOAD` loads nothing, so no code runs. The handle is never closed.
+        unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_NOLOAD | libc::RTLD_LAZY) };
+    }
+}
+
 /// The exported function that contains `address`.
 pub fn exported_name(address: usize) -> Option<String> {
     // SAFETY: `dladdr` only fills in `info`, with a C string or null for the name.

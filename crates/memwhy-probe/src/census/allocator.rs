@@ -38,11 +38,13 @@ fn survey_glibc(evidence: &Evidence, memory: &mut Checked) -> Heaps {
         blocks.starting_at(block).is_some_and(|index| blocks.entries[index].block.is_exact())
             || TRACKER.with(|tracker| tracker.heap_block(block).is_some_and(|block| block.is_exact())) == Some(true)
     };
-    let (mut in_use, mut unread) = (0, 0);
+    // Neighbours are measured together, since a heap has millions of chunks.
+    let (mut in_use, mut unread, mut run) = (0, 0, 0..0);
     for heap in &ranges {
         glibc::read_heap(memory, heap.clone(), &known, |stretch| match stretch {
             Stretch::InUse(chunk) if chunk.len() >= LARGE && is_tracked(chunk.start + glibc::HEADER) => {}
-            Stretch::InUse(chunk) => in_use += pages.resident_in(chunk),
+            Stretch::InUse(chunk) if chunk.start == run.end => run.end = chunk.end,
+            Stretch::InUse(chunk) => in_use += pages.resident_in(std::mem::replace(&mut run, chunk)),
             Stretch::Unread(range) => {
                 // The tracked blocks still say most of what was there.
                 let within =
@@ -56,7 +58,7 @@ fn survey_glibc(evidence: &Evidence, memory: &mut Checked) -> Heaps {
             }
         });
     }
-    Heaps { ranges, other_in_use: Some(in_use), unread }
+    Heaps { ranges, other_in_use: Some(in_use + pages.resident_in(run)), unread }
 }
 
 /// Another allocator's memory is the anonymous mappings in which its blocks are found.

@@ -126,6 +126,7 @@ static ANSWERERS: OnceLock<[Option<usize>; 6]> = OnceLock::new();
 /// Finds the functions that are asked later, when the loader must not be called.
 pub fn connect() {
     if let Some(driver) = libraries::list().0.iter().find(|library| library.name().starts_with("libcuda.so")) {
+        libraries::keep_loaded(driver);
         let _ = ANSWERERS.set(QUESTIONS.map(|name| libraries::symbol_in(driver, name)));
     }
 }

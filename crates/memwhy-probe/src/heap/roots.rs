@@ -86,7 +86,8 @@ impl<'py> Walker<'py> {
                 let node = self.add_node(0, kind);
                 self.add_frame_root(node, frame, depth);
                 self.edges.clear();
-                for (name, value) in frame.locals(self.py) {
+                let locals: Vec<_> = frame.locals(self.py, |address| self.known(address).is_some()).collect();
+                for (name, value) in locals {
                     self.refer(node, value, |this| this.name_label(Name::Local(name)));
                 }
                 open.push(OpenFrame { node, frame, edges: self.edges.clone() });

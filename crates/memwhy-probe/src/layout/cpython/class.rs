@@ -172,7 +172,15 @@ impl Class {
                 kind == ffi::Py_TPFLAGS_HEAPTYPE && !name_of(class).contains('.') && name_of(class) != "pybind11_object"
             };
             let mut native = chain.iter().copied().filter(|&class| !in_python(class));
-            let known = native.clone().find_map(|class| Some((class, Shape::of_native_type(name_of(class))?)));
+            // An extension may reuse a built-in's name, as Cython does with `generator`, but not its layout.
+            let is_genuine = |&(class, shape): &(usize, Shape)| {
+                name_of(class).contains('.')
+                    || matches!(shape, Shape::Opaque | Shape::AutogradWrapper)
+                    || layout().interpreter.iter().any(|range| range.contains(&class))
+            };
+            let known = native
+                .clone()
+                .find_map(|class| Some((class, Shape::of_native_type(name_of(class))?)).filter(is_genuine));
             let extension = native.any(|class| name_of(class).contains('.') && !name_of(class).starts_with(['_', 'w']));
             let (base, shape) = known.unwrap_or((0, if extension { Shape::Opaque } else { Shape::Plain }));
 

@@ -123,7 +123,11 @@ impl<'a> RunningFrame<'a> {
 
     /// The address of `self`, in a method.
     pub fn first_argument(self) -> usize {
-        let first = if self.code.local_names().next().is_some() { self.slot(0) } else { 0 };
+        let first = if !self.code.layout.locals_may_dangle && self.code.local_names().next().is_some() {
+            self.slot(0)
+        } else {
+            0
+        };
         // SAFETY: a running frame's local is null or a live object.
         unsafe {
             if first != 0 && read::<usize>(first, TYPE) == self.code.layout.cell_type { read(first, 16) } else { first }
@@ -140,9 +144,16 @@ impl<'a> RunningFrame<'a> {
     }
 
     /// Each local's name and value. Only for frames that a [`PythonStack`] gave.
-    pub fn locals(self, py: Python<'a>) -> impl Iterator<Item = (Object<'a>, Object<'a>)> {
-        // SAFETY: a linked frame owns what its locals hold.
-        self.local_addresses(py).map(move |(name, address)| (name, unsafe { Object::at(py, address) }))
+    pub fn locals(
+        self,
+        py: Python<'a>,
+        is_known_alive: impl Fn(usize) -> bool,
+    ) -> impl Iterator<Item = (Object<'a>, Object<'a>)> {
+        let alive = self
+            .local_addresses(py)
+            .filter(move |&(_, address)| !self.code.layout.locals_may_dangle || is_known_alive(address));
+        // SAFETY: a linked frame owns what its locals hold, and where it may not, the caller has vouched for them.
+        alive.map(move |(name, address)| (name, unsafe { Object::at(py, address) }))
     }
 
     /// What the evaluation stack holds now or held earlier: the depth is not stored while a frame runs.

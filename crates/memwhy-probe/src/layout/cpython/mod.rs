@@ -116,6 +116,10 @@ struct Layout {
     first_thread: unsafe extern "C" fn(usize) -> usize,
     next_thread: unsafe extern "C" fn(usize) -> usize,
     collector_lists: Vec<usize>,
+    /// Where the interpreter's own static types can be.
+    interpreter: Vec<std::ops::Range<usize>>,
+    /// 3.11.0 frees a returning frame's locals before it unlinks the frame.
+    locals_may_dangle: bool,
 }
 
 /// Set once the self-check has passed.

@@ -27,6 +27,10 @@ pub fn adopt_layout(marker: &Bound<PyAny>, code: &Bound<PyAny>) -> Result<(), St
     let collector_lists =
         collector::find_lists(py, &mut open()?).ok_or_else(|| unknown("has an unknown garbage collector"))?;
     let symbol = |name: &CStr| libraries::symbol(name).ok_or_else(|| unknown(&format!("does not export {name:?}")));
+    let ranges = libraries::list().0.into_iter().map(|library| library.range).enumerate();
+    let own_function = ffi::Py_IsInitialized as *const () as usize;
+    let interpreter =
+        ranges.filter(|(index, range)| *index == 0 || range.contains(&own_function)).map(|(_, range)| range).collect();
     // SAFETY: the functions have these signatures in every supported version, with pointers for the integers.
     let layout = unsafe {
         Layout {
@@ -39,6 +43,8 @@ pub fn adopt_layout(marker: &Bound<PyAny>, code: &Bound<PyAny>) -> Result<(), St
             )?),
             next_thread: transmute::<usize, unsafe extern "C" fn(usize) -> usize>(symbol(c"PyThreadState_Next")?),
             collector_lists,
+            interpreter,
+            locals_may_dangle: (version.minor, version.patch) == (11, 0),
         }
     };
     let _ = LAYOUT.set(layout);
