@@ -53,7 +53,7 @@ def test_a_walked_graph_of_a_million_nodes_is_freed_cleanly(work):
         total = weight * 1
         for _ in range(1_000_000):
             total = total + weight
-        time.sleep(1)
+        time.sleep(6)
         print(total.item())
         del total
     """

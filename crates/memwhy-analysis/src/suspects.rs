@@ -117,9 +117,12 @@ impl<'a> Search<'a> {
         // Libraries drop what they hold in their own exit handlers, which run before the last look.
         let is_torn_down =
             self.trees.len() > 1 && self.trees.last().is_some_and(|tree| tree.look.reason() == LookReason::Exit);
+        let before = self.earlier().next();
+        let was_garbage = move |owner: &Held| before.is_some_and(|tree| tree.find(owner.path(), device).is_some());
         let owners = self.trees.last().into_iter().flat_map(move |tree| tree.owners(device));
         owners.filter(move |owner| {
-            !(owner.root().holder.within_forward || is_torn_down && owner.kind() == HolderKind::GarbageCycle)
+            !(owner.root().holder.within_forward
+                || is_torn_down && owner.kind() == HolderKind::GarbageCycle && !was_garbage(owner))
         })
     }
 

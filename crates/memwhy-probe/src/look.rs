@@ -9,7 +9,7 @@ use memwhy_record::{BlindSpot, Clock, CudaSetup, Look, LookReason, SiteBytes};
 use memwhy_system::pages::Pages;
 use pyo3::Python;
 
-use crate::alloc::{TRACKER, libraries};
+use crate::alloc::{TRACKER, Tracker, libraries};
 use crate::blocks::Blocks;
 use crate::checked::Checked;
 use crate::heap::{self, Heap, OverBudget};
@@ -83,8 +83,8 @@ pub fn look(request: &Request) -> std::io::Result<Option<Outcome>> {
         let heap = cpython::is_known().then(|| heap::walk(py, torch, request.reason == LookReason::Exit, budget));
         let gpus = cuda::read(py);
         let cuda_setup = (!gpus.is_empty()).then(|| cuda::setup(py)).flatten();
-        let blocks = TRACKER.with(|tracker| Blocks::copy(tracker)).ok_or(std::io::ErrorKind::Deadlock)?;
-        let (reported_in_use, pages) = (reported_in_use(), Pages::read()?);
+        let (blocks, pages) = blocks_and_pages()?;
+        let reported_in_use = reported_in_use();
         Ok((
             Copy { time, heap, blocks, pages, own_mappings: own_heap::mappings(), reported_in_use, gpus, cuda_setup },
             began,
@@ -104,6 +104,21 @@ pub fn look(request: &Request) -> std::io::Result<Option<Outcome>> {
     let copied =
         with_program_paused(|py| pause(py).map(|(copy, began)| (copy, began.elapsed().as_secs_f64()))).transpose()?;
     copied.map(|(copy, pause)| Ok(timed(work_on(copy, request)?, pause))).transpose()
+}
+
+/// An operation that does not need the GIL may allocate between the two readings; then they are taken again.
+fn blocks_and_pages() -> std::io::Result<(Blocks, Pages)> {
+    let on_host = |tracker: &mut Tracker| tracker.devices.first().map_or(0, |host| host.gauge.live);
+    let mut attempts = 0;
+    loop {
+        let (blocks, before) =
+            TRACKER.with(|tracker| (Blocks::copy(tracker), on_host(tracker))).ok_or(std::io::ErrorKind::Deadlock)?;
+        let pages = Pages::read()?;
+        attempts += 1;
+        if attempts == 3 || TRACKER.with(on_host).is_some_and(|after| after.abs_diff(before) < 4 << 20) {
+            return Ok((blocks, pages));
+        }
+    }
 }
 
 fn work_on(copy: Copy, request: &Request) -> std::io::Result<Outcome> {
