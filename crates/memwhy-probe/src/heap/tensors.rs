@@ -12,7 +12,7 @@ use crate::layout::cpython::class::{Class, Shape};
 use crate::layout::cpython::object::Object;
 use crate::layout::numpy::Array;
 use crate::layout::rtti::Family;
-use crate::layout::torch::Link;
+use crate::layout::torch::{LARGEST_SAVED_VARIABLE, Link};
 
 /// Of smaller tensors and arrays, only so many are described.
 const ALWAYS_DESCRIBED: u64 = 64 << 10;
@@ -49,9 +49,16 @@ impl<'py> Walker<'py> {
                 let target = self.torch.behind(address, family);
                 self.link_native(target, Way::Through);
             }
-            Shape::AutogradContext => {
+            Shape::AutogradContext | Shape::SavedTensor => {
+                // pybind11 keeps the C++ value apart from the Python object.
+                let (object, fields) = match shape {
+                    Shape::SavedTensor => {
+                        (self.torch.memory.field(address, 16).unwrap_or(0), 0..LARGEST_SAVED_VARIABLE)
+                    }
+                    _ => (address, 16..self.heap.kind(node).basic_size),
+                };
                 let mut links = Vec::new();
-                self.torch.saved_variables(address, 16..self.heap.kind(node).basic_size, &mut links);
+                self.torch.saved_variables(object, fields, &mut links);
                 self.follow(&links);
             }
             _ => {}

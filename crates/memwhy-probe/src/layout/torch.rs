@@ -21,6 +21,7 @@ const STORAGE_BYTES: usize = 48;
 const SIZES_TO_ELEMENTS: usize = 96;
 /// A node's own fields begin no sooner than this far after its edges.
 const EDGES_TO_OWN_FIELDS: usize = 352;
+pub const LARGEST_SAVED_VARIABLE: usize = 104;
 const LARGEST_NODE: usize = 4096;
 
 /// A name and the bytes of one element.
@@ -93,7 +94,7 @@ const NODE_LAYOUTS: [NodeLayout; 6] = {
 impl NodeLayout {
     /// The size of a `SavedVariable`, and the offset of its flags.
     fn saved_variable(self) -> (usize, usize) {
-        if self.edge_size == 24 { (104, 48) } else { (80, 40) }
+        if self.edge_size == 24 { (LARGEST_SAVED_VARIABLE, 48) } else { (80, 40) }
     }
 }
 

@@ -51,6 +51,8 @@ pub enum Shape {
     AutogradContext,
     /// What `grad_fn` returns.
     AutogradWrapper,
+    /// A saved tensor on its own, as checkpointing keeps its inputs.
+    SavedTensor,
     Array,
     /// An instance of a Python class, or a built-in that needs no special care.
     Plain,
@@ -82,6 +84,7 @@ impl Shape {
             "torch._C.TensorBase" | "torch._C._TensorBase" => Self::Tensor,
             "torch._C.StorageBase" => Self::Storage,
             "torch._C._FunctionBase" => Self::AutogradContext,
+            "torch._C._autograd.SavedTensor" => Self::SavedTensor,
             "numpy.ndarray" => Self::Array,
             "numpy.generic" | "datetime.date" | "decimal.Decimal" => Self::Plain,
             "pybind11_object" | "ImagingCore" => Self::Opaque,
@@ -222,7 +225,10 @@ impl Class {
 
     /// Whether instances can refer to nothing that matters.
     pub fn is_leaf(&self) -> bool {
-        let special = matches!(self.shape, Shape::Array | Shape::Opaque | Shape::Storage | Shape::AutogradWrapper);
+        let special = matches!(
+            self.shape,
+            Shape::Array | Shape::Opaque | Shape::SavedTensor | Shape::Storage | Shape::AutogradWrapper
+        );
         self.flags & ffi::Py_TPFLAGS_HAVE_GC == 0 && !special
     }
 
