@@ -93,8 +93,13 @@ impl Ledger {
     fn of_gpu(gpu: &GpuCensus, moment: Moment, seconds: f64) -> Self {
         let mut parts = parts_of(&gpu.parts);
         let known = parts.values().fold(0u64, |sum, &bytes| sum.saturating_add(bytes));
-        if let Some(reported) = gpu.reported.filter(|_| gpu.driver_watched) {
-            parts.insert((Region::Context, String::new()), reported.saturating_sub(known));
+        if let Some(reported) = gpu.reported {
+            let (region, label) = if gpu.driver_watched {
+                (Region::Context, "")
+            } else {
+                (Region::Unknown, "the context, kernels and other libraries")
+            };
+            parts.insert((region, label.to_owned()), reported.saturating_sub(known));
         }
         let measure = if gpu.reported.is_some() { "by nvidia-smi's count" } else { "reserved" };
         Self { measure, ..Self::balanced(Device(gpu.device), moment, seconds, gpu.reported.unwrap_or(known), parts) }

@@ -126,6 +126,11 @@ hooks! {
         noting::track(0, size, Via::Cuda, cuda_device(device));
         real()
     };
+    // The first thing that PyTorch asks of CUDA.
+    CudaAllocator c"cudaGetDeviceCount" fn count_devices(count: Pointer) -> c_int, real => {
+        cuda::reach(Stage::Driver);
+        real()
+    };
     CudaOperators c"cublasCreate_v2" fn create_cublas(handle: Pointer) -> c_int, real => {
         cuda::reach(Stage::Cublas);
         real()
@@ -192,7 +197,9 @@ pub fn for_library(library: &Library) -> impl Iterator<Item = &'static Hook> {
             Scope::Malloc | Scope::Mmap => true,
             Scope::Operator => in_allocator(hook.real.address()),
             Scope::Interpreter => interpreter,
-            Scope::Extensions => !interpreter && !is_system_library(library) && !name.starts_with("libdl."),
+            Scope::Extensions => {
+                cuda::may_watch() && !interpreter && !is_system_library(library) && !name.starts_with("libdl.")
+            }
             scope => scope.only_in() == Some(name),
         };
         applies && !exempt && hook.real.address() != 0

@@ -56,8 +56,10 @@ fn counters(py: Python, device: Device) -> Option<[u64; 3]> {
 
 fn has_tensors(device: Option<Device>) -> bool {
     let on_device = |number: u32| device.map_or(number != Device::HOST.0, |device| number == device.0);
-    let tracked = TRACKER
-        .with(|tracker| tracker.sites.all.iter().any(|site| on_device(site.device) && site.kind() == SiteKind::Tensor));
+    let tracked = TRACKER.with(|tracker| {
+        tracker.devices.len() > 1
+            && tracker.sites.all.iter().any(|site| on_device(site.device) && site.kind() == SiteKind::Tensor)
+    });
     tracked == Some(true) || device.is_some_and(|device| super::most_allocated(device).is_some())
 }
 
@@ -102,7 +104,7 @@ pub fn watch_for_out_of_memory(on_failure: fn(Python)) -> bool {
     };
     // Attaching would start CUDA if the program had not. It fails under `backend:cudaMallocAsync`.
     let is_time = has_started() && (has_tensors(None) || super::most_allocated(Device::cuda(0)).is_some());
-    is_time && Python::try_attach(|py| without_collector(py, || attach(py))).is_some()
+    is_time.then(driver::connect).is_some() && Python::try_attach(|py| without_collector(py, || attach(py))).is_some()
 }
 
 pub fn take_census(reading: &Reading, blocks: &Blocks, buffers: &[Buffer]) -> GpuCensus {

@@ -43,6 +43,7 @@ stand_ins! {
     c"cuGetProcAddress" c"cuGetProcAddress_v2" |name, out, real| looked_up(real(), name, out);
     c"cuGetProcAddress" c"cuGetProcAddress" |name, out, real| looked_up(real(), name, out);
     c"cuInit" c"cuInit" |_, _, real| {
+        alloc::harmlessly(|| (alloc::patch_new_libraries(), connect()));
         events::reach(Stage::Driver);
         real()
     };
@@ -58,6 +59,12 @@ stand_ins! {
 }
 
 static WATCHED: AtomicBool = AtomicBool::new(false);
+
+/// The stand-ins have been tried against a mock driver only, so they wait to be asked for.
+pub fn may_watch() -> bool {
+    static ASKED: OnceLock<bool> = OnceLock::new();
+    *ASKED.get_or_init(|| std::env::var_os("MEMWHY_WATCH_CUDA_DRIVER").is_some_and(|value| value == "1"))
+}
 
 pub fn is_watched() -> bool {
     WATCHED.load(Relaxed)
@@ -81,7 +88,11 @@ fn stand_in_for(name: &CStr, kind_of_name: usize, found: usize) -> usize {
 
 /// What `dlsym` should return for `name`, given what it found.
 pub fn substitute(name: &CStr, found: usize) -> usize {
-    if name.to_bytes().starts_with(b"cu") && alloc::is_tracking() { stand_in_for(name, 1, found) } else { found }
+    if name.to_bytes().starts_with(b"cu") && alloc::is_tracking() && may_watch() {
+        stand_in_for(name, 1, found)
+    } else {
+        found
+    }
 }
 
 fn looked_up(error: c_int, name: usize, out: usize) -> c_int {
@@ -125,6 +136,9 @@ static ANSWERERS: OnceLock<[Option<usize>; 6]> = OnceLock::new();
 
 /// Finds the functions that are asked later, when the loader must not be called.
 pub fn connect() {
+    if ANSWERERS.get().is_some() {
+        return;
+    }
     if let Some(driver) = libraries::list().0.iter().find(|library| library.name().starts_with("libcuda.so")) {
         libraries::keep_loaded(driver);
         let _ = ANSWERERS.set(QUESTIONS.map(|name| libraries::symbol_in(driver, name)));

@@ -84,10 +84,7 @@ pub fn reach(stage: Stage) {
         return;
     }
     alloc::harmlessly(|| {
-        if stage == Stage::Driver {
-            alloc::patch_new_libraries();
-            driver::connect();
-        }
+        driver::connect();
         let devices = driver::devices_in_use();
         let reported: Option<u64> = devices.iter().map(|(_, uuid)| nvml::usage(uuid)?.own).sum();
         let reserved: u64 = devices.iter().map(|(device, _)| TOTALS[device.0 as usize].reserved.load(Relaxed)).sum();
