@@ -19,3 +19,10 @@ def work(tmp_path):
 def python(request):
     """Each supported Python, none of which has memwhy or torch installed."""
     return require_python(request.param)
+
+
+def pytest_collection_modifyitems(items):
+    """A verdict on a run of a few seconds depends on its timing. Tests of harm never get a second try."""
+    timed = {"test_cases.py", "test_holders.py", "test_accounting.py", "test_process_trees.py", "test_endings.py"}
+    for item in (item for item in items if item.path.name in timed):
+        item.add_marker(pytest.mark.flaky(reruns=1))

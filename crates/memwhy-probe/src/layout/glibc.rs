@@ -80,8 +80,9 @@ pub fn read_heap(memory: &mut Checked, heap: Range<usize>, known_blocks: &[usize
     while chunk + 4 * HEADER <= end {
         let next = chunk_size(memory, chunk + HEADER).map(|size| chunk + size);
         match next {
-            // The top chunk; it may have grown since the heap was measured.
-            Some(next) if next >= end && next.is_multiple_of(4096) => return,
+            // The top chunk. Since the heap was measured it may have grown, been trimmed, or had a block cut from it.
+            Some(next) if next.is_multiple_of(4096) && (next >= end || memory.word(next).is_none()) => return,
+            Some(next) if next >= end && chunk_size(memory, next + HEADER).is_some() => return,
             Some(next) if next < end => {
                 if memory.field(next, 8).is_some_and(|word| word & PREVIOUS_IN_USE != 0) {
                     found(Stretch::InUse(chunk..next));
