@@ -2,6 +2,8 @@
 
 mod advice;
 mod caveats;
+pub mod diff;
+pub mod environment;
 mod growth;
 mod holders;
 mod ledger;
@@ -13,6 +15,8 @@ mod report;
 mod rules;
 pub mod snapshot;
 mod suspects;
+pub mod timeline;
+pub mod trials;
 pub mod units;
 
 pub use ledger::{Ledger, Moment, Row};

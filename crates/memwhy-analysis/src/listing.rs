@@ -137,9 +137,5 @@ impl<'a> Lister<'a> {
 /// `train.py:4` is not in `train.py:41`.
 fn is_in_place(pattern: &str, place: &str) -> bool {
     let names_line = pattern.rsplit_once(':').is_some_and(|(_, line)| line.parse::<u32>().is_ok());
-    if names_line {
-        place.ends_with(pattern)
-    } else {
-        place.rsplit('/').next().is_some_and(|file| file.contains(pattern))
-    }
+    if names_line { place.ends_with(pattern) } else { memwhy_record::file_name(place).contains(pattern) }
 }

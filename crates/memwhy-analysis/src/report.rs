@@ -133,7 +133,7 @@ impl From<&Frame> for Place {
 impl Place {
     /// `train.py:41`.
     pub fn short(&self) -> String {
-        format!("{}:{}", self.file.rsplit('/').next().unwrap_or(&self.file), self.line)
+        format!("{}:{}", memwhy_record::file_name(&self.file), self.line)
     }
 }
 

@@ -35,13 +35,13 @@ fn problems(report: &Report) -> Vec<&Finding> {
 }
 
 fn lazy() -> CudaSetup {
-    CudaSetup { driver_version: 13_000, build_version: "13.0".to_owned(), loads_lazily: true }
+    CudaSetup { driver_version: 13_000, build_version: "13.0".to_owned(), loads_lazily: true, gpus: Vec::new() }
 }
 
 #[test]
 fn eager_loading_gets_the_variable_only_where_the_variable_helps() {
     let advice = |build: &str, driver_version, loads_lazily| {
-        let setup = CudaSetup { driver_version, build_version: build.to_owned(), loads_lazily };
+        let setup = CudaSetup { driver_version, build_version: build.to_owned(), loads_lazily, ..lazy() };
         problems(&report(vec![gpu(0, Some(900 * MIB), MIB)], 2500, setup)).first().map(|finding| finding.fix.clone())
     };
     let upgrade = Some("Upgrade to a PyTorch built for CUDA 11.8 or later.".to_owned());

@@ -28,6 +28,16 @@ pub fn parts_folder(recording: &Path) -> PathBuf {
     with_suffix(recording, ".parts")
 }
 
+/// Each probe takes a look when this file's time of modification changes.
+pub fn walk_request(parts_folder: &Path) -> PathBuf {
+    parts_folder.join("walk.request")
+}
+
+/// The last component of a path.
+pub fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
 fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
     let mut name = path.as_os_str().to_owned();
     name.push(suffix);

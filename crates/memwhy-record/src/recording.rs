@@ -12,6 +12,7 @@ pub struct Recording {
     pub start: RunStart,
     /// `None` while the program runs, or if the supervisor died.
     pub end: Option<RunEnd>,
+    pub machine: Option<Machine>,
     pub sweeps: Vec<Sweep>,
     pub kills: Vec<OutOfMemoryKill>,
     pub blind_spots: Vec<BlindSpot>,
@@ -41,6 +42,8 @@ pub struct Process {
     pub failures: Vec<FailedAllocation>,
     pub milestones: Vec<Milestone>,
     pub cuda: Option<CudaSetup>,
+    pub software: Software,
+    pub marks: Vec<Mark>,
 }
 
 #[derive(Default)]
@@ -62,6 +65,9 @@ impl Assembler {
         match body {
             Body::RunStart(start) => self.start = Some(start),
             Body::RunEnd(end) => self.recording.end = Some(end),
+            Body::Machine(machine) => self.recording.machine = Some(machine),
+            Body::Software(software) => self.process(record.stream).software.absorb(software),
+            Body::Mark(mark) => self.process(record.stream).marks.push(mark),
             Body::ProcessSeen(seen) => self.seen.push(seen),
             Body::Sweep(sweep) => self.recording.sweeps.push(sweep),
             Body::OutsideLook(look) => self.outside_looks.push(look),

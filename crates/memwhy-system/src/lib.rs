@@ -12,6 +12,8 @@ pub mod symbols;
 
 use std::path::Path;
 
+pub use memwhy_record::file_name;
+
 fn read_text(path: impl AsRef<Path>) -> std::io::Result<String> {
     Ok(String::from_utf8_lossy(&std::fs::read(path)?).into_owned())
 }
@@ -23,9 +25,4 @@ fn field(text: &str, name: &str) -> Option<u64> {
         let number: u64 = words.next()?.parse().ok()?;
         Some(if words.next() == Some("kB") { number * 1024 } else { number })
     })
-}
-
-/// The last component of a path.
-pub fn file_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
 }

@@ -111,7 +111,9 @@ pub(super) fn detect(observed: &Observed, look: &Look, verdict: &mut Verdict) {
 fn explain(finding: &mut Finding, library: &str, largest: &Unheld) {
     finding.summary += &format!(", in {library}");
     for (depth, frame) in largest.native_stack.iter().enumerate() {
-        let file = frame.library_path.rsplit('/').next().filter(|name| !name.is_empty()).unwrap_or("the executable");
+        let file = Some(memwhy_record::file_name(&frame.library_path))
+            .filter(|name| !name.is_empty())
+            .unwrap_or("the executable");
         let function = if frame.function.is_empty() { format!("{:#x}", frame.address) } else { frame.function.clone() };
         finding.prove(if depth == 0 { "native" } else { "from" }, format!("{function} in {file}"));
     }

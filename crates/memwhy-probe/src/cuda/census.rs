@@ -93,7 +93,12 @@ pub fn read(py: Python) -> Vec<Reading> {
 pub fn setup(py: Python) -> Option<CudaSetup> {
     let build_version =
         from_module(py, "torch.version", "cuda").and_then(|version| version.extract().ok()).unwrap_or_default();
-    Some(CudaSetup { driver_version: driver::version()?, build_version, loads_lazily: driver::loads_lazily() })
+    Some(CudaSetup {
+        driver_version: driver::version()?,
+        build_version,
+        loads_lazily: driver::loads_lazily(),
+        gpus: driver::models(),
+    })
 }
 
 /// Has PyTorch call `on_failure` when it runs out, before the error unwinds the stack. Says whether it is time yet.

@@ -9,7 +9,7 @@ use std::mem::transmute;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
-use memwhy_record::{Device, Stage};
+use memwhy_record::{Device, GpuModel, Stage};
 
 use super::events;
 use crate::alloc::{self, Via, libraries};
@@ -124,15 +124,17 @@ fn capturing(begins: bool, error: c_int) -> c_int {
     error
 }
 
-const QUESTIONS: [&CStr; 6] = [
+const QUESTIONS: [&CStr; 8] = [
     c"cuCtxGetDevice",
     c"cuDeviceGetCount",
     c"cuDevicePrimaryCtxGetState",
     c"cuDeviceGetUuid",
     c"cuDriverGetVersion",
     c"cuModuleGetLoadingMode",
+    c"cuDeviceGetName",
+    c"cuDeviceGetAttribute",
 ];
-static ANSWERERS: OnceLock<[Option<usize>; 6]> = OnceLock::new();
+static ANSWERERS: OnceLock<[Option<usize>; QUESTIONS.len()]> = OnceLock::new();
 
 /// Finds the functions that are asked later, when the loader must not be called.
 pub fn connect() {
@@ -186,4 +188,21 @@ pub fn devices_in_use() -> Vec<(Device, [u8; 16])> {
         (active != 0).then_some((Device::cuda(ordinal), uuid))
     };
     (0..ask_for_number(c"cuDeviceGetCount").unwrap_or(0).min(128) as u8).filter_map(describe).collect()
+}
+
+pub fn models() -> Vec<GpuModel> {
+    const CAPABILITY_ATTRIBUTES: [usize; 2] = [75, 76];
+    let describe = |(device, _): (Device, [u8; 16])| {
+        let (ordinal, mut name, mut capability) = (device.0 as usize - 1, [0u8; 128], [0i32; 2]);
+        // SAFETY: these are the documented arguments, and the name's last byte stays zero.
+        unsafe {
+            ask(c"cuDeviceGetName", [name.as_mut_ptr() as usize, name.len() - 1, ordinal])?;
+            for (number, attribute) in capability.iter_mut().zip(CAPABILITY_ATTRIBUTES) {
+                ask(c"cuDeviceGetAttribute", [std::ptr::from_mut(number) as usize, attribute, ordinal])?;
+            }
+        }
+        let name = CStr::from_bytes_until_nul(&name).ok()?.to_string_lossy().into_owned();
+        Some(GpuModel { device: device.0, name, compute_capability: format!("{}.{}", capability[0], capability[1]) })
+    };
+    devices_in_use().into_iter().filter_map(describe).collect()
 }

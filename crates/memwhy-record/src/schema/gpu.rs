@@ -66,6 +66,20 @@ pub struct CudaSetup {
     /// What the driver says of its module loading. One that cannot say loads eagerly.
     #[prost(bool, tag = "3")]
     pub loads_lazily: bool,
+    /// Those on which the process had a context.
+    #[prost(message, repeated, tag = "4")]
+    pub gpus: Vec<GpuModel>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct GpuModel {
+    #[prost(uint32, tag = "1")]
+    pub device: u32,
+    #[prost(string, tag = "2")]
+    pub name: String,
+    /// As in `9.0`.
+    #[prost(string, tag = "3")]
+    pub compute_capability: String,
 }
 
 /// The labels of [`super::Region::Cache`].

@@ -171,6 +171,15 @@ pub struct FailedAllocation {
     pub bytes: u64,
 }
 
+/// A moment that the program named, with `memwhy.mark`.
+#[derive(Clone, PartialEq, Message)]
+pub struct Mark {
+    #[prost(double, tag = "1")]
+    pub time: f64,
+    #[prost(string, tag = "2")]
+    pub label: String,
+}
+
 impl Role {
     pub fn label(self) -> &'static str {
         match self {

@@ -44,6 +44,7 @@ pub enum LookReason {
     LowHeadroom = 2,
     FailedAllocation = 3,
     Exit = 4,
+    Request = 5,
 }
 
 /// The objects that share one path, once indices are erased. Each object counts under its best path only.

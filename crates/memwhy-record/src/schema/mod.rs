@@ -1,10 +1,12 @@
 //! The Protocol Buffers messages. Sizes are bytes; times are seconds since the run began.
 
+mod environment;
 mod gpu;
 mod inside;
 mod look;
 mod outside;
 
+pub use environment::*;
 pub use gpu::*;
 pub use inside::*;
 pub use look::*;
@@ -17,7 +19,7 @@ pub struct Record {
     #[prost(uint64, tag = "1")]
     pub stream: u64,
     /// `None` for a kind of record that a later release added.
-    #[prost(oneof = "Body", tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16")]
+    #[prost(oneof = "Body", tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19")]
     pub body: Option<Body>,
 }
 
@@ -53,6 +55,12 @@ pub enum Body {
     Milestone(Milestone),
     #[prost(message, tag = "16")]
     CudaSetup(CudaSetup),
+    #[prost(message, tag = "17")]
+    Machine(Machine),
+    #[prost(message, tag = "18")]
+    Software(Software),
+    #[prost(message, tag = "19")]
+    Mark(Mark),
 }
 
 /// Where memory lives. In records it is a number: 0 for the host, N + 1 for `cuda:N`.

@@ -1,11 +1,13 @@
 //! One file for each verb. Each `main` returns the exit code; an error is input that cannot be used.
 
+pub mod doctor;
 pub mod dump;
 pub mod explain;
 pub mod export;
 pub mod ps;
 pub mod report;
 pub mod run;
+pub mod size;
 pub mod why;
 
 use memwhy_analysis::Thresholds;

@@ -1,9 +1,13 @@
 //! Turns reports into text. Nothing else in memwhy prints.
 
+pub mod doctor;
 mod excerpt;
+pub mod html;
 mod ledger;
 mod listing;
 mod page;
+pub mod perfetto;
+pub mod size;
 mod verdict;
 
 use std::io::{self, Write};

@@ -1,0 +1,1 @@
+//! A run over time, for the views that draw it.

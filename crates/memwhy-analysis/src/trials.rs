@@ -1,0 +1,1 @@
+//! The settings that findings suggest, and what each did.

@@ -1,0 +1,1 @@
+//! A Python installation, read without importing any of it.

@@ -1,0 +1,7 @@
+/// Find faults in an installation, without importing it
+#[derive(clap::Args)]
+pub struct Arguments {}
+
+pub fn main(_: Arguments) -> anyhow::Result<u8> {
+    anyhow::bail!("this command is not built yet")
+}

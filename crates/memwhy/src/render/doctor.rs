@@ -1,0 +1,1 @@
+//! What `memwhy doctor` prints.
