@@ -13,6 +13,7 @@ mod checked;
 mod cuda;
 mod heap;
 mod holders;
+mod inventory;
 mod journal;
 mod layout;
 mod lifecycle;
@@ -24,20 +25,23 @@ mod peak;
 mod schedule;
 
 use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
 use memwhy_record::{BlindSpot, Clock, source};
 use pyo3::prelude::*;
 
+use crate::inventory::{Imports, Inventory};
 use crate::observer::{Observer, Settings};
 
-/// What `memwhy/_boot/start.py` has gathered.
+/// What `memwhy/_boot/sitecustomize.py` has gathered.
 #[derive(FromPyObject)]
 #[pyo3(from_item_all)]
 struct Options {
     parts_folder: PathBuf,
     clock_origin: f64,
     standard_library: String,
+    python_executable: String,
     python_version: String,
     rank: Option<u32>,
     look_interval: Option<f64>,
@@ -51,15 +55,24 @@ fn start(options: &Bound<PyAny>, code: &Bound<PyAny>) -> PyResult<bool> {
         return Ok(false);
     }
     lifecycle::silence_panics();
-    let Options { parts_folder, clock_origin, standard_library, python_version, rank, look_interval } =
-        options.extract()?;
+    let Options {
+        parts_folder,
+        clock_origin,
+        standard_library,
+        python_executable,
+        python_version,
+        rank,
+        look_interval,
+    } = options.extract()?;
     let clock = Clock { origin: clock_origin };
     source::set_standard_library(&standard_library);
     let layers = [
         ("holders and source lines", layout::cpython::adopt_layout(options, code)),
         ("where and when memory was allocated", alloc::install(clock).map_err(str::to_owned)),
     ];
-    let settings = Settings { parts_folder, clock, python_version, rank, look_interval, started: SystemTime::now() };
+    let inventory = Arc::new(Mutex::new(Inventory::new(python_executable, Imports::copy(options.py()))));
+    let settings =
+        Settings { parts_folder, clock, python_version, rank, look_interval, started: SystemTime::now(), inventory };
     let mut observer = Observer::new(settings, false);
     for (what, outcome) in layers {
         if let Err(why) = outcome {

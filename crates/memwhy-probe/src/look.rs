@@ -14,6 +14,7 @@ use crate::blocks::Blocks;
 use crate::checked::Checked;
 use crate::heap::{self, Heap, OverBudget};
 use crate::holders::{self, ModuleNames};
+use crate::inventory::Imports;
 use crate::layout::cpython;
 use crate::layout::rtti::Rtti;
 use crate::layout::torch::Torch;
@@ -34,6 +35,7 @@ pub struct Outcome {
     pub module_names: ModuleNames,
     pub blind_spot: Option<BlindSpot>,
     pub cuda_setup: Option<CudaSetup>,
+    pub imports: Imports,
 }
 
 struct Copy {
@@ -44,6 +46,7 @@ struct Copy {
     own_mappings: Vec<Range<usize>>,
     reported_in_use: Option<u64>,
     gpus: Vec<cuda::Reading>,
+    imports: Imports,
     cuda_setup: Option<CudaSetup>,
 }
 
@@ -86,7 +89,17 @@ pub fn look(request: &Request) -> std::io::Result<Option<Outcome>> {
         let (blocks, pages) = blocks_and_pages()?;
         let reported_in_use = reported_in_use();
         Ok((
-            Copy { time, heap, blocks, pages, own_mappings: own_heap::mappings(), reported_in_use, gpus, cuda_setup },
+            Copy {
+                time,
+                heap,
+                blocks,
+                pages,
+                own_mappings: own_heap::mappings(),
+                reported_in_use,
+                gpus,
+                cuda_setup,
+                imports: Imports::copy(py),
+            },
             began,
         ))
     };
@@ -122,10 +135,11 @@ fn blocks_and_pages() -> std::io::Result<(Blocks, Pages)> {
 }
 
 fn work_on(copy: Copy, request: &Request) -> std::io::Result<Outcome> {
-    let Copy { time, heap, mut blocks, pages, own_mappings, reported_in_use, gpus, cuda_setup } = copy;
+    let Copy { time, heap, mut blocks, pages, own_mappings, reported_in_use, gpus, cuda_setup, imports } = copy;
     let mut outcome = Outcome {
         look: Look { time, reason: request.reason as i32, ..Look::default() },
         cuda_setup,
+        imports,
         ..Outcome::default()
     };
     let blind = |what: &str, why: &str| Some(BlindSpot { what: what.to_owned(), why: why.to_owned() });

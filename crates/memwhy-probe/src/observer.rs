@@ -1,6 +1,7 @@
 //! What the probe's thread does each time that it wakes.
 
 use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
 use memwhy_record::{BlindSpot, Body, Clock, Device, LookReason, Peak, Phase, ProbeStart, SiteKind, Stage, Tick};
@@ -12,6 +13,7 @@ use rustix::process::{Resource, getppid, getrlimit};
 use crate::alloc::sampler::Tuner;
 use crate::alloc::{self, TRACKER, Via};
 use crate::holders::ModuleNames;
+use crate::inventory::{Imports, Inventory};
 use crate::journal::Journal;
 use crate::look::{self, Request};
 use crate::schedule::{Measure, Schedule};
@@ -20,6 +22,7 @@ use crate::{cuda, lifecycle, peak};
 const MIB: u64 = 1 << 20;
 /// A forked process that ends sooner than this, without having grown, leaves no trace.
 const WORTH_RECORDING: f64 = 1.0;
+const ERRAND_INTERVAL: f64 = 0.5;
 
 #[derive(Clone)]
 pub struct Settings {
@@ -29,6 +32,8 @@ pub struct Settings {
     pub rank: Option<u32>,
     pub look_interval: Option<f64>,
     pub started: SystemTime,
+    /// A forked process carries on with its copy.
+    pub inventory: Arc<Mutex<Inventory>>,
 }
 
 pub struct Observer {
@@ -52,6 +57,8 @@ pub struct Observer {
     watches_cuda: bool,
     has_cuda_setup: bool,
     post_mortems: u32,
+    next_errands: f64,
+    last_request: Option<SystemTime>,
 }
 
 impl Observer {
@@ -86,6 +93,8 @@ impl Observer {
             watches_cuda: forked,
             has_cuda_setup: false,
             post_mortems: 0,
+            next_errands: now,
+            last_request: request_time(&settings),
             settings,
         };
         observer.tick();
@@ -114,12 +123,33 @@ impl Observer {
         if now >= self.next_copy_check {
             self.measure_copies();
         }
-        let urgent =
-            short_of_room.then_some(LookReason::LowHeadroom).or(failed.then_some(LookReason::FailedAllocation));
+        let asked = now >= self.next_errands && self.run_errands(now);
+        let urgent = [
+            (short_of_room, LookReason::LowHeadroom),
+            (failed, LookReason::FailedAllocation),
+            (asked, LookReason::Request),
+        ];
+        let urgent = urgent.into_iter().find_map(|(applies, reason)| applies.then_some(reason));
         let in_import = self.importing.1 && self.settings.look_interval.is_none();
         if let Some(reason) = urgent.or_else(|| self.schedule.due(now).filter(|_| !in_import)) {
             self.look(reason);
         }
+    }
+
+    /// What can wait for a moment. Says whether a look has been asked for from outside.
+    fn run_errands(&mut self, now: f64) -> bool {
+        self.next_errands = now + ERRAND_INTERVAL;
+        self.write_software(Imports::default(), false);
+        let request = request_time(&self.settings);
+        std::mem::replace(&mut self.last_request, request) != request && request.is_some()
+    }
+
+    fn write_software(&mut self, imports: Imports, complete: bool) {
+        // After a fork the lock may belong to a thread that is gone.
+        let Ok(mut inventory) = self.settings.inventory.try_lock() else { return };
+        inventory.note_imports(imports);
+        inventory.note_libraries();
+        inventory.take_news(complete).into_iter().for_each(|news| self.journal.write(Body::Software(news)));
     }
 
     /// Runs in the thread whose allocation failed, with its frames still in place.
@@ -145,6 +175,7 @@ impl Observer {
         if !is_worker && (lasted || self.is_first_process()) || self.schedule.has_changed() {
             self.look(LookReason::Exit);
         }
+        self.write_software(pyo3::Python::try_attach(Imports::copy).unwrap_or_default(), true);
     }
 
     fn is_first_process(&self) -> bool {
@@ -287,6 +318,7 @@ impl Observer {
                 self.has_walked = outcome.look.objects > 0;
                 outcome.blind_spot.into_iter().for_each(|spot| self.journal.blind_spot(spot));
                 self.journal.write(Body::Look(outcome.look));
+                self.write_software(outcome.imports, false);
                 if let Some(setup) = outcome.cuda_setup {
                     self.write_cuda_costs(setup);
                 }
@@ -304,4 +336,8 @@ impl Observer {
         }
         self.schedule.looked(began, clock.now());
     }
+}
+
+fn request_time(settings: &Settings) -> Option<SystemTime> {
+    std::fs::metadata(memwhy_record::walk_request(&settings.parts_folder)).and_then(|about| about.modified()).ok()
 }

@@ -4,8 +4,10 @@
 //! file names that are not UTF-8 cost a detail rather than the whole reading.
 
 pub mod limits;
+pub mod machine;
 pub mod maps;
 pub mod nvml;
+pub mod packages;
 pub mod pages;
 pub mod process;
 pub mod symbols;

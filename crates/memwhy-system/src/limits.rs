@@ -44,6 +44,11 @@ impl Limits {
         cgroups.chain([machine]).min_by_key(|limit| limit.headroom)
     }
 
+    pub fn lowest_cgroup_limit(&self) -> Option<u64> {
+        let total = field(&read_text(self.proc.join("meminfo")).ok()?, "MemTotal")?;
+        self.cgroups.iter().filter_map(|cgroup| Some(self.cgroup_limit(cgroup, total)?.bytes)).min()
+    }
+
     fn cgroup_limit(&self, cgroup: &Path, machine_total: u64) -> Option<Limit> {
         let (limit, usage, prefix) = match self.kind {
             LimitKind::CgroupV1 => ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),

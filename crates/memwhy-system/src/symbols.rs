@@ -1,10 +1,10 @@
-//! Function names for addresses in native libraries, from their symbol tables.
+//! What native libraries say of themselves: the names of their functions, and their build ids.
 
 use std::collections::BTreeMap;
 use std::fs::File;
 
 use object::read::ReadCache;
-use object::read::elf::ElfFile64;
+use object::read::elf::{ElfFile64, NoteIterator};
 use object::{Endianness, Object, ObjectSymbol, SymbolKind};
 
 /// The names of the functions that contain `addresses`, which are relative to the library's load address.
@@ -29,4 +29,14 @@ pub fn demangle(name: &str) -> String {
     let options = cpp_demangle::DemangleOptions::new().no_params().no_return_type();
     let demangled = cpp_demangle::Symbol::new(name).ok().and_then(|symbol| symbol.demangle_with_options(&options).ok());
     demangled.filter(|_| name.starts_with("_Z")).unwrap_or_else(|| name.to_owned())
+}
+
+/// In hexadecimal, from the bytes of a `PT_NOTE` segment.
+pub fn build_id(notes: &[u8], alignment: u64) -> Option<String> {
+    let endian = Endianness::Little;
+    let notes = NoteIterator::<object::elf::FileHeader64<Endianness>>::new(endian, alignment, notes).ok()?;
+    let is_id = |note: &object::read::elf::Note<_>| {
+        note.name() == object::elf::ELF_NOTE_GNU && note.n_type(endian) == object::elf::NT_GNU_BUILD_ID
+    };
+    Some(notes.map_while(Result::ok).find(is_id)?.desc().iter().map(|byte| format!("{byte:02x}")).collect())
 }

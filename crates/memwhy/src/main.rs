@@ -38,6 +38,8 @@ enum Verb {
     Export(commands::export::Arguments),
     Explain(commands::explain::Arguments),
     Dump(commands::dump::Arguments),
+    #[command(hide = true)]
+    Answer(commands::answer::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -50,6 +52,7 @@ fn main() -> ExitCode {
         Verb::Ps(arguments) => commands::ps::main(arguments),
         Verb::Doctor(arguments) => commands::doctor::main(arguments),
         Verb::Size(arguments) => commands::size::main(arguments),
+        Verb::Answer(arguments) => commands::answer::main(arguments),
         Verb::Dump(arguments) => commands::dump::main(arguments),
         Verb::Export(arguments) => commands::export::main(arguments),
         Verb::Explain(arguments) => commands::explain::main(arguments),

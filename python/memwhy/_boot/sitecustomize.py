@@ -48,6 +48,7 @@ def gather_options():
         "parts_folder": os.environ["MEMWHY_PARTS"],
         "clock_origin": float(os.environ["MEMWHY_CLOCK"]),
         "standard_library": os.path.dirname(os.__file__).encode(errors="replace").decode(),
+        "python_executable": (sys.executable or "").encode(errors="replace").decode(),
         "python_version": sys.version.split()[0],
         "rank": ranks[0] if ranks and ranks[0] < 1 << 31 else None,
         "look_interval": float(interval) if interval else None,

@@ -47,6 +47,18 @@ impl Loaded<'_> {
         })
     }
 
+    pub fn build_id(&self) -> Option<String> {
+        let is_readable = |notes: &Range<usize>| {
+            let mut segments = self.segments(libc::PT_LOAD).filter(|(header, _)| header.p_flags & libc::PF_R != 0);
+            segments.any(|(_, range)| range.start <= notes.start && notes.end <= range.end)
+        };
+        self.segments(libc::PT_NOTE).filter(|(_, notes)| is_readable(notes)).find_map(|(header, notes)| {
+            // SAFETY: the notes lie within a readable segment of a library that stays loaded meanwhile.
+            let notes = unsafe { std::slice::from_raw_parts(notes.start as *const u8, notes.len()) };
+            memwhy_system::symbols::build_id(notes, header.p_align)
+        })
+    }
+
     pub fn range(&self) -> Range<usize> {
         let ranges = self.segments(libc::PT_LOAD).map(|(_, range)| range);
         ranges.reduce(|all, next| all.start.min(next.start)..all.end.max(next.end)).unwrap_or_default()
@@ -82,6 +94,21 @@ impl From<&Loaded<'_>> for Library {
     fn from(loaded: &Loaded) -> Self {
         Self { path: loaded.path.to_string_lossy().into_owned(), base: loaded.base, range: loaded.range() }
     }
+}
+
+/// How many libraries the process has loaded so far.
+pub fn load_count() -> u64 {
+    let mut loads = 0;
+    for_each_loaded(|loaded| {
+        loads = loaded.loads;
+        ControlFlow::Break(())
+    });
+    loads
+}
+
+pub fn glibc_version() -> String {
+    // SAFETY: the call returns a static C string.
+    unsafe { CStr::from_ptr(libc::gnu_get_libc_version()) }.to_string_lossy().into_owned()
 }
 
 /// In the order of loading, with the loader's counts of loads and unloads.

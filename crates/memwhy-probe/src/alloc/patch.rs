@@ -24,12 +24,7 @@ static LOADS_SEEN: AtomicU64 = AtomicU64::new(0);
 /// Costs next to nothing when no library has been loaded since the last call.
 pub fn patch_new_libraries() {
     let Some(_no_fork) = fork::outside_fork() else { return };
-    let mut loads = 0;
-    libraries::for_each_loaded(|loaded| {
-        loads = loaded.loads;
-        ControlFlow::Break(())
-    });
-    if loads == LOADS_SEEN.load(Ordering::Relaxed) {
+    if libraries::load_count() == LOADS_SEEN.load(Ordering::Relaxed) {
         return;
     }
     // A library is listed before it is relocated. Patching it then would be undone or, worse, added to.

@@ -1,5 +1,6 @@
 //! One file for each verb. Each `main` returns the exit code; an error is input that cannot be used.
 
+pub mod answer;
 pub mod doctor;
 pub mod dump;
 pub mod explain;

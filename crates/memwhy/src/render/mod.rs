@@ -1,5 +1,6 @@
 //! Turns reports into text. Nothing else in memwhy prints.
 
+pub mod answer;
 pub mod doctor;
 mod excerpt;
 pub mod html;

@@ -15,7 +15,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result};
 pub use destination::Destination;
 use memwhy_record::{Body, Clock, Recording, RunEnd, RunStart};
-pub use program::Program;
+pub use program::{Program, find_python};
 
 use self::signals::Relay;
 use self::sweeper::Sweeper;
@@ -43,6 +43,7 @@ pub fn run(program: &Program, mut destination: Destination, walk_every: Option<f
         unix_time: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64(),
         variables: privacy::variables(std::env::vars_os()),
     })]);
+    destination.record([Body::Machine(memwhy_system::machine::describe())]);
     let mut command = program.command();
     if let Some(parts) = destination.parts_folder() {
         let missing = injection::arrange(&mut command, &parts, clock, walk_every).err();
