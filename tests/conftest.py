@@ -2,7 +2,7 @@ import signal
 
 import pytest
 
-pytest.register_assert_rewrite("support")
+pytest.register_assert_rewrite("expectations", "support")
 
 from support import Workplace, require_python  # noqa: E402
 

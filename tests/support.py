@@ -19,7 +19,7 @@ HAS_GPU = Path("/dev/nvidiactl").exists() and os.environ.get("CUDA_VISIBLE_DEVIC
 ENVIRONMENT = {
     **os.environ,
     "OMP_NUM_THREADS": "1",
-    "MEMWHY_WATCH_CUDA_DRIVER": str(int(HAS_GPU)),
+    
     "VIRTUAL_ENV": sys.prefix,
     "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
 }

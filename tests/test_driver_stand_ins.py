@@ -63,7 +63,7 @@ def test_another_librarys_gpu_and_pinned_memory_is_seen(work, keep):
         )
         assert built.returncode == 0, built.stderr
     assert (
-        work.assert_unchanged(PROGRAM, keep, walk_every=0.5, env={"MEMWHY_WATCH_CUDA_DRIVER": "1"}).stdout
+        work.assert_unchanged(PROGRAM, keep, walk_every=0.5).stdout
         == "13003 1\n"
     )
     report = work.report()

@@ -40,8 +40,7 @@ def test_the_peak_and_the_ledger_agree_with_pytorch(work, allocator):
     (peak,) = (each for each in report["processes"][0]["peaks"] if each["device"] == "cuda:0")
     last = ledger(report, "cuda:0")
     print(f"peak {peak['bytes']}, torch {most_allocated}")
-    # The asynchronous backend reports no totals, so small blocks are known only by sample.
-    assert peak["bytes"] == pytest.approx(most_allocated, rel=0.01 * ("Async" in allocator), abs=0)
+    assert peak["bytes"] == most_allocated
     assert sum(mib_of(last, kind) for kind in ("tensors", "workspaces", "cache")) == reserved / MIB
     assert mib_of(last, "tensors", "optimizer state") == pytest.approx(2 * mib_of(last, "tensors", "parameters"), abs=1)
     assert peak["by_role"][0]["name"] == "activations"

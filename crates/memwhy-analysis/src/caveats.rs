@@ -1,6 +1,6 @@
 //! What the report cannot vouch for. Saying so matters as much as the findings: silence would read as health.
 
-use memwhy_record::{BlindSpot, Device, Level, Tick};
+use memwhy_record::{BlindSpot, Device, Level, Phase, SiteKind, Tick};
 
 use crate::growth::{Trend, trend};
 use crate::observed::{Observed, Run};
@@ -82,11 +82,22 @@ pub fn unexplained_growth(observed: &Observed, verdict: &Verdict) -> Option<Stri
         return None;
     }
     let (process, began) = (observed.process, observed.work_began());
-    let points: Vec<(f64, u64)> = process
-        .samples
-        .iter()
-        .filter(|(time, _)| *time >= began)
-        .map(|(time, sample)| (*time, sample.anonymous))
+    // Late imports, and kernels that the CUDA driver loads as they are first used, are start-up however late they come.
+    let is_start_up = |level: &&Level| {
+        observed.site(level.of).is_some_and(|site| {
+            site.device == Device::HOST.0
+                && site.kind() != SiteKind::Mapping
+                && (site.phase() == Phase::Import || site.library.starts_with("libcuda.so"))
+        })
+    };
+    let start_up = |time| {
+        observed
+            .tick_at(time)
+            .map_or(0, |tick| tick.sites.iter().filter(is_start_up).map(|level| level.highest).sum::<u64>())
+    };
+    let (samples, at_first) = (process.samples.iter().filter(|(time, _)| *time >= began), start_up(began));
+    let points: Vec<(f64, u64)> = samples
+        .map(|(time, sample)| (*time, sample.anonymous.saturating_sub(start_up(*time).saturating_sub(at_first))))
         .collect();
     let Trend::Growing(rise) = trend(&points, observed.end(), |_| true) else { return None };
     // Filling a large array makes its pages resident one by one, although it was all allocated at once.
@@ -106,4 +117,15 @@ pub fn unexplained_growth(observed: &Observed, verdict: &Verdict) -> Option<Stri
             units::rate(rise.bytes_per_second)
         )
     })
+}
+
+pub fn unexplained_gpu_growth(observed: &Observed) -> Option<String> {
+    let (rise, _) = crate::growth::context_rise(observed)?;
+    Some(format!(
+        "Process {} took {} more of the GPU than it was seen to allocate, and that was still growing at the end, by {}. The driver \
+         itself takes memory for each stream, CUDA graph and compiled kernel; look for those being made in a loop.",
+        observed.process.pid,
+        units::bytes(rise.bytes),
+        units::rate(rise.bytes_per_second)
+    ))
 }

@@ -131,10 +131,16 @@ impl<'a> Held<'a> {
         })
     }
 
+    /// What a view is a view of.
+    pub fn is_base(self) -> bool {
+        matches!(self.holder.step.as_str(), "._base" | ".base")
+    }
+
     /// Below these, paths lead into the insides of a tensor, a traceback or a native object, which are not the user's to change.
     pub fn is_internal(self) -> bool {
         matches!(self.kind(), HolderKind::AutogradGraph | HolderKind::Traceback)
-            || matches!(self.holder.step.as_str(), "._base" | ".base" | ".<internal>")
+            || self.is_base()
+            || self.holder.step == ".<internal>"
             || self.parent().is_some_and(|parent| parent.derives_from("functools._lru_cache_wrapper"))
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use memwhy_record::{Census, Device, GpuCensus, LookReason, Recording, Region, Resident, SiteKind, Tick};
+use memwhy_record::{Census, Device, GpuCensus, LookReason, Recording, Region, Resident, Role, SiteKind, Tick};
 use serde::Serialize;
 
 use crate::observed::Observed;
@@ -90,7 +90,7 @@ impl Ledger {
     }
 
     /// Without NVML's figure the total is what is known to be allocated, and there is no row for the context.
-    fn of_gpu(gpu: &GpuCensus, moment: Moment, seconds: f64) -> Self {
+    fn of_gpu(gpu: &GpuCensus, most_context: u64, moment: Moment, seconds: f64) -> Self {
         let mut parts = parts_of(&gpu.parts);
         let known = parts.values().fold(0u64, |sum, &bytes| sum.saturating_add(bytes));
         if let Some(reported) = gpu.reported {
@@ -99,7 +99,7 @@ impl Ledger {
             } else {
                 (Region::Unknown, "the context, kernels and other libraries")
             };
-            parts.insert((region, label.to_owned()), reported.saturating_sub(known));
+            parts.insert((region, label.to_owned()), reported.saturating_sub(known).min(most_context));
         }
         let measure = if gpu.reported.is_some() { "by nvidia-smi's count" } else { "reserved" };
         Self { measure, ..Self::balanced(Device(gpu.device), moment, seconds, gpu.reported.unwrap_or(known), parts) }
@@ -112,19 +112,49 @@ pub fn of_process(observed: &Observed) -> Vec<Ledger> {
     let failed =
         observed.gpu_post_mortem().map(|(_, look, _)| look).filter(|_| observed.run.outcome.out_of_memory.is_some());
     let Some(last) = failed.or(observed.last_look()) else { return ledgers };
+    // A context does not keep growing. What seems to is memory from a source that memwhy does not watch.
+    let most_context = crate::growth::context_rise(observed).map_or(u64::MAX, |(_, base)| base);
     for gpu in &last.gpus {
         let all = observed.process.looks.iter().flat_map(|look| look.gpus.iter().map(|other| (look.time, other)));
         let largest = all
             .filter(|(_, other)| other.device == gpu.device)
             .max_by_key(|(_, other)| other.reported.unwrap_or(other.reserved));
-        ledgers.push(Ledger::of_gpu(gpu, Moment::Last, last.time));
-        ledgers.extend(
-            largest
-                .filter(|_| !observed.run.recording.is_snapshot)
-                .map(|(time, largest)| Ledger::of_gpu(largest, Moment::Peak, time)),
-        );
+        ledgers.push(Ledger::of_gpu(gpu, most_context, Moment::Last, last.time));
+        ledgers.extend(largest.filter(|_| !observed.run.recording.is_snapshot).map(|(time, largest)| {
+            let (time, at_peak) = gpu_at_peak(observed, largest).unwrap_or_else(|| (time, largest.clone()));
+            Ledger::of_gpu(&at_peak, most_context, Moment::Peak, time)
+        }));
     }
     ledgers
+}
+
+/// Looks seldom fall on the tensors' own peak. At that moment they had taken the cache, and more if that was too little.
+fn gpu_at_peak(observed: &Observed, largest: &GpuCensus) -> Option<(f64, GpuCensus)> {
+    let peak = peak::highest(observed).find(|peak| peak.device == largest.device)?;
+    let is_allocated = |part: &&Resident| matches!(part.region(), Region::Tensors | Region::Workspaces);
+    let (allocated, at_look) =
+        (peak.exact_bytes?, largest.parts.iter().filter(is_allocated).map(|part| part.bytes).sum::<u64>());
+    if allocated <= at_look + at_look / 100 {
+        return None;
+    }
+    let part = |region: Region, label: &str, bytes| Resident { region: region as i32, label: label.to_owned(), bytes };
+    let mut parts: Vec<Resident> =
+        largest.parts.iter().filter(|part| part.region() == Region::Foreign).cloned().collect();
+    let mut left = allocated;
+    for (role, bytes) in peak.shares.iter().flat_map(|share| peak::roles(observed, share)) {
+        // Small blocks are known by sample, so the shares may come to a little more or less than the exact total.
+        let bytes = bytes.min(left);
+        left -= bytes;
+        parts.push(if role == Role::Workspace {
+            part(Region::Workspaces, "cuBLAS", bytes)
+        } else {
+            part(Region::Tensors, role.label(), bytes)
+        });
+    }
+    let reserved = largest.reserved.max(allocated);
+    parts.extend([part(Region::Tensors, Role::Other.label(), left), part(Region::Cache, "", reserved - allocated)]);
+    let reported = largest.reported.map(|reported| reported.saturating_add(reserved - largest.reserved));
+    Some((peak.time, GpuCensus { reported, reserved, parts, ..largest.clone() }))
 }
 
 fn on_host(observed: &Observed) -> Vec<Ledger> {

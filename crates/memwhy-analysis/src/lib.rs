@@ -54,8 +54,10 @@ pub fn analyse(recordings: &[Recording], thresholds: Thresholds) -> Report {
         let mut findings = rules::across_processes(run, &processes);
         for process in &processes {
             let verdict = rules::within_process(process);
-            let unexplained = caveats::unexplained_growth(process, &verdict);
-            report.inconclusive |= unexplained.is_some() || !process.process.blind_spots.is_empty();
+            let unexplained =
+                [caveats::unexplained_growth(process, &verdict), caveats::unexplained_gpu_growth(process)];
+            let unexplained: Vec<String> = unexplained.into_iter().flatten().collect();
+            report.inconclusive |= !unexplained.is_empty() || !process.process.blind_spots.is_empty();
             report.caveats.extend(caveats::of_process(process).into_iter().chain(unexplained));
             findings.extend(verdict.findings);
             report.settled.extend(verdict.settled);

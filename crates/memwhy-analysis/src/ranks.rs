@@ -25,7 +25,7 @@ fn is_same_fault(a: &Finding, b: &Finding) -> bool {
     let key = |finding: &Finding| {
         (
             finding.cause.name,
-            finding.device.0 == 0,
+            finding.device == memwhy_record::Device::HOST,
             finding.holder.clone(),
             finding.allocated_at.as_ref().map(|place| place.short()),
         )
@@ -45,7 +45,8 @@ fn merge(mut group: Vec<Finding>, processes: &[ProcessReport]) -> Finding {
     sizes.sort_unstable();
     let also_in = group[1..].iter().map(|finding| finding.pid).collect();
     // Processes on one node use up its memory together.
-    let on_node = group.iter().filter(|other| other.node == group[0].node && other.device.0 == 0);
+    let on_node =
+        group.iter().filter(|other| other.node == group[0].node && other.device == memwhy_record::Device::HOST);
     let speed: f64 = on_node.filter_map(|other| Some(1.0 / other.seconds_to_limit?)).sum();
     let seconds_to_limit = if speed > 0.0 { Some(1.0 / speed) } else { group[0].seconds_to_limit };
     let mut finding = Finding { also_in, seconds_to_limit, ..group.swap_remove(0) };

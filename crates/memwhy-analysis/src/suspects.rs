@@ -13,7 +13,7 @@ use crate::{Finding, Severity, units};
 const DOMINANT_SHARE: f64 = 0.85;
 /// How many earlier walks are consulted.
 const LOOKS_BACK: usize = 12;
-const MODULE: &str = "torch.nn.modules.module.Module";
+pub const MODULE: &str = "torch.nn.modules.module.Module";
 const PARAMETER: &str = "torch.nn.parameter.Parameter";
 
 pub struct Part<'a> {
@@ -66,10 +66,7 @@ impl<'a> Suspect<'a> {
         finding.members = Some(self.named.holder.members);
         finding.allocated_at = observed.main_place(self.sites());
         for part in self.parts.iter().take(4) {
-            let inner = part
-                .held
-                .descent(0.3, Held::bytes)
-                .take_while(|held| !matches!(held.holder.step.as_str(), "._base" | ".base"));
+            let inner = part.held.descent(0.3, Held::bytes).take_while(|held| !held.is_base());
             let end = inner.last().unwrap_or(part.held);
             let size =
                 if self.parts.len() > 1 { format!(", {}", units::bytes(part.growth.largest)) } else { String::new() };

@@ -17,8 +17,12 @@ fn gpu(index: u8, reported: Option<u64>, tensors: u64) -> GpuCensus {
 }
 
 fn report(gpus: Vec<GpuCensus>, start_up_mib: u64, setup: CudaSetup) -> Report {
-    let milestone =
-        |time, stage: Stage, mib| Milestone { time, stage: stage as i32, host_overhead: mib * MIB, gpu_overhead: None };
+    let milestone = |time, stage: Stage, mib| Milestone {
+        time,
+        stage: stage as i32,
+        host_overhead: mib * MIB,
+        ..Milestone::default()
+    };
     let census = Census { resident: (500 + start_up_mib) * MIB, parts: Vec::new() };
     let process = Process {
         looks: vec![Look { time: 9.0, objects: 1, census: Some(census), gpus, ..Look::default() }],

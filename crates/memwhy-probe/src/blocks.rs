@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use memwhy_graph::Node;
-use memwhy_record::{Device, NativeFrame, Origins, Phase, Region, Site, SiteBytes, SiteKind, Unheld};
+use memwhy_record::{Device, NativeFrame, Origins, Phase, Region, Role, Site, SiteBytes, SiteKind, Unheld};
 use memwhy_system::pages::Pages;
 use memwhy_system::symbols;
 
@@ -39,8 +39,9 @@ pub struct SiteState {
 }
 
 pub struct Blocks {
-    /// Sorted by address.
+    /// The host's and then the GPUs', each sorted by address. The driver reserves a GPU's addresses on the host too.
     pub entries: Vec<Entry>,
+    on_host: usize,
     pub sites: Vec<SiteState>,
 }
 
@@ -84,23 +85,33 @@ impl Blocks {
                 .map(|(address, block)| Entry { address, block, held: false, buffer: None })
                 .collect(),
             sites: tracker.sites.all.iter().zip(&tracker.site_gauges).map(state).collect(),
+            on_host: 0,
         }
     }
 
     pub fn sort(&mut self) {
-        self.entries.sort_unstable_by_key(|entry| entry.address);
+        let is_on_gpu = |entry: &Entry| self.sites[entry.block.site as usize].device != Device::HOST;
+        self.entries.sort_unstable_by_key(|entry| (is_on_gpu(entry), entry.address));
+        self.on_host = self.entries.partition_point(|entry| !is_on_gpu(entry));
+    }
+
+    pub fn on_gpus(&self) -> &[Entry] {
+        &self.entries[self.on_host..]
     }
 
     pub fn site(&self, entry: &Entry) -> &SiteState {
         &self.sites[entry.block.site as usize]
     }
 
+    /// On the host.
     pub fn starting_at(&self, address: usize) -> Option<usize> {
-        self.entries.binary_search_by_key(&address, |entry| entry.address).ok()
+        self.entries[..self.on_host].binary_search_by_key(&address, |entry| entry.address).ok()
     }
 
-    fn containing(&self, address: usize) -> Option<usize> {
-        let index = self.entries.partition_point(|entry| entry.address <= address).checked_sub(1)?;
+    pub fn containing(&self, device: Device, address: usize) -> Option<usize> {
+        let among = if device == Device::HOST { 0..self.on_host } else { self.on_host..self.entries.len() };
+        let index =
+            among.start + self.entries[among].partition_point(|entry| entry.address <= address).checked_sub(1)?;
         self.entries[index].range().contains(&address).then_some(index)
     }
 
@@ -115,7 +126,9 @@ impl Blocks {
         };
         for (index, buffer) in heap.buffers.iter_mut().enumerate() {
             buffer.bytes = freeable_bytes(buffer, pages);
-            let Some(entry) = self.containing(buffer.address).map(|at| &mut self.entries[at]) else { continue };
+            let Some(entry) = self.containing(buffer.device, buffer.address).map(|at| &mut self.entries[at]) else {
+                continue;
+            };
             // Small arrays can live inside one of Python's arenas or another allocator's mapping.
             let is_whole = entry.address == buffer.address && !entry.block.via.is_mapping();
             entry.buffer = entry.buffer.or(is_whole.then_some(index));
@@ -125,7 +138,7 @@ impl Blocks {
         }
         for anchor in &heap.anchors {
             if anchor.weight > 0 {
-                if let Some(arena) = self.containing(anchor.address).map(|at| &self.entries[at]) {
+                if let Some(arena) = self.containing(Device::HOST, anchor.address).map(|at| &self.entries[at]) {
                     sample(anchor.node, Device::HOST, arena, anchor.weight.into(), anchor.address..anchor.address + 1);
                 }
             } else if let Some(entry) = self.starting_at(anchor.address).map(|at| &mut self.entries[at])
@@ -150,7 +163,7 @@ impl Blocks {
             let (block, site) = (&entry.block, self.site(entry));
             let is_arena = site.kind == SiteKind::Python && block.via.is_mapping();
             let bytes = match block.via {
-                _ if is_arena || block.is_workspace || site.phase == Phase::Import => continue,
+                _ if is_arena || block.role == Role::Workspace || site.phase == Phase::Import => continue,
                 Via::MappedFile if !is_shared_memory(pages, entry.address) => continue,
                 _ if block.is_exact() && site.device == Device::HOST => pages.resident_in(entry.range()),
                 _ => block.weight,

@@ -4,7 +4,9 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
-use memwhy_record::{BlindSpot, Body, Clock, Device, LookReason, Peak, Phase, ProbeStart, SiteKind, Stage, Tick};
+use memwhy_record::{
+    BlindSpot, Body, Clock, Device, LookReason, Milestone, Peak, Phase, ProbeStart, SiteKind, Stage, Tick,
+};
 use memwhy_system::limits::Limits;
 use memwhy_system::pages::Pages;
 use memwhy_system::process;
@@ -56,6 +58,9 @@ pub struct Observer {
     has_walked: bool,
     watches_cuda: bool,
     has_cuda_setup: bool,
+    /// The overheads when they were last written.
+    cuda_overhead: Option<Milestone>,
+    next_cuda_check: f64,
     post_mortems: u32,
     next_errands: f64,
     last_request: Option<SystemTime>,
@@ -73,6 +78,9 @@ impl Observer {
             allocator: alloc::allocator().map_or("", |allocator| allocator.library.name()).to_owned(),
             rank: settings.rank,
         };
+        if forked {
+            cuda::begin_child();
+        }
         let anonymous = process::own_memory().anonymous;
         let mut observer = Self {
             journal: Journal::new(&settings.parts_folder, start, settings.started),
@@ -90,7 +98,9 @@ impl Observer {
             peaks: Vec::new(),
             failures_written: 0,
             has_walked: false,
-            watches_cuda: forked,
+            watches_cuda: false,
+            cuda_overhead: None,
+            next_cuda_check: now,
             has_cuda_setup: false,
             post_mortems: 0,
             next_errands: now,
@@ -140,6 +150,12 @@ impl Observer {
     fn run_errands(&mut self, now: f64) -> bool {
         self.next_errands = now + ERRAND_INTERVAL;
         self.write_software(Imports::default(), false);
+        if now >= self.next_cuda_check && cuda::has_started() {
+            self.write_cuda_overhead(false);
+            // NVML's answer can be slow on a machine with many GPUs.
+            let (age, took) = (now - self.began, self.settings.clock.now() - now);
+            self.next_cuda_check = now + (500.0 * took).clamp(age / 50.0, age / 10.0).min(60.0);
+        }
         let request = request_time(&self.settings);
         std::mem::replace(&mut self.last_request, request) != request && request.is_some()
     }
@@ -299,8 +315,20 @@ impl Observer {
         if !std::mem::replace(&mut self.has_cuda_setup, true) {
             self.journal.write(Body::CudaSetup(setup));
         }
-        cuda::reach(Stage::Look);
-        let milestones = TRACKER.with(|tracker| std::mem::take(&mut tracker.cuda.milestones)).unwrap_or_default();
+        self.write_cuda_overhead(true);
+    }
+
+    /// The context and the kernels grow without any allocation that the hooks could see, so they have to be measured.
+    fn write_cuda_overhead(&mut self, even_if_unchanged: bool) {
+        let mut milestones = TRACKER.with(|tracker| std::mem::take(&mut tracker.cuda.milestones)).unwrap_or_default();
+        let has_grown = |now: &Milestone| {
+            let then = self.cuda_overhead.as_ref().and_then(|then| then.gpu_overhead);
+            now.gpu_overhead > Some(then.unwrap_or(0) + 8 * MIB)
+        };
+        if let Some(now) = cuda::measure_overhead(Stage::Look).filter(|now| even_if_unchanged || has_grown(now)) {
+            self.cuda_overhead = Some(now.clone());
+            milestones.push(now);
+        }
         milestones.into_iter().for_each(|milestone| self.journal.write(Body::Milestone(milestone)));
     }
 

@@ -67,9 +67,12 @@ pub fn for_kept_graphs(chain: &Chain) -> Option<&'static str> {
 /// A sentence for GPU memory below a module that is not its parameters or buffers.
 pub fn left_behind(chain: &Chain) -> Option<String> {
     find(chain, "torch.nn.modules.module.Module").filter(|module| module.device() != Device::HOST)?;
-    let is_weight = find(chain, "torch.nn.parameter.Parameter").is_some();
-    (!is_weight).then(|| {
-        " `.cpu()` and `.to()` move only a module's parameters and buffers, and leave any other tensor on the GPU."
-            .to_owned()
-    })
+    let rule =
+        "`.cpu()` and `.to()` move only a module's parameters and buffers, and leave any other tensor on the GPU.";
+    match chain.iter().find(|held| held.holder.weights_on_host) {
+        Some(module) => {
+            Some(format!(" `{}` is on the CPU, but these tensors did not go with it: {rule}", module.path()))
+        }
+        None => find(chain, "torch.nn.parameter.Parameter").is_none().then(|| format!(" {rule}")),
+    }
 }

@@ -4,11 +4,13 @@
 //! comes from follow it between looks and after the last. Earlier looks saw it directly. No step markers are needed.
 
 mod context;
+mod cuda_context;
 mod trend;
 
 use std::collections::BTreeSet;
 
 pub use context::model_ran_lately;
+pub use cuda_context::context_rise;
 use memwhy_record::{Device, Look, Origins};
 pub use trend::{Rise, Trend, trend};
 

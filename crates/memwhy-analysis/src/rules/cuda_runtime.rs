@@ -1,9 +1,9 @@
 use memwhy_record::{Device, Region, Role, Stage};
 
 use super::{Cause, Verdict};
-use crate::Severity;
 use crate::observed::Observed;
 use crate::units::{self, bytes};
+use crate::{Severity, growth};
 
 pub static CAUSE: Cause = Cause {
     name: "cuda-runtime",
@@ -31,12 +31,20 @@ pub(super) struct Cost {
     gpu: Option<u64>,
 }
 
-/// What each stage added. The last ends with the first look that is a second later, before the program has drifted far.
+/// What each stage added. The last ends a second later, before the program has drifted far; but loading kernels can
+/// take longer, so what the driver has taken since then counts too.
 pub(super) fn costs(observed: &Observed) -> Vec<Cost> {
     let milestones = &observed.process.milestones;
-    let mut marks: Vec<_> = milestones.iter().filter(|milestone| milestone.stage() != Stage::Look).collect();
-    let Some(last) = marks.last().map(|last| last.time) else { return Vec::new() };
-    marks.extend(milestones.iter().find(|milestone| milestone.time > last + 1.0).or(milestones.last()));
+    let mut marks: Vec<_> = milestones.iter().filter(|milestone| milestone.stage() != Stage::Look).cloned().collect();
+    let Some((began, last)) = marks.last().map(|last| last.time).zip(milestones.last()) else { return Vec::new() };
+    let mut end = milestones.iter().find(|milestone| milestone.time > began + 1.0).unwrap_or(last).clone();
+    if growth::context_rise(observed).is_none() {
+        let loaded_since = last.in_driver.saturating_sub(end.in_driver);
+        end.host_overhead =
+            end.host_overhead.max(last.host_overhead.min(end.host_overhead.saturating_add(loaded_since)));
+        end.gpu_overhead = end.gpu_overhead.max(last.gpu_overhead);
+    }
+    marks.push(end);
     let costs = marks.windows(2).map(|pair| Cost {
         name: match pair[0].stage() {
             Stage::Cublas => "cuBLAS and the kernels used after it",

@@ -11,7 +11,7 @@ nvidia-smi climbs while `torch.cuda.memory_reserved()` stays flat, and `torch.cu
 ## How memwhy decides
 
 It sees each library's calls to the driver's allocation functions, with the Python line behind them, and reports a library
-whose live blocks keep growing. It does not see memory that is mapped through the virtual memory functions, as NCCL's often is.
+whose live blocks keep growing. That includes the virtual memory functions, which NCCL uses, but not managed memory.
 
 ## What to change
 

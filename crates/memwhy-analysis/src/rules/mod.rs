@@ -9,6 +9,7 @@ mod eager_module_loading;
 mod foreign_gpu_memory;
 mod growing_holder;
 mod held_by_native_code;
+mod left_on_gpu;
 mod malloc_retention;
 mod native_leak;
 mod peak;
@@ -66,6 +67,7 @@ pub static CAUSES: &[&Cause] = &[
     &foreign_gpu_memory::CAUSE,
     &stray_context::CAUSE,
     &pinned_cache::CAUSE,
+    &left_on_gpu::CAUSE,
 ];
 
 /// A cause that is a way of being held.
@@ -177,6 +179,7 @@ pub fn within_process(observed: &Observed) -> Verdict {
         pinned_cache::detect,
         eager_module_loading::detect,
         stray_context::detect,
+        left_on_gpu::detect,
         cuda_cache::detect,
         cuda_runtime::detect,
     ];

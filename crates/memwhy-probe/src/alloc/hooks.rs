@@ -143,6 +143,24 @@ hooks! {
         cuda::note_workspace(workspace);
         real()
     };
+    CudaOperators c"cudaStreamBeginCapture" fn begin_capture(stream: Pointer, mode: c_int) -> c_int, real => {
+        let error = real();
+        cuda::capturing(error == 0);
+        error
+    };
+    CudaOperators c"cudaStreamEndCapture" fn end_capture(stream: Pointer, graph: Pointer) -> c_int, real => {
+        cuda::capturing(false);
+        real()
+    };
+    // Here a C++ error becomes Python's: the GIL is held, the allocator's lock is not, and no frame has ended yet.
+    Bindings c"PyErr_SetString" fn raise(class: Pointer, message: *const c_char) -> (), real => {
+        // SAFETY: the message is a C string, as the real function requires.
+        if let Some((device, size)) = cuda::unreported_refusal(unsafe { CStr::from_ptr(message) }.to_bytes()) {
+            noting::track(0, size, Via::Cuda, device);
+            harmlessly(|| pyo3::Python::try_attach(crate::lifecycle::on_out_of_memory));
+        }
+        real()
+    };
     // `Engine::execute`, as of torch 2.11 and 2.16. Its arguments are all integers and pointers, and spare ones are harmless.
     Bindings c"_ZN5torch8autograd6Engine7executeERKSt6vectorINS0_4EdgeESaIS3_EERKS2_IN2at6TensorESaIS9_EEbbbS7_" fn execute(a: usize, b: usize, c: usize, d: usize, e: usize, f: usize, g: usize, h: usize, i: usize, j: usize, k: usize, l: usize) -> usize, real => {
         noting::entering_backward();

@@ -104,12 +104,20 @@ pub(super) fn track(address: usize, size: usize, via: Via, device: Device) {
         let kind = match via {
             Via::MappedFile | Via::Reservation => SiteKind::Mapping,
             Via::Pinned => SiteKind::Pinned,
-            Via::Driver | Via::DriverPool if !native_stack::is_cuda_allocator(native[0]) => SiteKind::Native,
-            // PyTorch's allocator cuts tensors from what it gets, unless the driver's pool does the caching.
-            Via::Driver => {
-                return TRACKER.with(|tracker| tracker.cuda.add_segment(address, size as u64, device)).unwrap_or(());
+            Via::Driver | Via::DriverPool | Via::DriverMapping if !native_stack::is_cuda_allocator(native[0]) => {
+                SiteKind::Native
             }
-            Via::DriverPool => SiteKind::Tensor,
+            // PyTorch's allocator cuts tensors from what it gets, unless the driver's pool does the caching.
+            Via::Driver | Via::DriverMapping => {
+                let is_piece = via == Via::DriverMapping;
+                return TRACKER
+                    .with(|tracker| tracker.cuda.add_segment(address, size as u64, device, is_piece))
+                    .unwrap_or(());
+            }
+            Via::DriverPool => {
+                crate::cuda::note_pool_use(device);
+                SiteKind::Tensor
+            }
             _ => kind,
         };
         let allocation = Allocation { address, size: size as u64, weight, via, device, kind, native };

@@ -55,6 +55,8 @@ pub enum Via {
     Driver,
     /// `cuMemAllocAsync`.
     DriverPool,
+    /// `cuMemMap`.
+    DriverMapping,
     Pinned,
 }
 
@@ -95,7 +97,7 @@ pub struct Block {
     /// The address of the `nn.Module` that was running, or that a walk found to own the block.
     pub module: usize,
     pub role: Role,
-    pub is_workspace: bool,
+
     pub via: Via,
 }
 
@@ -194,18 +196,7 @@ impl Tracker {
         let birth = time as f32;
         self.insert(
             address,
-            Block {
-                size,
-                weight,
-                serial: self.serial,
-                birth,
-                site,
-                native_stack,
-                module,
-                role: Role::Other,
-                is_workspace: false,
-                via,
-            },
+            Block { size, weight, serial: self.serial, birth, site, native_stack, module, role: Role::Other, via },
         );
     }
 
@@ -223,6 +214,9 @@ impl Tracker {
                 return;
             }
             self.heap.insert(address, block);
+            if block.via == Via::DriverMapping {
+                self.cuda.foreign_mappings.insert(address);
+            }
             count_in_filter(address, 1);
         }
         self.account(&block, block.weight as i64);
@@ -242,6 +236,12 @@ impl Tracker {
         {
             self.unmap(address, size as usize);
         }
+    }
+
+    pub fn unmap_from_driver(&mut self, range: std::ops::Range<usize>) {
+        self.cuda.segments.extract_if(range.clone(), |_, _| true).for_each(drop);
+        let foreign: Vec<usize> = self.cuda.foreign_mappings.extract_if(range, |_| true).collect();
+        foreign.into_iter().for_each(|address| _ = self.remove(address));
     }
 
     /// Cuts a range out of the tracked mappings, and returns the lowest piece that was cut.

@@ -10,8 +10,8 @@ use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::{PyCFunction, PyDict, PyModule};
 
-use super::driver;
 use super::events::{Segment, has_started};
+use super::{driver, queries};
 use crate::alloc::TRACKER;
 use crate::blocks::Blocks;
 use crate::heap::Buffer;
@@ -87,17 +87,17 @@ pub fn read(py: Python) -> Vec<Reading> {
             segments: TRACKER.with(on_device).unwrap_or_default(),
         }
     };
-    if has_started() { driver::devices_in_use().into_iter().map(read_one).collect() } else { Vec::new() }
+    if has_started() { queries::devices_in_use().into_iter().map(read_one).collect() } else { Vec::new() }
 }
 
 pub fn setup(py: Python) -> Option<CudaSetup> {
     let build_version =
         from_module(py, "torch.version", "cuda").and_then(|version| version.extract().ok()).unwrap_or_default();
     Some(CudaSetup {
-        driver_version: driver::version()?,
+        driver_version: queries::version()?,
         build_version,
-        loads_lazily: driver::loads_lazily(),
-        gpus: driver::models(),
+        loads_lazily: queries::loads_lazily(),
+        gpus: queries::models(),
     })
 }
 
@@ -109,7 +109,7 @@ pub fn watch_for_out_of_memory(on_failure: fn(Python)) -> bool {
     };
     // Attaching would start CUDA if the program had not. It fails under `backend:cudaMallocAsync`.
     let is_time = has_started() && (has_tensors(None) || super::most_allocated(Device::cuda(0)).is_some());
-    is_time.then(driver::connect).is_some() && Python::try_attach(|py| without_collector(py, || attach(py))).is_some()
+    is_time.then(queries::connect).is_some() && Python::try_attach(|py| without_collector(py, || attach(py))).is_some()
 }
 
 pub fn take_census(reading: &Reading, blocks: &Blocks, buffers: &[Buffer]) -> GpuCensus {
@@ -120,20 +120,19 @@ pub fn take_census(reading: &Reading, blocks: &Blocks, buffers: &[Buffer]) -> Gp
         tally.add(region, label, bytes.min(left));
         left -= bytes.min(left);
     };
-    let entries = || blocks.entries.iter().filter(|entry| blocks.site(entry).device == device);
+    let entries = blocks.on_gpus();
     let is_foreign = |address: usize| {
-        let index = blocks.entries.partition_point(|entry| entry.address <= address).checked_sub(1);
-        index
-            .map(|index| &blocks.entries[index])
-            .is_some_and(|entry| entry.range().contains(&address) && blocks.site(entry).kind == SiteKind::Native)
+        blocks
+            .containing(device, address)
+            .is_some_and(|index| blocks.site(&blocks.entries[index]).kind == SiteKind::Native)
     };
     for buffer in buffers.iter().filter(|buffer| buffer.device == device && !is_foreign(buffer.address)) {
         add_active(&mut tally, Region::Tensors, buffer.role.label(), buffer.length.next_multiple_of(GRANULE));
     }
-    for entry in entries() {
+    for entry in entries.iter().filter(|entry| blocks.site(entry).device == device) {
         if blocks.site(entry).kind == SiteKind::Native {
             tally.add(Region::Foreign, &blocks.site(entry).library, entry.block.weight);
-        } else if entry.block.is_workspace && entry.buffer.is_none() {
+        } else if entry.block.role == Role::Workspace && entry.buffer.is_none() {
             add_active(&mut tally, Region::Workspaces, "cuBLAS", entry.block.size);
         }
     }
@@ -141,14 +140,14 @@ pub fn take_census(reading: &Reading, blocks: &Blocks, buffers: &[Buffer]) -> Gp
 
     let (mut in_graph_pools, mut stranded_in_pools) = (0, 0);
     let mut pinning: BTreeMap<u32, u64> = BTreeMap::new();
-    for &(start, segment) in &reading.segments {
-        let inside = &blocks.entries[blocks.entries.partition_point(|entry| entry.address < start)..];
+    for (start, segment) in joined(&reading.segments) {
+        let inside = &entries[entries.partition_point(|entry| entry.address < start)..];
         let inside = &inside[..inside.partition_point(|entry| entry.address < start + segment.size as usize)];
         let free = segment.size.saturating_sub(inside.iter().map(|entry| entry.block.weight).sum());
         if segment.for_graph {
             in_graph_pools += free;
-            stranded_in_pools += if inside.is_empty() { 0 } else { free };
-        } else if 2 * free > segment.size {
+            stranded_in_pools += if inside.is_empty() || segment.is_piece { 0 } else { free };
+        } else if 2 * free > segment.size && !segment.is_piece {
             inside.iter().for_each(|entry| *pinning.entry(entry.block.site).or_default() += free / inside.len() as u64);
         }
     }
@@ -168,4 +167,18 @@ pub fn take_census(reading: &Reading, blocks: &Blocks, buffers: &[Buffer]) -> Gp
         pinning: pinning.into_iter().map(|(site, bytes)| SiteBytes { site, bytes }).collect(),
         driver_watched: driver::is_watched(),
     }
+}
+
+/// Makes one of each run of an expandable segment's pieces.
+fn joined(segments: &[(usize, Segment)]) -> Vec<(usize, Segment)> {
+    let mut joined = segments.to_vec();
+    joined.dedup_by(|(next_start, next), (start, run)| {
+        let continues = run.is_piece
+            && next.is_piece
+            && run.for_graph == next.for_graph
+            && *start + run.size as usize == *next_start;
+        run.size += if continues { next.size } else { 0 };
+        continues
+    });
+    joined
 }

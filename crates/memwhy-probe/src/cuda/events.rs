@@ -1,18 +1,21 @@
 //! What the hooks note about CUDA as it happens.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
-use memwhy_record::{Device, Milestone, SiteKind, Stage};
-use memwhy_system::{nvml, process};
+use memwhy_record::{Device, Milestone, Role, Stage};
 
-use super::driver;
-use crate::alloc::{self, TRACKER};
-use crate::own_heap;
+use super::{overhead, queries};
+use crate::alloc;
 
 const MOST_DEVICES: usize = 129;
 
-pub static CAPTURING: AtomicBool = AtomicBool::new(false);
+static CAPTURING: AtomicBool = AtomicBool::new(false);
+
+/// Whether PyTorch is capturing a CUDA graph.
+pub fn capturing(is_under_way: bool) {
+    CAPTURING.store(is_under_way, Relaxed);
+}
 
 /// A block that PyTorch's allocator has from the driver.
 #[derive(Clone, Copy)]
@@ -21,22 +24,33 @@ pub struct Segment {
     pub size: u64,
     /// It was taken while a CUDA graph was being captured, so it belongs to that graph's pool.
     pub for_graph: bool,
+    /// It is one piece of an expandable segment, so tensors may reach into the pieces beside it.
+    pub is_piece: bool,
 }
 
 /// Kept under the tracker's lock.
 #[derive(Default)]
 pub struct Notes {
     pub segments: BTreeMap<usize, Segment>,
+    /// Blocks from `cuMemCreate` that wait for `cuMemMap`.
+    pub unmapped_handles: BTreeMap<usize, Device>,
+    /// Where other libraries have mapped theirs.
+    pub foreign_mappings: BTreeSet<usize>,
     pub milestones: Vec<Milestone>,
 }
 
 impl Notes {
     pub const fn new() -> Self {
-        Self { segments: BTreeMap::new(), milestones: Vec::new() }
+        Self {
+            segments: BTreeMap::new(),
+            unmapped_handles: BTreeMap::new(),
+            foreign_mappings: BTreeSet::new(),
+            milestones: Vec::new(),
+        }
     }
 
-    pub fn add_segment(&mut self, address: usize, size: u64, device: Device) {
-        self.segments.insert(address, Segment { device, size, for_graph: CAPTURING.load(Relaxed) });
+    pub fn add_segment(&mut self, address: usize, size: u64, device: Device, is_piece: bool) {
+        self.segments.insert(address, Segment { device, size, for_graph: CAPTURING.load(Relaxed), is_piece });
     }
 }
 
@@ -44,10 +58,13 @@ impl Notes {
 pub struct Totals {
     reserved: AtomicU64,
     most_allocated: AtomicU64,
+    /// The backend is `cudaMallocAsync`, which reports nothing; the driver has its totals.
+    in_pool: AtomicBool,
 }
 
-static TOTALS: [Totals; MOST_DEVICES] =
-    [const { Totals { reserved: AtomicU64::new(0), most_allocated: AtomicU64::new(0) } }; MOST_DEVICES];
+static TOTALS: [Totals; MOST_DEVICES] = [const {
+    Totals { reserved: AtomicU64::new(0), most_allocated: AtomicU64::new(0), in_pool: AtomicBool::new(false) }
+}; MOST_DEVICES];
 
 /// The allocator's lock for this device is held, so nothing else writes these.
 #[inline(always)]
@@ -58,8 +75,24 @@ pub fn allocator_reported(device: Device, allocated: usize, reserved: usize) {
     }
 }
 
+pub fn note_pool_use(device: Device) {
+    TOTALS.get(device.0 as usize).inspect(|totals| totals.in_pool.store(true, Relaxed));
+}
+
+fn pool(device: Device) -> Option<queries::Pool> {
+    (has_started() && TOTALS.get(device.0 as usize)?.in_pool.load(Relaxed)).then(|| queries::default_pool(device))?
+}
+
+pub fn reserved(device: Device) -> u64 {
+    let reported = TOTALS.get(device.0 as usize).map_or(0, |totals| totals.reserved.load(Relaxed));
+    pool(device).map_or(reported, |pool| pool.reserved)
+}
+
 pub fn most_allocated(device: Device) -> Option<u64> {
-    Some(TOTALS.get(device.0 as usize)?.most_allocated.load(Relaxed)).filter(|&bytes| bytes > 0)
+    // The program may reset the pool's figure, so the highest seen is kept.
+    let in_pool = pool(device).map_or(0, |pool| pool.most_used);
+    Some(TOTALS.get(device.0 as usize)?.most_allocated.fetch_max(in_pool, Relaxed).max(in_pool))
+        .filter(|&bytes| bytes > 0)
 }
 
 /// cuBLAS is told of its workspace before every use; there is one for each thread and stream.
@@ -67,45 +100,27 @@ pub fn note_workspace(address: usize) {
     static RECENT: [AtomicUsize; 16] = [const { AtomicUsize::new(0) }; 16];
     let slot = &RECENT[address.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 60];
     if slot.swap(address, Relaxed) != address {
-        alloc::with_tracker(|tracker| tracker.heap_block(address).map(|block| block.is_workspace = true));
+        alloc::with_tracker(|tracker| tracker.heap_block(address).map(|block| block.role = Role::Workspace));
     }
 }
 
 static REACHED: AtomicU8 = AtomicU8::new(0);
+static INHERITED: AtomicBool = AtomicBool::new(false);
 
 pub fn has_started() -> bool {
-    REACHED.load(Relaxed) != 0
+    REACHED.load(Relaxed) != 0 && !INHERITED.load(Relaxed)
 }
 
-/// Notes the overheads just before a stage's first use, and at every look.
+/// CUDA does not work after a fork, and its locks may belong to threads that are gone, so it is asked nothing there.
+pub fn begin_child() {
+    INHERITED.store(REACHED.load(Relaxed) != 0, Relaxed);
+}
+
+/// Notes the overheads just before a stage's first use.
 pub fn reach(stage: Stage) {
     let bit = 1 << stage as u8;
-    if stage != Stage::Look && REACHED.fetch_or(bit, Relaxed) & bit != 0 {
-        return;
+    if REACHED.fetch_or(bit, Relaxed) & bit == 0 && has_started() {
+        let milestone = alloc::harmlessly(|| overhead::measure(stage)).flatten();
+        alloc::with_tracker(|tracker| tracker.cuda.milestones.extend(milestone));
     }
-    alloc::harmlessly(|| {
-        driver::connect();
-        let devices = driver::devices_in_use();
-        let reported: Option<u64> = devices.iter().map(|(_, uuid)| nvml::usage(uuid)?.own).sum();
-        let reserved: u64 = devices.iter().map(|(device, _)| TOTALS[device.0 as usize].reserved.load(Relaxed)).sum();
-        let resident = process::own_memory().resident;
-        TRACKER.with(|tracker| {
-            let live = |counts: fn(Device, SiteKind) -> bool| -> u64 {
-                let sites = tracker.sites.all.iter().zip(&tracker.site_gauges);
-                sites.filter(|(site, _)| counts(Device(site.device), site.kind())).map(|(_, gauge)| gauge.live).sum()
-            };
-            let data =
-                live(|device, kind| device == Device::HOST && !matches!(kind, SiteKind::Native | SiteKind::Mapping));
-            let foreign = live(|device, kind| device != Device::HOST && kind == SiteKind::Native);
-            let in_segments: u64 = tracker.cuda.segments.values().map(|segment| segment.size).sum();
-            let milestone = Milestone {
-                time: tracker.clock.now(),
-                stage: stage as i32,
-                host_overhead: resident.saturating_sub(data + own_heap::mapped_bytes() / 2),
-                gpu_overhead: reported
-                    .map(|bytes| bytes.saturating_sub(foreign + if in_segments > 0 { in_segments } else { reserved })),
-            };
-            tracker.cuda.milestones.push(milestone);
-        });
-    });
 }

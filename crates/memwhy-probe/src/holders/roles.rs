@@ -8,6 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::heap::{Form, Heap, Label, Way};
 
+const MODULE: &str = "torch.nn.modules.module.Module";
 const MOST_MODULES: usize = 50_000;
 
 /// `Net.layers.0.attention` for the address of each module.
@@ -20,8 +21,7 @@ pub fn assign_roles(heap: &mut Heap) -> (ModuleNames, Vec<usize>) {
         let matching: Vec<bool> = heap.kinds.iter().map(|kind| kind.derives_from(class)).collect();
         heap.graph.nodes().filter(|&node| matching[heap.kind_of[node as usize] as usize]).collect::<Vec<Node>>()
     };
-    let (modules, optimizers) =
-        (of_class("torch.nn.modules.module.Module"), of_class("torch.optim.optimizer.Optimizer"));
+    let (modules, optimizers) = (of_class(MODULE), of_class("torch.optim.optimizer.Optimizer"));
 
     // The first role that a storage is given stands.
     let mut roles: FxHashMap<Node, (Role, usize)> = FxHashMap::default();
@@ -110,4 +110,22 @@ fn name_modules(heap: &Heap, modules: &[Node]) -> ModuleNames {
         names.insert(heap.addresses[module as usize], name);
     }
     names
+}
+
+/// Whether this is a module that has parameters, all of them on the host.
+pub fn has_weights_on_host(heap: &Heap, module: Node, on_gpu: &FxHashSet<Node>) -> bool {
+    if !heap.kind(module).derives_from(MODULE) {
+        return false;
+    }
+    let (mut waiting, mut seen, mut has_weights) = (vec![module], FxHashSet::default(), false);
+    while let Some(module) = waiting.pop() {
+        for storage in table(heap, module, "_parameters").flat_map(|edge| storages(heap, edge.target)) {
+            if on_gpu.contains(&storage) {
+                return false;
+            }
+            has_weights = true;
+        }
+        waiting.extend(table(heap, module, "_modules").map(|edge| edge.target).filter(|&child| seen.insert(child)));
+    }
+    has_weights
 }

@@ -7,6 +7,7 @@ use memwhy_record::{Device, Holder, HolderKind, Holding};
 use rustc_hash::FxHashMap;
 
 use super::ranking::{Ranking, rank};
+use super::roles::has_weights_on_host;
 use super::sharing::other_paths;
 use super::spelling::Speller;
 use crate::blocks::{Origin, Sample, summarize_origins};
@@ -40,6 +41,7 @@ pub fn summarize(heap: &Heap, samples: &[Sample]) -> Vec<Holder> {
     let mut origins = origins_by_group(&groups, &kept, samples);
     let mut others = other_paths(&speller, &ranking, &groups, &kept);
 
+    let on_gpu = heap.buffers.iter().filter(|buffer| buffer.device != Device::HOST).map(|buffer| buffer.node).collect();
     let mut holders = Vec::new();
     let mut shown_as: FxHashMap<u32, u32> = FxHashMap::default();
     for (id, group) in (0..).zip(&groups.groups).filter(|(id, _)| kept.contains_key(id)) {
@@ -65,6 +67,8 @@ pub fn summarize(heap: &Heap, samples: &[Sample]) -> Vec<Holder> {
             members: group.members,
             capacity: heap.capacities.get(&member).copied(),
             also_held_by: others.remove(&id).unwrap_or_default(),
+            weights_on_host: holdings[1..].iter().any(|on_device| on_device[id as usize].bytes > 0)
+                && has_weights_on_host(heap, member, &on_gpu),
             holdings: on_devices.collect(),
             within_forward: parent.is_none()
                 && heap.roots.iter().any(|root| root.node == member && root.within_forward),

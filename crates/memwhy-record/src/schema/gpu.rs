@@ -31,7 +31,7 @@ pub struct GpuCensus {
     pub driver_watched: bool,
 }
 
-/// The moment just before a part of CUDA is first used, or that of a look.
+/// The moment just before a part of CUDA is first used, that of a look, or one at which the overhead had grown.
 #[derive(Clone, PartialEq, Message)]
 pub struct Milestone {
     #[prost(double, tag = "1")]
@@ -44,6 +44,9 @@ pub struct Milestone {
     /// NVML's figures, less what PyTorch has reserved and other libraries have allocated.
     #[prost(uint64, optional, tag = "4")]
     pub gpu_overhead: Option<u64>,
+    /// What the driver has allocated on the host, which is where it keeps the kernels that it has loaded.
+    #[prost(uint64, tag = "5")]
+    pub in_driver: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Enumeration)]

@@ -156,6 +156,8 @@ pub enum Role {
     Gradients = 3,
     OptimizerState = 4,
     Activations = 5,
+    /// Not a tensor that the program can see: what PyTorch lends to cuBLAS.
+    Workspace = 6,
 }
 
 /// An allocator refused a request.
@@ -189,6 +191,7 @@ impl Role {
             Self::Gradients => "gradients",
             Self::OptimizerState => "optimizer state",
             Self::Activations => "activations",
+            Self::Workspace => "cuBLAS workspace",
         }
     }
 }

@@ -76,6 +76,9 @@ pub struct Holder {
     /// For a function's locals: it runs within a call of an `nn.Module`.
     #[prost(bool, tag = "10")]
     pub within_forward: bool,
+    /// For an `nn.Module` with memory on a GPU: it has parameters, and all of them are on the host.
+    #[prost(bool, tag = "11")]
+    pub weights_on_host: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Enumeration)]

@@ -1,0 +1,62 @@
+use memwhy_record::Device;
+
+use super::{Cause, Verdict};
+use crate::holders::{Held, HolderTree};
+use crate::observed::Observed;
+use crate::suspects::{MODULE, Search};
+use crate::{Severity, advice};
+
+pub static CAUSE: Cause = Cause {
+    name: "left-on-gpu",
+    mechanism: "Note: a module is on the CPU, and tensors that it reaches are still on the GPU.",
+    page: "\
+`.cpu()` and `.to()` move a module's parameters and registered buffers. A tensor in any other attribute, list or cache
+stays where it is.
+
+```python
+self.table = torch.zeros(n, device=\"cuda\")  # `model.cpu()` will not move this
+```
+
+## How memwhy decides
+
+At the last look, all the parameters of an `nn.Module` are on the host, and it holds 16 MiB or more on a GPU. If that
+memory also grows, the finding is `growing-holder`, and says the same.
+
+## What to change
+
+- Register the tensor, so that it moves with the module: `self.register_buffer(\"table\", table, persistent=False)`.
+- Or delete it before moving the module.
+",
+};
+
+pub(super) fn detect(observed: &Observed, verdict: &mut Verdict) {
+    let Some(look) = observed.last_look() else { return };
+    let trees = [HolderTree::new(look)];
+    for device in trees[0].devices().into_iter().filter(|&device| device != Device::HOST) {
+        let search = Search::new(observed, &trees, device);
+        let mut waiting: Vec<Held> = search.owners().collect();
+        while let Some(module) = waiting.pop() {
+            if module.bytes() < observed.thresholds().growth / 4 {
+                continue;
+            }
+            if !module.holder.weights_on_host {
+                waiting.extend(module.children());
+                continue;
+            }
+            let attribute = module.descent(0.85, Held::bytes).take_while(|held| held.derives_from(MODULE)).last();
+            let attribute = attribute.and_then(|inner| inner.descent(0.85, Held::bytes).nth(1));
+            let suspect = search.single(attribute.unwrap_or(module));
+            if verdict.accounts_for(observed, &suspect) {
+                continue;
+            }
+            let mut finding = suspect.finding(observed, &CAUSE, Severity::Note, suspect.named.bytes());
+            finding.summary += &format!(" stayed behind when `{}` went to the CPU", module.path());
+            finding.why = "`.cpu()` and `.to()` move only a module's parameters and buffers.".to_owned();
+            finding.fix = advice::for_chain(&suspect.named.chain()).map_or_else(
+                || "Register the tensor with `register_buffer`, so that it moves too, or delete it first.".to_owned(),
+                |advice| advice.fix,
+            );
+            verdict.add(observed, finding, suspect.sites());
+        }
+    }
+}

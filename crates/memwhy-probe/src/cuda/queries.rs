@@ -1,0 +1,116 @@
+//! Questions to the CUDA driver. None of them starts it or makes a context.
+#![allow(unsafe_code)]
+
+use std::ffi::CStr;
+use std::mem::transmute;
+use std::sync::OnceLock;
+
+use memwhy_record::{Device, GpuModel};
+
+use super::driver::Function;
+use crate::alloc::libraries;
+
+const QUESTIONS: [&CStr; 10] = [
+    c"cuCtxGetDevice",
+    c"cuDeviceGetCount",
+    c"cuDevicePrimaryCtxGetState",
+    c"cuDeviceGetUuid",
+    c"cuDriverGetVersion",
+    c"cuModuleGetLoadingMode",
+    c"cuDeviceGetName",
+    c"cuDeviceGetAttribute",
+    c"cuDeviceGetDefaultMemPool",
+    c"cuMemPoolGetAttribute",
+];
+static ANSWERERS: OnceLock<[Option<usize>; QUESTIONS.len()]> = OnceLock::new();
+
+/// Finds the functions that are asked later, when the loader must not be called.
+pub fn connect() {
+    if ANSWERERS.get().is_some() {
+        return;
+    }
+    if let Some(driver) = libraries::list().0.iter().find(|library| library.name().starts_with("libcuda.so")) {
+        libraries::keep_loaded(driver);
+        let _ = ANSWERERS.set(QUESTIONS.map(|name| libraries::symbol_in(driver, name)));
+    }
+}
+
+/// Before `cuInit` these functions fail.
+///
+/// # Safety
+/// The arguments must suit the function.
+unsafe fn ask(name: &CStr, [a, b, c]: [usize; 3]) -> Option<()> {
+    let function = ANSWERERS.get()?[QUESTIONS.iter().position(|question| *question == name)?]?;
+    // SAFETY: the caller's promise.
+    (unsafe { transmute::<usize, Function>(function)(a, b, c, 0, 0) } == 0).then_some(())
+}
+
+/// For the functions whose one argument receives an integer.
+fn ask_for_number(name: &CStr) -> Option<u32> {
+    let mut number = 0u32;
+    // SAFETY: only such functions are named.
+    unsafe { ask(name, [&raw mut number as usize, 0, 0]) }.map(|()| number)
+}
+
+pub fn current_device() -> Option<Device> {
+    Some(Device::cuda(ask_for_number(c"cuCtxGetDevice")?.try_into().ok()?))
+}
+
+pub fn version() -> Option<u32> {
+    ask_for_number(c"cuDriverGetVersion")
+}
+
+pub fn loads_lazily() -> bool {
+    ask_for_number(c"cuModuleGetLoadingMode") == Some(2)
+}
+
+/// The devices on which this process has a context, with their UUIDs: NVML numbers them differently.
+pub fn devices_in_use() -> Vec<(Device, [u8; 16])> {
+    let describe = |ordinal: u8| {
+        let (mut flags, mut active, mut uuid) = (0u32, 0i32, [0u8; 16]);
+        // SAFETY: these are the documented arguments; a device's handle is its ordinal.
+        unsafe {
+            ask(c"cuDevicePrimaryCtxGetState", [ordinal.into(), &raw mut flags as usize, &raw mut active as usize])?;
+            ask(c"cuDeviceGetUuid", [uuid.as_mut_ptr() as usize, ordinal.into(), 0])?;
+        }
+        (active != 0).then_some((Device::cuda(ordinal), uuid))
+    };
+    (0..ask_for_number(c"cuDeviceGetCount").unwrap_or(0).min(128) as u8).filter_map(describe).collect()
+}
+
+pub fn models() -> Vec<GpuModel> {
+    const CAPABILITY_ATTRIBUTES: [usize; 2] = [75, 76];
+    let describe = |(device, _): (Device, [u8; 16])| {
+        let (ordinal, mut name, mut capability) = (device.0 as usize - 1, [0u8; 128], [0i32; 2]);
+        // SAFETY: these are the documented arguments, and the name's last byte stays zero.
+        unsafe {
+            ask(c"cuDeviceGetName", [name.as_mut_ptr() as usize, name.len() - 1, ordinal])?;
+            for (number, attribute) in capability.iter_mut().zip(CAPABILITY_ATTRIBUTES) {
+                ask(c"cuDeviceGetAttribute", [std::ptr::from_mut(number) as usize, attribute, ordinal])?;
+            }
+        }
+        let name = CStr::from_bytes_until_nul(&name).ok()?.to_string_lossy().into_owned();
+        Some(GpuModel { device: device.0, name, compute_capability: format!("{}.{}", capability[0], capability[1]) })
+    };
+    devices_in_use().into_iter().filter_map(describe).collect()
+}
+
+/// The driver's own pool on a device, from which `backend:cudaMallocAsync` allocates.
+pub struct Pool {
+    pub reserved: u64,
+    pub most_used: u64,
+}
+
+/// Only for a device whose pool is in use: asking would set it up.
+pub fn default_pool(device: Device) -> Option<Pool> {
+    const RESERVED_NOW: usize = 5;
+    const USED_AT_MOST: usize = 8;
+    let (mut pool, mut reserved, mut most_used) = (0usize, 0u64, 0u64);
+    // SAFETY: these are the documented arguments, and both attributes have 64 bits.
+    unsafe {
+        ask(c"cuDeviceGetDefaultMemPool", [&raw mut pool as usize, device.0 as usize - 1, 0])?;
+        ask(c"cuMemPoolGetAttribute", [pool, RESERVED_NOW, &raw mut reserved as usize])?;
+        ask(c"cuMemPoolGetAttribute", [pool, USED_AT_MOST, &raw mut most_used as usize])?;
+    }
+    Some(Pool { reserved, most_used })
+}

@@ -1,0 +1,77 @@
+"""Holds a report against cases/expected.toml."""
+
+import re
+from pathlib import Path
+
+import tomli
+from support import MIB, TESTS, assert_explained, free_port, ledger, mib_of, problems
+
+CASES = tomli.loads((TESTS / "cases/expected.toml").read_text())
+# glibc really does keep freed blocks around a leak, so this may be reported beside one.
+SIDE_EFFECT = "malloc-retention"
+
+
+def script_of(name):
+    return TESTS / "cases" / CASES[name].get("script", f"{name}.py")
+
+
+def has_twin(case):
+    return "cause" in case and case.get("twin", True)
+
+
+def run_case(work, name, fixed):
+    case = CASES[name]
+    launch = ["--", *case["launch"].format(port=free_port()).split()] if "launch" in case else []
+    env = {**case.get("env", {}), **(case.get("fixed_env", {}) if fixed else {})}
+    return work.run(*launch, script_of(name), *case.get("args", []), *["--fixed"] * fixed, env=env)
+
+
+def text_of(finding):
+    return f"{finding['summary']} {finding['why']} {finding['fix']}"
+
+
+def assert_as_expected(report, name, fixed, on_gpu):
+    case = {} if fixed else CASES[name]
+    outcome, ending = report["outcome"], (case.get("signal"), case.get("out_of_memory"))
+    assert (outcome["signal"], outcome["out_of_memory"]) == ending
+    assert any(ending) or outcome["exit_code"] == 0
+    assert report["processes"][0]["examined"]
+    assert not [caveat for caveat in report["caveats"] if "could not see" in caveat]
+    assert_ledgers(report, case)
+    if "caveat" in case:
+        assert any(re.search(case["caveat"], caveat) for caveat in report["caveats"])
+    if "note" in case:
+        (note,) = (each for each in report["findings"] if (each["cause"], each["severity"]) == (case["note"], "note"))
+        assert re.search(case["says"], text_of(note))
+        assert re.search(case.get("holder", ""), note["holder"] or "")
+    if "cause" in case:
+        assert_fault(report, name, on_gpu)
+    else:
+        assert problems(report) == []
+
+
+def assert_ledgers(report, case):
+    devices = {each["device"] for process in report["processes"] for each in process["ledgers"]}
+    for device in devices | {"host"}:
+        if "unexplained" not in case.get("ledger", {}).get(device, {}):
+            assert_explained(ledger(report, device))
+    for device, kinds in case.get("ledger", {}).items():
+        for row, (low, high) in kinds.items():
+            assert low <= mib_of(ledger(report, device), *row.split("/")) <= high, row
+
+
+def assert_fault(report, name, on_gpu):
+    case = CASES[name]
+    found = [each for each in problems(report) if each["cause"] != SIDE_EFFECT or case["cause"] == SIDE_EFFECT]
+    assert [each["cause"] for each in found] == [case["cause"]], [text_of(each) for each in found]
+    finding = found[0]
+    assert finding["device"] == case.get("device", "cuda:0" if on_gpu else "host")
+    assert case["mib"][0] <= finding["bytes"] / MIB <= case["mib"][1]
+    assert re.search(case.get("holder", ""), finding["holder"] or "")
+    assert re.search(case.get("says", ""), text_of(finding))
+    if "line" in case:
+        place = finding["allocated_at"]
+        assert Path(place["file"]).parts[-2:] == script_of(name).parts[-2:]
+        assert case["line"] in script_of(name).read_text().splitlines()[place["line"] - 1]
+    if "rank" in case:
+        assert [each["rank"] for each in report["processes"] if each["pid"] == finding["pid"]] == [case["rank"]]
