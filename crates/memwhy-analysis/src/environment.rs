@@ -16,6 +16,8 @@ pub enum Subject {
     Variable,
     Package,
     Library,
+    /// The command and the source, which `diff` compares. No [`Fact`] has it.
+    Program,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]

@@ -9,6 +9,7 @@ mod holders;
 mod ledger;
 mod listing;
 mod observed;
+mod pace;
 mod peak;
 mod ranks;
 mod report;

@@ -1,6 +1,7 @@
 //! One file for each verb. Each `main` returns the exit code; an error is input that cannot be used.
 
 pub mod answer;
+pub mod diff;
 pub mod doctor;
 pub mod dump;
 pub mod explain;

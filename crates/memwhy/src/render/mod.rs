@@ -1,6 +1,7 @@
 //! Turns reports into text. Nothing else in memwhy prints.
 
 pub mod answer;
+mod diff;
 pub mod doctor;
 mod excerpt;
 pub mod html;
@@ -15,8 +16,9 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use anyhow::Context;
+pub use diff::diff;
 pub use listing::holders;
-use memwhy_analysis::{Report, SCHEMA};
+use memwhy_analysis::SCHEMA;
 use page::{DIM, Page, RED, paint};
 pub use verdict::{processes, verdict};
 
@@ -51,15 +53,19 @@ pub fn complain(message: &str) {
     let _ = Stream::Err.print(&format!("{}: {}\n", paint(RED, "memwhy"), page::plain(message)));
 }
 
-pub fn json(report: &Report) -> anyhow::Result<String> {
+pub fn json(report: &impl serde::Serialize) -> anyhow::Result<String> {
     #[derive(serde::Serialize)]
-    struct Versioned<'a> {
+    struct Versioned<'a, T> {
         schema: u32,
         #[serde(flatten)]
-        report: &'a Report,
+        report: &'a T,
     }
     // JSON may hold DEL as it is, but the output stream would drop it.
     Ok(serde_json::to_string_pretty(&Versioned { schema: SCHEMA, report })?.replace('\x7f', "\\u007f") + "\n")
+}
+
+fn signal_name(signal: i32) -> String {
+    nix::sys::signal::Signal::try_from(signal).map_or_else(|_| format!("signal {signal}"), |signal| signal.to_string())
 }
 
 /// The last lines of `run`.

@@ -55,6 +55,21 @@ impl Page {
         self.line(textwrap::fill(&plain(text), options));
     }
 
+    /// As [`Self::wrapped`], with a dim remark that goes below if it does not fit beside.
+    pub fn with_aside(&mut self, lead: &str, indent: usize, text: &str, aside: &str) {
+        let start = if text.is_empty() { lead.to_owned() } else { format!("{lead}{}  ", plain(text)) };
+        let whole = format!("{start}{}", paint(DIM, aside));
+        if textwrap::core::display_width(&whole) <= self.width {
+            return self.line(whole);
+        }
+        if !text.is_empty() {
+            self.wrapped(lead, indent, text);
+        }
+        let mut below = Self::new(self.width);
+        below.wrapped(&" ".repeat(indent), indent, aside);
+        below.text.lines().for_each(|line| self.line(paint(DIM, line)));
+    }
+
     pub fn field(&mut self, label: &str, text: &str) {
         self.wrapped(&format!("  {}  ", paint(BLUE, &format!("{label:LABEL_WIDTH$}"))), LABEL_WIDTH + 4, text);
     }
