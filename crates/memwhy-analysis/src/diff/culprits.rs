@@ -31,12 +31,13 @@ pub struct Difference {
 }
 
 /// Settings and properties, by the start of their names, with the kinds of row that they act on and how directly.
-const ACTS_ON: [(&[&str], &[&str], f64); 10] = [
+const ACTS_ON: [(&[&str], &[&str], f64); 11] = [
     (&["MALLOC_", "TCMALLOC_", "MIMALLOC_", "GLIBC_TUNABLES", "LD_PRELOAD", "allocator"], &["allocator-free"], 1.0),
     (&["glibc"], &["allocator-free"], 0.5),
     (&["transparent huge pages"], &["allocator-free", "stacks", "unexplained"], 0.5),
     (&["OMP_NUM", "MKL_NUM", "OPENBLAS_NUM", "cores"], &["allocator-free", "stacks"], 0.4),
-    (&["CUDA_MODULE_", "module loading"], &["gpu-driver", "context"], 1.0),
+    (&["CUDA_MODULE_"], &["gpu-driver", "context"], 1.0),
+    (&["module loading"], &["gpu-driver", "context"], 0.95),
     (&["NVIDIA driver", "CUDA of", "GPU", "compute capability"], &["gpu-driver", "context"], 0.5),
     (&["CUDA_VISIBLE_DEVICES"], &["gpu-driver", "context"], 0.7),
     (&["PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF", "PYTORCH_NO_CUDA_MEMORY"], &["cache", "pinned"], 1.0),
@@ -176,7 +177,9 @@ pub(super) fn rank(before: &Recording, after: &Recording, diff: &Diff) -> Vec<Di
     let at_peak = moved(&diff.peak_ledger) > 2.0 * moved(&diff.ledger);
     let change = Change { rows: if at_peak { &diff.peak_ledger } else { &diff.ledger }, diff };
     let size = |tie: &Tie| change.bytes(&tie.pieces).unsigned_abs();
-    let score = |tie: &Tie| tie.strength * size(tie) as f64;
+    let net = change.bytes(&change.rows_where(|_| true));
+    let is_against = |tie: &Tie| net.unsigned_abs() >= LEAST_TIE && change.bytes(&tie.pieces).signum() != net.signum();
+    let score = |tie: &Tie| tie.strength * size(tie) as f64 * if is_against(tie) { 0.3 } else { 1.0 };
     let tied: Vec<(Differing, Option<Tie>)> = differences::find(before, after)
         .into_iter()
         .map(|differing| {
@@ -194,6 +197,10 @@ pub(super) fn rank(before: &Recording, after: &Recording, diff: &Diff) -> Vec<Di
 
     let mut ranked: Vec<(f64, Difference)> = Vec::new();
     for (differing, tie) in tied {
+        // It says no more than the version of the Python or the package that it came with.
+        if tie.is_none() && differing.subject == Subject::Library && differing.is_vague {
+            continue;
+        }
         let by_kind = prior(&differing) * open.max(MIB) as f64;
         let explains_bytes = tie.as_ref().map(|tie| change.bytes(&tie.pieces));
         let reason = tie.as_ref().zip(explains_bytes).map(|(tie, bytes)| {

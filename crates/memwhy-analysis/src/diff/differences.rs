@@ -25,7 +25,8 @@ pub(super) struct Differing {
     pub after: Option<String>,
     /// A library's package, or the lasting names of a package's loaded libraries.
     pub related: Vec<String>,
-    /// A variable with no known value, or a package that neither run is known to have used.
+    /// A variable with no known value, a package that neither run is known to have used, or a library that changed
+    /// along with its package or with Python.
     pub is_vague: bool,
 }
 
@@ -104,6 +105,7 @@ pub(super) fn find(before: &Recording, after: &Recording) -> Vec<Differing> {
     let modules = [before, after].into_iter().flat_map(|run| &run.processes).flat_map(|each| &each.software.modules);
     let imported: BTreeSet<String> = modules.map(|module| module.to_lowercase().replace(['_', '.'], "-")).collect();
 
+    let differs = |subject, name: &str| old.get(&(subject, name.to_owned())) != new.get(&(subject, name.to_owned()));
     let mut found = Vec::new();
     for &key @ (subject, name) in &keys {
         let (before, after) = (old.get(key).cloned(), new.get(key).cloned());
@@ -118,6 +120,11 @@ pub(super) fn find(before: &Recording, after: &Recording) -> Vec<Differing> {
         };
         let is_vague = match subject {
             Subject::Package => related.is_empty() && !imported.contains(name),
+            Subject::Library => {
+                let is_module = before.iter().chain(&after).any(|value| value.contains(".cpython-"));
+                is_module && differs(Subject::Runtime, "Python")
+                    || related.iter().any(|package| differs(Subject::Package, package))
+            }
             _ => before.iter().chain(&after).all(|value| value == PRIVATE),
         };
         found.push(Differing { subject: *subject, name: name.clone(), before, after, related, is_vague });

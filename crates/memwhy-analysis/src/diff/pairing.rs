@@ -66,10 +66,15 @@ pub(super) fn pair<'a>(before: &Analysed<'a>, after: &Analysed<'a>) -> Vec<Pair<
         Reverse(before.zip(after).map(|(before, after)| {
             let sizes = [Moment::Last, Moment::Peak].map(|moment| (size(before, moment), size(after, moment)));
             let changes = sizes.iter().filter(|&&(old, new)| is_notable(old, new)).map(|(old, new)| old.abs_diff(*new));
-            (changes.max(), !after.observed.is_forked(), sizes[0].1)
+            (is_seen_alike(before, after), changes.max(), !after.observed.is_forked(), sizes[0].1)
         }))
     });
     pairs
+}
+
+/// A ledger from inside and one from outside have different rows for the same memory.
+fn is_seen_alike(before: Member, after: Member) -> bool {
+    before.observed.process.looks.is_empty() == after.observed.process.looks.is_empty()
 }
 
 pub(super) fn devices(before: Member, after: Member) -> Vec<DevicePair> {

@@ -62,40 +62,48 @@ fn doubt(diff: &Diff, after: &Analysed) -> Option<String> {
 }
 
 fn main_change(diff: &Diff) -> String {
-    let mut candidates: Vec<(u64, u64, String, Option<&RowChange>)> = Vec::new();
+    let mut candidates: Vec<(u64, u64, String, Vec<&RowChange>)> = Vec::new();
     for total in &diff.totals {
         let place = if total.device == Device::HOST { "the host".to_owned() } else { total.device.to_string() };
-        let largest = |rows| largest_row(rows, total.device);
+        let rows = |rows| rows_on(rows, total.device);
         let last = total.before_bytes.abs_diff(total.after_bytes);
-        candidates.push((total.before_bytes, total.after_bytes, format!("Memory on {place}"), largest(&diff.ledger)));
+        candidates.push((total.before_bytes, total.after_bytes, format!("Memory on {place}"), rows(&diff.ledger)));
         let peaks = total.before_peak_bytes.zip(total.after_peak_bytes);
         if let Some((old, new)) = peaks.filter(|(old, new)| old.abs_diff(*new) / 2 > last) {
-            candidates.push((old, new, format!("The peak on {place}"), largest(&diff.peak_ledger)));
+            candidates.push((old, new, format!("The peak on {place}"), rows(&diff.peak_ledger)));
         }
     }
     let in_one = candidates.iter().map(|candidate| candidate.0.abs_diff(candidate.1)).max().unwrap_or(0);
     let trees = diff.before.tree_bytes.zip(diff.after.tree_bytes);
     if let Some((old, new)) = trees.filter(|(old, new)| old.abs_diff(*new) / 2 > in_one) {
-        candidates.push((old, new, "The memory of all processes together".to_owned(), None));
+        candidates.push((old, new, "The memory of all processes together".to_owned(), Vec::new()));
     }
     let notable = candidates.into_iter().filter(|candidate| is_notable(candidate.0, candidate.1));
-    let Some((old, new, what, row)) = notable.max_by_key(|candidate| candidate.0.abs_diff(candidate.1)) else {
+    let Some((old, new, what, rows)) = notable.max_by_key(|candidate| candidate.0.abs_diff(candidate.1)) else {
         let same =
             if diff.totals.is_empty() { "There are no ledgers to compare." } else { "Memory is about the same." };
         return same.to_owned();
     };
-    let is_most =
-        |row: &&RowChange| (row.change() > 0) == (new > old) && row.change().unsigned_abs() > old.abs_diff(new) / 2;
-    let mostly = row.filter(is_most).map_or(String::new(), |row| match row.label.as_deref() {
-        Some(label) if label != "other" => format!(", mostly in {label} ({})", row.kind),
-        _ => format!(", mostly in {}", row.kind),
-    });
+    let mostly = mostly(&rows, (new as i64).wrapping_sub(old as i64))
+        .map_or(String::new(), |part| format!(", mostly in {part}"));
     let verb = if new > old { "rose" } else { "fell" };
     format!("{what} {verb} by {}, from {} to {}{mostly}.", bytes(old.abs_diff(new)), bytes(old), bytes(new))
 }
 
-fn largest_row(rows: &[RowChange], device: Device) -> Option<&RowChange> {
-    rows.iter().find(|row| row.device == device)
+/// The row, or else the kind of row, that makes over half of a change.
+fn mostly(rows: &[&RowChange], change: i64) -> Option<String> {
+    let is_most = |part: i64| part.signum() == change.signum() && part.unsigned_abs() > change.unsigned_abs() / 2;
+    let of_kind =
+        |kind| rows.iter().filter(|row| row.kind == kind).fold(0i64, |sum, row| sum.saturating_add(row.change()));
+    let row = rows.iter().find(|row| is_most(of_kind(row.kind)))?;
+    Some(match row.label.as_deref().filter(|&label| label != "other" && is_most(row.change())) {
+        Some(label) => format!("{} ({label})", row.kind),
+        None => row.kind.to_owned(),
+    })
+}
+
+fn rows_on(rows: &[RowChange], device: Device) -> Vec<&RowChange> {
+    rows.iter().filter(|row| row.device == device).collect()
 }
 
 fn caveats(diff: &Diff, before: &Analysed, after: &Analysed) -> Vec<String> {
@@ -116,13 +124,14 @@ fn caveats(diff: &Diff, before: &Analysed, after: &Analysed) -> Vec<String> {
         &|run| was_run(run) && !run.report.processes.iter().any(|process| process.examined),
         "has no look inside the program, so it has no holders and only a coarse ledger",
     );
-    say(
-        &|run| was_run(run) && run.recording.processes.iter().all(|process| process.software.libraries.is_empty()),
-        "lacks the lists of packages and libraries, so those are not compared",
-    );
+    let has_lists = |run: &Analysed| run.recording.processes.iter().any(|each| !each.software.libraries.is_empty());
     say(
         &|run| was_run(run) && run.recording.machine.is_none(),
-        "does not describe its machine; record it again for that",
+        "is from a memwhy that noted no machine, packages or libraries; record again to compare those",
+    );
+    say(
+        &|run| run.recording.machine.is_some() && !has_lists(run),
+        "lists no packages or libraries, so those are not compared",
     );
     if diff.before.is_snapshot != diff.after.is_snapshot {
         caveats.push(

@@ -104,9 +104,8 @@ fn write_device(page: &mut Page, diff: &Diff, total: &TotalChange, most: usize) 
     write_rows(page, &diff.ledger, total, most);
     let Some((before, after)) = total.before_peak_bytes.zip(total.after_peak_bytes) else { return };
     // A peak that moved with the rest is no news.
-    if is_notable(before.saturating_add(total.after_bytes), after.saturating_add(total.before_bytes))
-        && is_notable(before, after)
-    {
+    let apart = before.saturating_add(total.after_bytes).abs_diff(after.saturating_add(total.before_bytes));
+    if is_notable(before, after) && apart > (16 * MIB).max(before.abs_diff(after) / 4) {
         page.gap();
         let heading = format!("{} -> {} at the peak", bytes(before), bytes(after));
         page.wrapped(&format!("{}  ", paint(BOLD, &total.device.to_string())), 2, &heading);
@@ -117,7 +116,8 @@ fn write_device(page: &mut Page, diff: &Diff, total: &TotalChange, most: usize) 
 fn write_rows(page: &mut Page, rows: &[RowChange], total: &TotalChange, most: usize) {
     let rows: Vec<&RowChange> = rows.iter().filter(|row| row.device == total.device && row.change() != 0).collect();
     let largest = rows.first().map_or(0, |row| row.change().unsigned_abs());
-    let least = if most == usize::MAX { 0 } else { MIB.max(largest / 50) };
+    let noise = if is_notable(total.before_bytes, total.after_bytes) { MIB } else { 8 * MIB };
+    let least = if most == usize::MAX { 0 } else { noise.max(largest / 50) };
     let (shown, rest) = rows.split_at(rows.partition_point(|row| row.change().unsigned_abs() >= least).min(most));
     for row in shown {
         let label = row.label.as_deref().filter(|&label| label != "other").unwrap_or_default();
@@ -126,7 +126,7 @@ fn write_rows(page: &mut Page, rows: &[RowChange], total: &TotalChange, most: us
     }
     let sum = |side: fn(&RowChange) -> i64| rest.iter().fold(0i64, |sum, row| sum.saturating_add(side(row)));
     let (before, after) = (sum(|row| row.before_bytes), sum(|row| row.after_bytes));
-    if before.abs_diff(after) >= MIB {
+    if before.abs_diff(after) >= noise {
         write_change(page, before, after, &format!("{} smaller changes", rest.len()), "");
     }
 }
@@ -193,13 +193,13 @@ fn write_environment(page: &mut Page, differences: &[Difference], most: usize) {
             Subject::Library => "not loaded",
             _ => "not installed",
         };
-        // `libz.so (build 4c1e03a9)` need not repeat its name.
-        let [before, after] = [&difference.before, &difference.after].map(|value| {
-            let value = value.as_deref().map_or(absent, |value| if value.is_empty() { "empty" } else { value });
-            let build =
-                value.strip_prefix(&difference.name).and_then(|rest| rest.strip_prefix(" (")?.strip_suffix(')'));
-            build.filter(|build| !build.contains('(')).unwrap_or(value)
-        });
+        let [before, after] = [&difference.before, &difference.after]
+            .map(|value| value.as_deref().map_or(absent, |value| if value.is_empty() { "empty" } else { value }));
+        // `libz.so.1 (build 4c1e03a9)` need not repeat a file name that stayed.
+        let [before, after] = match [before, after].map(|value| value.strip_suffix(')')?.rsplit_once(" (")) {
+            [Some(old), Some(new)] if difference.subject == Subject::Library && old.0 == new.0 => [old.1, new.1],
+            _ => [before, after],
+        };
         let lead = format!("{:>4}. {}  ", index + 1, paint(BLUE, &difference.name));
         page.wrapped(&lead, 8, &format!("{before} -> {after}"));
         difference.reason.iter().for_each(|reason| page.with_aside("        ", 8, "", reason));

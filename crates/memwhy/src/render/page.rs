@@ -49,6 +49,9 @@ impl Page {
 
     /// Wraps `text` after a styled lead, with later lines indented. Paths and commands stay whole.
     pub fn wrapped(&mut self, lead: &str, indent: usize, text: &str) {
+        if text.is_empty() {
+            return self.line(lead);
+        }
         let indent = " ".repeat(indent);
         let options = textwrap::Options::new(self.width).initial_indent(lead).subsequent_indent(&indent);
         let options = options.break_words(false).word_splitter(textwrap::WordSplitter::NoHyphenation);
