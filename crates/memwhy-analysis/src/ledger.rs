@@ -90,7 +90,7 @@ impl Ledger {
     }
 
     /// Without NVML's figure the total is what is known to be allocated, and there is no row for the context.
-    fn of_gpu(gpu: &GpuCensus, most_context: u64, moment: Moment, seconds: f64) -> Self {
+    pub(crate) fn of_gpu(gpu: &GpuCensus, most_context: u64, moment: Moment, seconds: f64) -> Self {
         let mut parts = parts_of(&gpu.parts);
         let known = parts.values().fold(0u64, |sum, &bytes| sum.saturating_add(bytes));
         if let Some(reported) = gpu.reported {

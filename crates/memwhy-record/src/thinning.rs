@@ -1,34 +1,108 @@
 //! Chooses which records of a long stream to keep: the older a stretch, the wider the gaps in it.
+//!
+//! Records are kept whole or not at all. Merging ticks would lower old floors, and a list that is cleared every few
+//! minutes would then seem to grow as the gaps narrow.
+
+use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use crate::{Body, Record};
+use crate::framing::Frames;
+use crate::{Body, Device, LookReason};
 
-/// A series of like records, and the gap between kept ones as a share of their age.
-fn series(body: &Body) -> Option<((u8, u32), f64, f64)> {
-    Some(match body {
-        Body::Tick(tick) => ((0, 0), tick.time, 0.005),
-        Body::Sweep(sweep) => ((1, 0), sweep.time, 0.005),
-        Body::Look(look) => ((2, 0), look.time, 0.125),
-        Body::OutsideLook(look) => ((3, look.pid), look.time, 0.5),
-        Body::Peak(peak) => ((4, peak.device), peak.time, 1.0),
-        _ => return None,
-    })
+/// A record in a gap stays if it is higher than both ends of the gap by one part in this many.
+const PROMINENCE: u64 = 64;
+
+/// What matters of a record that is one of a series. The records themselves are too large to hold, since this runs
+/// inside the observed program.
+struct Point {
+    series: (u8, u32),
+    time: f64,
+    /// The gap between kept records, as a share of their age.
+    gap_share: f64,
+    /// The figures whose peaks must not be lost, each with a number that tells it from the others.
+    heights: Vec<(u32, u64)>,
 }
 
-/// Goes over the records twice rather than hold them all, since this runs inside the observed program.
-/// The first and the last of each series stay, as does every record that is in no series.
-pub(crate) fn thin<I: Iterator<Item = Record>>(records: impl Fn() -> I) -> impl Iterator<Item = Record> {
-    let series_of = |record: &Record| record.body.as_ref().and_then(series);
-    let newest: FxHashMap<_, _> =
-        records().filter_map(|each| series_of(&each)).map(|(key, time, _)| (key, time)).collect();
-    let mut last_kept = FxHashMap::default();
-    records().filter(move |record| {
-        let Some((key, time, gap_share)) = series_of(record) else { return true };
-        let keep = last_kept.get(&key).is_none_or(|last| time - last >= gap_share * (newest[&key] - time));
-        if keep {
-            last_kept.insert(key, time);
+impl Point {
+    fn of(body: &Body) -> Option<Self> {
+        let (series, time, gap_share, heights) = match body {
+            Body::Tick(tick) => {
+                ((0, 0), tick.time, 0.005, tick.devices.iter().map(|level| (level.of, level.highest)).collect())
+            }
+            Body::Sweep(sweep) => {
+                let resident = sweep.processes.iter().map(|sample| sample.resident).sum();
+                let proportional = sweep.processes.iter().filter_map(|sample| sample.proportional).sum();
+                ((1, 0), sweep.time, 0.005, vec![(0, resident), (1, proportional)])
+            }
+            // The probe takes few of these, and each is a post-mortem.
+            Body::Look(look) if look.reason() == LookReason::FailedAllocation => return None,
+            Body::Look(look) => {
+                let host = look.census.iter().map(|census| (Device::HOST.0, census.resident));
+                let gpus = look.gpus.iter().map(|gpu| (gpu.device, gpu.reported.unwrap_or(gpu.reserved)));
+                ((2, 0), look.time, 0.125, host.chain(gpus).collect())
+            }
+            Body::OutsideLook(look) => {
+                ((3, look.pid), look.time, 0.5, look.census.iter().map(|census| (0, census.resident)).collect())
+            }
+            Body::Peak(peak) => ((4, peak.device), peak.time, 1.0, Vec::new()),
+            _ => return None,
+        };
+        Some(Self { series, time, gap_share, heights })
+    }
+
+    fn height(&self, figure: u32) -> u64 {
+        self.heights.iter().find(|height| height.0 == figure).map_or(0, |height| height.1)
+    }
+}
+
+/// The frames of `file` to keep, in order. The first and the last of each series stay, as do the peaks within its gaps
+/// and every record that is in no series.
+pub(crate) fn thin(file: &[u8]) -> Vec<Range<usize>> {
+    let mut frames = Frames::after_header(file);
+    let mut start = file.len() - frames.unread();
+    let (mut kept, mut all_series) = (Vec::new(), FxHashMap::<_, Vec<_>>::default());
+    while let Some(record) = frames.next() {
+        let frame = start..file.len() - frames.unread();
+        start = frame.end;
+        match record.body.as_ref().and_then(Point::of) {
+            Some(point) => all_series.entry(point.series).or_default().push((point, frame)),
+            None => kept.push(frame),
         }
-        keep
+    }
+    for series in all_series.into_values() {
+        let (points, frames): (Vec<Point>, Vec<Range<usize>>) = series.into_iter().unzip();
+        let spaced = spaced_by_age(&points);
+        let peaks = spaced.windows(2).flat_map(|ends| peaks_between(&points, ends[0], ends[1]));
+        kept.extend(peaks.chain(spaced.iter().copied()).map(|index| frames[index].clone()));
+    }
+    kept.sort_by_key(|frame| frame.start);
+    kept.dedup();
+    kept
+}
+
+fn spaced_by_age(points: &[Point]) -> Vec<usize> {
+    let newest = points.last().map_or(0.0, |point| point.time);
+    let mut kept: Vec<usize> = Vec::new();
+    for (index, point) in points.iter().enumerate() {
+        if kept.last().is_none_or(|&last| point.time - points[last].time >= point.gap_share * (newest - point.time)) {
+            kept.push(index);
+        }
+    }
+    kept
+}
+
+/// For each figure, the highest point between two others, if it stands out from both.
+fn peaks_between(points: &[Point], before: usize, after: usize) -> impl Iterator<Item = usize> {
+    let mut highest: FxHashMap<u32, (u64, usize)> = FxHashMap::default();
+    for (index, point) in points.iter().enumerate().take(after).skip(before + 1) {
+        for &(figure, height) in &point.heights {
+            let top = highest.entry(figure).or_default();
+            *top = (height, index).max(*top);
+        }
+    }
+    highest.into_iter().filter_map(move |(figure, (height, index))| {
+        let ends = points[before].height(figure).max(points[after].height(figure));
+        (height.saturating_sub(ends) > ends / PROMINENCE).then_some(index)
     })
 }

@@ -4,8 +4,7 @@ use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use crate::framing::{self, Frames};
-use crate::{Body, Record, thinning, with_suffix};
+use crate::{Body, Record, framing, thinning, with_suffix};
 
 const THIN_FROM: u64 = 4 << 20;
 
@@ -49,9 +48,7 @@ impl Writer {
     fn thin(&mut self) -> io::Result<()> {
         let old = fs::read(&self.path)?;
         let mut bytes = framing::header();
-        for record in thinning::thin(|| Frames::after_header(&old)) {
-            framing::push_frame(&record, &mut bytes);
-        }
+        thinning::thin(&old).into_iter().for_each(|frame| bytes.extend(&old[frame]));
         replace_file(&self.path, |file| file.write_all(&bytes))?;
         self.length = bytes.len() as u64;
         Ok(())

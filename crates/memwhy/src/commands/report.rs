@@ -2,6 +2,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
+use super::export::Output;
 use super::{ThresholdFlags, read_recording};
 use crate::render::{self, Stream};
 
@@ -14,13 +15,21 @@ pub struct Arguments {
     /// Print JSON
     #[arg(long)]
     json: bool,
+    /// Write a page that works offline, with a timeline, the holders and the peak
+    #[arg(long, value_name = "OUT", conflicts_with = "json")]
+    html: Option<PathBuf>,
     #[command(flatten)]
     thresholds: ThresholdFlags,
 }
 
 pub fn main(arguments: Arguments) -> Result<u8> {
+    let page = arguments.html.as_deref().map(|path| Output::new(path, "--html", &arguments.files)).transpose()?;
     let recordings = arguments.files.iter().map(|file| read_recording(file)).collect::<Result<Vec<_>>>()?;
     let report = memwhy_analysis::analyse(&recordings, arguments.thresholds.thresholds());
+    if let Some(page) = page {
+        page.write(render::html::report(&recordings, &report)?.as_bytes())?;
+        return Ok(0);
+    }
     let text = if arguments.json { render::json(&report)? } else { render::verdict(&report, Stream::Out.width()) };
     Stream::Out.print(&text)?;
     Ok(0)

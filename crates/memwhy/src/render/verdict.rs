@@ -43,7 +43,7 @@ pub fn processes(report: &Report, width: usize) -> String {
     page.finish().trim_start_matches('\n').to_owned()
 }
 
-fn write_opening(page: &mut Page, report: &Report) {
+pub(super) fn write_opening(page: &mut Page, report: &Report) {
     let outcome = &report.outcome;
     // A snapshot has no clock.
     let after =

@@ -1,1 +1,51 @@
-//! The report as one page.
+//! The page: one file with its script, its styles and its data. The script's source is in `web/`.
+//!
+//! The data is gzipped JSON in base64, so no text of the user's can end the element that it is in. Each process has an
+//! element of its own, which the page unpacks when that process is chosen.
+
+mod job;
+
+use std::io::{BufWriter, Write};
+
+use anyhow::Result;
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use flate2::Compression;
+use flate2::write::GzEncoder;
+pub use job::report;
+use serde::Serialize;
+
+const SCRIPT: &str = include_str!("bundle/page.js");
+const STYLES: &str = include_str!("bundle/page.css");
+/// Allows the script by its hash, and nothing that could reach a network.
+const POLICY: &str = include_str!("bundle/policy.txt");
+
+fn data_element(id: &str, data: &impl Serialize) -> Result<String> {
+    let mut packer = BufWriter::new(GzEncoder::new(Vec::new(), Compression::default()));
+    serde_json::to_writer(&mut packer, data)?;
+    packer.flush()?;
+    let packed = STANDARD.encode(packer.into_inner()?.finish()?);
+    Ok(format!("<script type=\"application/gzip\" id=\"{id}\">{packed}</script>\n"))
+}
+
+fn document(data_elements: &str) -> String {
+    format!(
+        "<!doctype html>
+<html lang=\"en\">
+<head>
+<meta charset=\"utf-8\">
+<meta http-equiv=\"Content-Security-Policy\" content=\"{policy}\">
+<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">
+<title>memwhy</title>
+<link rel=\"icon\" href=\"data:,\">
+<style>{STYLES}</style>
+</head>
+<body>
+<noscript>This page needs JavaScript. Open it in a browser, or use <code>memwhy report</code>.</noscript>
+{data_elements}<script>{SCRIPT}</script>
+</body>
+</html>
+",
+        policy = POLICY.trim()
+    )
+}

@@ -1,0 +1,78 @@
+// Where the program ran, and with what.
+
+import { groupBy, type Job, type Machine } from "./data";
+import { el, fields, fill, goTo, heading, hint, menu, section } from "./dom";
+import { filterRows, type Searchable } from "./search";
+import { count, duration } from "./units";
+
+const SUBJECTS: Record<string, string> = {
+  machine: "Machine",
+  runtime: "Runtime",
+  gpu: "GPU",
+  variable: "Variables",
+  package: "Packages",
+  library: "Libraries",
+};
+/** A longer list starts folded. */
+const LONGEST_OPEN = 12;
+
+/** As a shell would take it. */
+export function commandLine(command: string[]): string {
+  return command.map((word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`)).join(" ");
+}
+
+export function ending({ outcome, is_snapshot }: Job): string {
+  if (is_snapshot) return "a snapshot of PyTorch's allocator";
+  const took = duration(outcome.seconds);
+  if (!outcome.finished) return `unfinished after ${took}`;
+  return `${outcome.signal === null ? `exit code ${outcome.exit_code}` : `signal ${outcome.signal}`} after ${took}`;
+}
+
+export function environmentSection(job: Job): Searchable & { element: HTMLElement } {
+  const body = el("div.card");
+  let rows: { row: HTMLElement; text: string }[] = [];
+
+  function show(node: Machine | undefined): void {
+    if (!node) return;
+    rows = [];
+    const lists = [...groupBy(node.facts, (fact) => fact.subject)].map(([subject, facts]) => {
+      // The variables that bear on memory are those whose values were kept.
+      facts.sort((a, b) => Number(a.value === null) - Number(b.value === null));
+      const own = facts.map(({ name, value }) => {
+        const shown = value === null ? el("span.dim", {}, "set; not recorded") : el("code", {}, value);
+        return { row: el("div.fact", {}, el("span", {}, name), shown), text: `${name} ${value ?? ""}` };
+      });
+      rows.push(...own);
+      const title = el("summary", {}, `${SUBJECTS[subject] ?? subject} `, el("span.dim", {}, count(facts.length)));
+      const open = facts.length <= LONGEST_OPEN ? "" : undefined;
+      return el("details", { open }, title, el("div.scroller", {}, ...own.map(({ row }) => row)));
+    });
+    const run = fields(
+      ["command", el("code", {}, commandLine(node.command))],
+      ["folder", el("code", {}, node.working_folder)],
+      ["node", node.name],
+      ["began", node.unix_time > 0 && new Date(1000 * node.unix_time).toUTCString()],
+      ["ended", ending(job)],
+    );
+    const isOld = !node.facts.some((fact) => fact.subject === "machine");
+    const lack = isOld && hint("This recording does not have the machine, the packages or the libraries.");
+    fill(body, el("div.about", {}, run, lack), el("div.subjects", {}, lists));
+  }
+
+  if (job.is_snapshot) {
+    const element = section("environment", "Environment", heading("Environment", "A snapshot does not have one."));
+    return { element, search: () => [] };
+  }
+  show(job.nodes[0]);
+  const names = job.nodes.map((node) => node.name);
+  const nodes = names.length > 1 && menu("Node", names, 0, (index) => show(job.nodes[index]));
+  const subtitle = "Only switches, and variables that bear on memory, have their values recorded.";
+  return {
+    element: section("environment", "Environment", heading("Environment", subtitle, nodes), body),
+    search: (matches) =>
+      filterRows(rows, matches).map(({ row, text }) => {
+        const go = () => (row.closest("details")?.setAttribute("open", ""), goTo("environment"));
+        return { where: "environment", text, go };
+      }),
+  };
+}

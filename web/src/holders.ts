@@ -1,0 +1,243 @@
+// The treemap of holders. A run of holders that are each nearly all of the one before is one box.
+
+import { hierarchy, treemap, treemapSquarify } from "d3-hierarchy";
+
+import { type Finding, groupBy, type Holder, type Scope, sum, type Walk } from "./data";
+import { type Child, el, excerpt, fields, fill, goTo, heading, hint, legend, menu, path } from "./dom";
+import { placeText, section, shortPlace, size } from "./dom";
+import { ancestry, type Box, type Cell, everyBox, Explorer } from "./explorer";
+import type { Matcher, Result, Searchable } from "./search";
+import { bytes, clock, count, exactBytes } from "./units";
+
+const NEARLY_ALL = 0.95;
+const TITLE_HEIGHT = 22;
+const KINDS: Record<Holder["kind"], [name: string, colour: string]> = {
+  tensor: ["tensors", "tensors"],
+  array: ["arrays", "arrays"],
+  graph: ["autograd graphs", "workspaces"],
+  garbage: ["unreachable cycles", "foreign"],
+  object: ["Python objects", "python-objects"],
+  namespace: ["Python objects", "python-objects"],
+  unheld: ["native blocks", "native-heap"],
+};
+
+interface Link extends Holder {
+  path: string;
+  finding: Finding | undefined;
+}
+
+type Chain = Box<Link[]>;
+
+function build({ job, findings }: Scope, walk: Walk): Chain {
+  const links: Link[] = [];
+  for (const holder of walk.holders) {
+    const above = holder.kind === "unheld" ? "" : (links[holder.parent ?? -1]?.path ?? "");
+    const path = (above + holder.step).replace(/^\.+/, "");
+    links.push({ ...holder, path, finding: findings.find((finding) => finding.holder === path) });
+  }
+  const byParent = groupBy(links, (link) => (links[link.parent ?? -1] ? String(link.parent) : ""));
+  const indices = new Map(links.map((link, index) => [link, String(index)]));
+  const below = (link: Link) => byParent.get(indices.get(link) ?? "") ?? [];
+
+  function chain(first: Link, parent: Chain): Chain {
+    const item = [first];
+    let last = first;
+    for (let next; first.kind !== "unheld" && (next = below(last)[0]) && next.bytes >= NEARLY_ALL * first.bytes;) {
+      item.push((last = next));
+    }
+    const places = last.places.flatMap(([place]) => job.places[place] ?? []);
+    const name = parent.parent ? item.map((link) => link.step).join("") : last.path;
+    const text = [last.path, ...item.map((link) => link.description), ...places.map(placeText)].join(" ");
+    const style = item.some((link) => link.finding?.severity === "problem") ? "blamed" : "";
+    const box: Chain = {
+      name,
+      text,
+      title: last.path,
+      bytes: first.bytes,
+      colour: "",
+      style,
+      parent,
+      children: [],
+      item,
+    };
+    const parts = item.flatMap(below).filter((link) => !item.includes(link));
+    box.children = parts.map((link) => chain(link, box)).sort((a, b) => b.bytes - a.bytes);
+    const telling = item.find((link) => link.kind === "garbage" || link.kind === "graph") ?? last;
+    const isContainer = telling.kind === "object" && 2 * sum(box.children.map((child) => child.bytes)) > box.bytes;
+    box.colour = (isContainer && box.children[0]?.colour) || KINDS[telling.kind][1];
+    return box;
+  }
+
+  const name = "all holders";
+  const root: Chain = {
+    name,
+    text: "",
+    title: name,
+    bytes: 0,
+    colour: "dim",
+    style: "root",
+    parent: null,
+    children: [],
+    item: [],
+  };
+  // A module or a function is nothing to let go of, so its variables stand by themselves.
+  const owners = (byParent.get("") ?? []).flatMap((link) => (link.kind === "namespace" ? below(link) : [link]));
+  root.children = owners.map((link) => chain(link, root)).sort((a, b) => b.bytes - a.bytes);
+  root.bytes = sum(root.children.map((child) => child.bytes));
+  return root;
+}
+
+const what = ({ members, description }: Link) => (members > 1 ? `${count(members)} × ${description}` : description);
+
+function layOut({ job }: Scope, top: Chain, width: number): Cell<Link[]>[] {
+  const tree = hierarchy(top, (box) => box.children);
+  tree.sum((box) => Math.max(0, box.bytes - sum(box.children.map((child) => child.bytes))));
+  const hasTitle = (node: { x0: number; x1: number; y0: number; y1: number }) =>
+    node.x1 - node.x0 > 58 && node.y1 - node.y0 > TITLE_HEIGHT - 4;
+  const laidOut = treemap<Chain>()
+    .tile(treemapSquarify.ratio(2))
+    .size([width, everyBox(top).filter((box) => box.bytes > top.bytes / 50).length > 6 ? 460 : 320])
+    .paddingInner(2)
+    .paddingOuter((node) => (node.data.parent ? 3 : 0))
+    .paddingTop((node) => (node.data.parent && hasTitle(node) ? TITLE_HEIGHT : 0))
+    .round(true)(tree);
+  const visible = laidOut.descendants().filter((node) => {
+    return (
+      node === laidOut || (node.x1 - node.x0 >= 3 && node.y1 - node.y0 >= 3 && node.parent && hasTitle(node.parent))
+    );
+  });
+  const parents = new Set(visible.map((node) => node.parent));
+  return visible.map((node) => {
+    const { data: box, x0: x, y0: y } = node;
+    const [last, height] = [box.item.at(-1), node.y1 - y];
+    const place = job.places[last?.places[0]?.[0] ?? -1];
+    const name = el("code.name", {}, node === laidOut ? box.title : box.name);
+    const isRoomy = !parents.has(node) && height >= 40;
+    const more = [
+      last && what(last),
+      place && [last?.kind !== "unheld" && `${shortPlace(place)} `, el("code", {}, place.source)],
+    ];
+    const lines = isRoomy
+      ? [
+          el("div", {}, name),
+          el("div", {}, size(box.bytes)),
+          more.slice(0, (height - 40) / 18).map((line) => el("div.more", {}, line)),
+        ]
+      : el("div", {}, name, node.x1 - x > 110 && size(box.bytes));
+    return { box, x, y, width: node.x1 - x, height, label: box.parent && hasTitle(node) && lines };
+  });
+}
+
+function describe({ job }: Scope, box: Chain): Child {
+  const [first, last] = [box.item[0], box.item.at(-1)];
+  if (!first || !last) return hint("Each object counts once, under its most useful path.");
+  const [, dtype, shape] = /(\w+)(\[[\d, ]*\])$/.exec(last.description) ?? [];
+  const isBuffer = last.kind === "tensor" || last.kind === "array";
+  const step = (link: Link, index: number) =>
+    el(
+      "li",
+      {},
+      el("code", {}, index ? link.step : link.path),
+      el("span.dim", {}, what(link)),
+      link.finding && el(`span.badge.${link.finding.severity}`, {}, link.finding.cause),
+    );
+  const links = ancestry(box).flatMap((above) => above.item);
+  const [oldest = 0, , newest = 0] = last.born ?? [];
+  const born = newest - oldest < 0.05 ? `at ${clock(newest)}` : `from ${clock(oldest)} to ${clock(newest)}`;
+  const freed = Math.max(...box.item.map((link) => link.exclusive ?? 0));
+  const sharers = [...new Set(box.item.flatMap((link) => link.also_held_by))];
+  return [
+    el("p.holder", {}, path(last.path)),
+    fields(
+      ["is", what(last)],
+      ["shape", isBuffer && shape && [el("code", {}, shape), last.members > 1 && el("span.dim", {}, " the largest")]],
+      ["dtype", isBuffer && dtype && el("code", {}, dtype)],
+      ["size", exactBytes(box.bytes)],
+      ["its alone", first.exclusive !== null && freed < 0.9 * box.bytes && size(freed)],
+      ["shared with", sharers.map((other) => el("div", {}, path(other)))],
+      ["made", last.born && !job.is_snapshot && born],
+      ["native stack", last.native_stack.map((frame) => el("div", {}, el("code", {}, frame)))],
+    ),
+    last.places.length > 0 && el("h3", {}, "Allocated at"),
+    last.places.map(([place, amount]) => excerpt(job.places[place], last.places.length > 1 ? amount : undefined)),
+    links.length > 1 && first.kind !== "unheld" && [el("h3", {}, "Held through"), el("ol.chain", {}, links.map(step))],
+  ];
+}
+
+export class HoldersSection implements Searchable {
+  readonly element: HTMLElement;
+  private readonly explorer: Explorer<Link[]> | undefined;
+  private readonly trees: Chain[];
+  private readonly menu: HTMLSelectElement | undefined;
+  private readonly key = el("div");
+
+  constructor(
+    private readonly scope: Scope,
+    private readonly onLook: (seconds: number) => void,
+    signal: AbortSignal,
+  ) {
+    const { walks } = scope.device;
+    this.trees = walks.map((walk) => build(scope, walk));
+    const main = walks.findIndex((walk) => walk.is_main);
+    const first = main < 0 ? walks.length - 1 : main;
+    const root = this.trees[first];
+    if (!root) {
+      const reason = "No heap walk found anything of half a MiB or more here, or none was taken.";
+      this.element = section("holders", "Holders", heading("Holders", reason));
+      return;
+    }
+    const labels = walks.map((walk, index) => `at ${clock(walk.seconds)}: ${bytes(this.trees[index]?.bytes ?? 0)}`);
+    if (walks.length > 1) this.menu = menu("Heap walk", labels, first, (index) => this.pick(index));
+    const picture = {
+      id: "holders",
+      noun: "holder",
+      layOut: (top: Chain, width: number) => layOut(scope, top, width),
+      describe: (box: Chain) => describe(scope, box),
+    };
+    this.explorer = new Explorer(picture, root, signal);
+    this.explorer.element.firstElementChild?.prepend(this.key);
+    const when = this.menu ? "" : ` at ${clock(walks[first]?.seconds ?? 0)}`;
+    const subtitle = scope.job.is_snapshot
+      ? "A snapshot has no Python objects, so live blocks are grouped by their line."
+      : `What kept memory alive${when}. Click for details, double-click to zoom.`;
+    this.element = section("holders", "Holders", heading("Holders", subtitle, this.menu), this.explorer.element);
+    this.show(first);
+  }
+
+  showLook(seconds: number): void {
+    this.show(this.scope.device.walks.findIndex((walk) => walk.seconds === seconds));
+  }
+
+  /** In the walk at which it was largest. */
+  reveal(finding: Finding): void {
+    // The path may be one that only another process has, and then the line has to do.
+    const isNamed = (box: Chain) => box.item.some((link) => link.finding === finding);
+    const isFromLine = (box: Chain) => box.item.some((link) => link.places[0]?.[0] === finding.place);
+    const test = this.trees.flatMap(everyBox).some(isNamed) ? isNamed : isFromLine;
+    const named = this.trees.map((root) => everyBox(root).find(test));
+    const largest = named.reduce((best, box) => (box && box.bytes >= (best?.bytes ?? 0) ? box : best), undefined);
+    goTo(largest ? "holders" : "timeline");
+    if (largest) this.pick(named.indexOf(largest));
+    this.explorer?.moveTo(largest);
+  }
+
+  search(matches: Matcher): Result[] {
+    return this.explorer?.search(matches) ?? [];
+  }
+
+  private pick(index: number): void {
+    this.show(index);
+    this.onLook(this.scope.device.walks[index]?.seconds ?? 0);
+  }
+
+  private show(index: number): void {
+    const root = this.trees[index];
+    if (!root) return;
+    if (this.menu) this.menu.selectedIndex = index;
+    const boxes = everyBox(root);
+    const kinds = [...new Map(Object.values(KINDS))].filter(([, colour]) => boxes.some((box) => box.colour === colour));
+    const blamed = boxes.find((box) => box.style === "blamed");
+    fill(this.key, legend(blamed ? [["named by a problem", "blamed"], ...kinds] : kinds));
+    this.explorer?.show(root, blamed ?? root.children[0] ?? root);
+  }
+}

@@ -1,0 +1,117 @@
+// Live bytes over time, by the line that allocated them.
+
+import { Chart, flags, type View } from "./chart";
+import { type Allocated, highest, type Place, type Scope, sum } from "./data";
+import { el, fill, goTo, hint, placeText, size, swatch } from "./dom";
+import type { Searchable } from "./search";
+
+interface Band {
+  name: string;
+  colour: string;
+  place?: Place | undefined;
+  bytes: number[];
+}
+
+/** From the bottom. They add up to the most that was allocated in each interval. */
+function bandsOf({ job, findings }: Scope, { lines, lowest, highest }: Allocated): Band[] {
+  const blamed = findings.filter((finding) => finding.severity === "problem").map((finding) => finding.place);
+  const firstBlamed = lines.find(({ place }) => place !== null && blamed.includes(place));
+  const named = lines.map((line, index) => ({
+    ...line,
+    colour: line === firstBlamed ? "blamed" : line.name === "imports" ? "context" : `line-${index}`,
+    place: job.places[line.place ?? -1],
+  }));
+  // What is steady goes underneath, so that it stays level and what changes shows its own shape.
+  const unrest = ({ bytes }: Band) => sum(bytes.map((value, at) => Math.abs(value - (bytes[bytes.length >> 1] ?? at))));
+  const others = lowest.map((total, at) => total - sum(lines.map((line) => line.bytes[at] ?? 0)));
+  return [
+    ...named.sort((a, b) => unrest(a) - unrest(b)),
+    { name: "other lines", colour: "band", bytes: others },
+    { name: "short-lived", colour: "band-faint", bytes: highest.map((most, at) => most - (lowest[at] ?? 0)) },
+  ].filter((band) => band.bytes.some((bytes) => bytes > 0));
+}
+
+interface Panel extends Searchable {
+  element: HTMLElement | null;
+  /** Sets the time that the figures are for while the pointer is elsewhere. */
+  restAt(seconds: number): void;
+}
+
+export function linesPanel(scope: Scope, view: View, signal: AbortSignal): Panel {
+  const { allocated, device } = scope.device;
+  if (!allocated) return { element: null, restAt() {}, search: () => [] };
+  const { seconds } = allocated;
+  const bands = bandsOf(scope, allocated);
+  const [holder, title] = [el("div"), el("div.title")];
+  let [alone, resting, life]: [Band | null, number, AbortController?] = [null, 0];
+
+  // Where there is one file, its name would only crowd out the source.
+  const isOneFile = new Set(bands.flatMap((band) => band.place?.file ?? [])).size === 1;
+  const rows = bands.toReversed().map((band) => {
+    const amount = el("span");
+    const source = band.place?.source && el("code", {}, band.place.source);
+    const attributes = {
+      click: () => isolate(alone === band ? null : band),
+      title: band.place && placeText(band.place),
+    };
+    const button = el(
+      "button.row",
+      attributes,
+      swatch(band.colour),
+      el("span.name", {}, isOneFile && source ? `line ${band.place?.line}` : band.name, source),
+      amount,
+    );
+    return { band, amount, button };
+  });
+
+  function showFigures(index: number): void {
+    const total = el("strong", {}, size(allocated?.highest[index] ?? 0), " allocated");
+    fill(title, total, hint(`At ${view.format(seconds[index] ?? 0)}. Click a line to see it alone.`));
+    rows.forEach(({ band, amount }) => fill(amount, size(band.bytes[index] ?? 0)));
+  }
+
+  function isolate(band: Band | null): void {
+    alone = band;
+    rows.forEach((row) => row.button.setAttribute("aria-pressed", String(row.band === band)));
+    let below = seconds.map(() => 0);
+    const series = (band ? [band] : bands).map(({ colour, bytes }) => {
+      below = below.map((value, at) => value + (bytes[at] ?? 0));
+      return { colour, values: below };
+    });
+    life?.abort();
+    life = new AbortController();
+    const chart = new Chart(
+      {
+        name: `Allocated bytes on ${device} over time, by line`,
+        view,
+        height: 230,
+        seconds,
+        series: series.reverse(),
+        isStepped: true,
+        overlay: (scale) => flags(scope.timeline.events, view, scale, false),
+        hover: (index) => showFigures(index ?? resting),
+      },
+      life.signal,
+    );
+    fill(holder, chart.element);
+  }
+
+  signal.addEventListener("abort", () => life?.abort());
+  isolate(null);
+  const note = device === "host" ? " Sizes are as requested, whether or not their pages are resident." : "";
+  const caption = el("p.legend", {}, el("span", {}, el("strong", {}, "By the line that allocated it."), note));
+  const side = el("aside.lines", {}, el("header", {}, title), el("div.rows", {}, ...rows.map((row) => row.button)));
+  return {
+    element: el("div.split", {}, el("div", {}, caption, holder), side),
+    restAt(time) {
+      const after = seconds.findIndex((end) => end >= time);
+      showFigures((resting = after < 0 ? seconds.length - 1 : after));
+    },
+    search: (matches) =>
+      rows.flatMap(({ band, button }) => {
+        const isMatch = button.classList.toggle("match", matches(band.place ? placeText(band.place) : band.name));
+        const go = () => (isolate(band), goTo("timeline"));
+        return isMatch ? [{ where: "line", text: band.name, bytes: highest(band.bytes), go }] : [];
+      }),
+  };
+}

@@ -1,0 +1,131 @@
+// Processes and ranks side by side, on shared scales.
+
+import { align, Chart, valueAt, View } from "./chart";
+import { highest, type Job, type Outline, type Process } from "./data";
+import { type Child, el, fill, heading, hint, section, size, styled, table } from "./dom";
+import { stack } from "./ledger";
+import { filterRows, type Searchable } from "./search";
+import { clock, count } from "./units";
+
+/** More curves than this are a blur. Those with problems and the largest are drawn. */
+const MOST_CURVES = 128;
+
+interface Side {
+  name: string;
+  measure: string;
+  curve: "curve" | "proportional";
+  has(device: string): boolean;
+}
+
+const GPU: Side = { name: "GPU", measure: "allocated", curve: "curve", has: (device) => device !== "host" };
+const HOST: Side = { name: "Host", measure: "resident", curve: "curve", has: (device) => device === "host" };
+/** Pages that a forked worker copies show here alone. */
+const PSS: Side = { ...HOST, measure: "with shared pages divided (PSS)", curve: "proportional" };
+
+export function processName(job: Job, { pid, rank, name, node }: Process): string {
+  const place = job.nodes.length > 1 ? ` on ${job.nodes[node]?.name}` : "";
+  return `${rank === null ? (name ?? "process") : `rank ${rank}`}, pid ${pid}${place}`;
+}
+
+/** Of several GPUs, the fullest speaks for the process. */
+function outlineOn(process: Process, side: Side): Outline | undefined {
+  return process.outlines.filter((outline) => side.has(outline.device)).sort((a, b) => b.peak - a.peak)[0];
+}
+
+export function problemsOf(job: Job, index: number) {
+  return job.findings.filter((finding) => finding.severity === "problem" && finding.processes.includes(index));
+}
+
+function overlaidCurves(job: Job, side: Side, view: View, open: (index: number, device: string) => void): HTMLElement {
+  const all = job.processes.flatMap((process, index) => {
+    const outline = outlineOn(process, side);
+    const isBlamed = problemsOf(job, index).some((finding) => side.has(finding.device));
+    return outline ? [{ process, index, outline, isBlamed }] : [];
+  });
+  all.sort((a, b) => Number(a.isBlamed) - Number(b.isBlamed) || a.outline.peak - b.outline.peak);
+  const drawn = all.slice(-MOST_CURVES);
+  const { seconds, values } = align(drawn.map(({ outline }) => outline[side.curve]));
+  let nearest: (typeof drawn)[number] | undefined;
+  const hover = (index: number | null, bytes: number): Child => {
+    const heights = values.map((curve) => (index === null ? null : valueAt(curve, index)));
+    const distances = heights.map((height) => (height === null ? Infinity : Math.abs(height - bytes)));
+    const at = distances.lastIndexOf(Math.min(...distances));
+    const height = heights[at] ?? null;
+    nearest = height === null ? undefined : drawn[at];
+    return nearest && el("div.row", {}, el("span.name", {}, processName(job, nearest.process)), size(height ?? 0));
+  };
+  const series = drawn.map(({ isBlamed }, at) => ({
+    values: values[at] ?? [],
+    ...(isBlamed ? { colour: "blamed", width: 2 } : { colour: "curve", width: 1 }),
+  }));
+  const click = () => nearest && open(nearest.index, nearest.outline.device);
+  const name = `${side.name}, ${side.measure}`;
+  const chart = new Chart({ name, view, height: 200, seconds, series, hover, click }, new AbortController().signal);
+  const note = all.length > drawn.length && ` The ${MOST_CURVES} largest of ${count(all.length)}.`;
+  return el("div", {}, el("p.legend", {}, el("span", {}, el("strong", {}, `${name}.`), note)), chart.element);
+}
+
+export function processesSection(
+  job: Job,
+  open: (index: number, device?: string) => void,
+): Searchable & { element: HTMLElement; markCurrent(index: number): void } {
+  const sides = [GPU, HOST].filter((side) => job.processes.some((process) => outlineOn(process, side)));
+  const widest = sides.map((side) => highest(job.processes.map((process) => outlineOn(process, side)?.last ?? 0)));
+  const rows = job.processes.map((process, index) => {
+    const outlines = sides.map((side) => outlineOn(process, side));
+    const problems = problemsOf(job, index);
+    const cells = outlines.map((outline, side) => {
+      const bar = outline?.last && el("div.bar", {}, stack(outline.kinds));
+      if (bar) styled(bar, { width: `${(100 * (outline.last ?? 0)) / (widest[side] || 1)}%` });
+      const last = outline?.last ? el("div.measured", {}, size(outline.last), el("div", {}, bar || null)) : null;
+      return [el("td", {}, last), el("td.figure", {}, outline && size(outline.peak))];
+    });
+    const name = processName(job, process);
+    const badges = problems.map((finding) => el("span.badge.problem", {}, finding.cause));
+    const first = el("td", {}, el("button.link", { click: () => open(index) }, name), badges);
+    const row = el("tr", { title: process.examined ? undefined : "Seen from outside only" }, first, cells);
+    const keys = [problems.length, ...outlines.flatMap((outline) => [outline?.last ?? 0, outline?.peak ?? 0])];
+    return { row, index, keys, name, text: [name, ...problems.map((finding) => finding.cause)].join(" ") };
+  });
+  const rank = (index: number) => job.processes[index]?.rank ?? Number.MAX_SAFE_INTEGER;
+  const sortBy = (key: number) => {
+    rows.sort((a, b) => (b.keys[key] ?? 0) - (a.keys[key] ?? 0) || rank(a.index) - rank(b.index) || a.index - b.index);
+    fill(grid.lastElementChild ?? grid, ...rows.map(({ row }) => row));
+    const headers = grid.querySelectorAll("th");
+    headers.forEach((header, at) => header.setAttribute("aria-sort", at === key ? "descending" : "none"));
+  };
+  const titles = ["Process", ...sides.flatMap(({ name }) => [`${name}, at the last look`, "Peak"])];
+  const grid = table(
+    titles.map((title, key) => el("button.link", { click: () => sortBy(key) }, title)),
+    [],
+  );
+  sortBy(0);
+  const hasPss = job.processes.some((process) => outlineOn(process, PSS)?.proportional.length);
+  const charted = hasPss ? [...sides, PSS] : sides;
+  const view = new View(0, job.outcome.seconds, clock);
+  const trees = job.trees.map(({ node, processes, proportional_bytes }) =>
+    hint(
+      size(proportional_bytes),
+      ` for all ${processes} processes on ${node} together, shared pages counted once (PSS)`,
+    ),
+  );
+  const element = section(
+    "processes",
+    "Processes",
+    heading("Processes", `${count(rows.length)} side by side. Click a curve or a name to open it.`, view.buttons()),
+    el(
+      "div.card",
+      {},
+      el("div.charts", {}, ...charted.map((side) => overlaidCurves(job, side, view, open))),
+      el("div.scroller", {}, grid),
+    ),
+    trees,
+  );
+  return {
+    element,
+    markCurrent: (current) =>
+      rows.forEach(({ row, index }) => row.setAttribute("aria-current", String(index === current))),
+    search: (matches) =>
+      filterRows(rows, matches).map(({ name, index }) => ({ where: "process", text: name, go: () => open(index) })),
+  };
+}

@@ -1,0 +1,99 @@
+// One box that searches every section. Each section marks or filters its own content, and offers places to go.
+
+import { el, fill, onKeys, size } from "./dom";
+import { count } from "./units";
+
+const MOST_RESULTS = 12;
+
+export interface Result {
+  where: string;
+  text: string;
+  bytes?: number;
+  go(): void;
+}
+
+/** With nothing typed, it matches nothing. */
+export type Matcher = ((text: string) => boolean) & { isEmpty: boolean };
+
+export interface Searchable {
+  search(matches: Matcher): Result[];
+}
+
+export class Search {
+  readonly element: HTMLElement;
+  readonly input: HTMLInputElement;
+  private readonly list = el("div.results", { id: "results", role: "listbox", "aria-label": "Results" });
+  private results: Result[] = [];
+  private active = 0;
+
+  constructor(
+    placeholder: string,
+    private readonly sections: () => Searchable[],
+  ) {
+    const refresh = () => this.refresh();
+    const about = { role: "combobox", "aria-label": "Search", "aria-controls": "results", spellcheck: false };
+    this.input = el("input", {
+      type: "search",
+      placeholder,
+      input: refresh,
+      focus: refresh,
+      ...about,
+    }) as HTMLInputElement;
+    this.input.addEventListener("blur", () => this.setOpen(false));
+    // The box must keep the focus until a click on a result has landed.
+    this.list.addEventListener("mousedown", (event) => event.preventDefault());
+    this.element = el("div.search", { role: "search" }, this.input, this.list);
+    this.setOpen(false);
+    onKeys(this.input, {
+      ArrowDown: () => this.activate(this.active + 1),
+      ArrowUp: () => this.activate(this.active - 1),
+      Enter: () => this.results[this.active]?.go(),
+      Escape: () => {
+        this.input.value = "";
+        this.refresh();
+        this.input.blur();
+      },
+    });
+  }
+
+  /** Every word must be found, in any case and any order. */
+  refresh(): void {
+    const words = this.input.value.toLowerCase().split(/\s+/).filter(Boolean);
+    const isEmpty = words.length === 0;
+    const test = (text: string) => !isEmpty && words.every((word) => text.toLowerCase().includes(word));
+    const found = this.sections().flatMap((section) => section.search(Object.assign(test, { isEmpty })));
+    this.results = found.sort((a, b) => (b.bytes ?? 0) - (a.bytes ?? 0)).slice(0, MOST_RESULTS);
+    const option = ({ where, text, bytes, go }: Result, index: number) =>
+      el(
+        "div.row",
+        { role: "option", id: `result-${index}`, click: go },
+        el("span.where", {}, where),
+        el("code.name", {}, text),
+        bytes !== undefined && size(bytes),
+      );
+    const more = found.length - this.results.length;
+    const last = found.length === 0 ? "Nothing matches in what is on show." : more > 0 && `${count(more)} more`;
+    fill(this.list, this.results.map(option), last && el("p.hint", {}, last));
+    this.setOpen(!isEmpty && document.activeElement === this.input);
+    this.activate(0);
+  }
+
+  private setOpen(isOpen: boolean): void {
+    this.list.hidden = !isOpen;
+    this.input.setAttribute("aria-expanded", String(isOpen));
+  }
+
+  private activate(index: number): void {
+    this.active = Math.max(0, Math.min(index, this.results.length - 1));
+    this.input.setAttribute("aria-activedescendant", `result-${this.active}`);
+    const options = this.list.querySelectorAll("[role=option]");
+    options.forEach((option, other) => option.setAttribute("aria-selected", String(other === this.active)));
+  }
+}
+
+/** Hides the rows that do not match, unless none does: the search is then for something else. Returns the matches. */
+export function filterRows<T extends { row: HTMLElement; text: string }>(rows: T[], matches: Matcher): T[] {
+  const found = new Set(rows.filter(({ text }) => matches(text)));
+  rows.forEach((each) => (each.row.hidden = found.size > 0 && !found.has(each)));
+  return [...found];
+}

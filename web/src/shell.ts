@@ -1,0 +1,56 @@
+// What is around the sections: the bar with its links and search, and the keys that work anywhere.
+
+import { type Child, el, fields, goTo, onKeys, plain } from "./dom";
+import type { Search } from "./search";
+import { themeButton } from "./theme";
+
+const KEYS: [string, string][] = [
+  ["/", "Search. ↑ ↓ and Enter go to a result; Esc clears"],
+  ["1 2 3 …", "Go to a section"],
+  ["t", "Light or dark"],
+  ["d", "The next device"],
+  ["n p", "The next or the previous process"],
+  ["+ - 0", "In a chart: zoom in, zoom out, show all. Ctrl with the wheel zooms too"],
+  ["← →", "In a chart: move along"],
+  ["[ ]", "In the timeline: an earlier or a later look"],
+  ["← → ↑ ↓", "Among boxes: go to a neighbour, the parent or the largest child"],
+  ["Enter Esc", "Among boxes: zoom in, zoom out"],
+];
+
+interface Shell {
+  title: string;
+  subtitle: string;
+  version: string;
+  /** Their titles. A section's id is its title in lower case. */
+  sections: string[];
+  search: Search;
+  keys?: Record<string, () => void>;
+}
+
+export function mount({ title, subtitle, version, sections, search, keys }: Shell, ...content: Child[]): void {
+  document.title = plain(`memwhy: ${title}`);
+  const theme = themeButton();
+  const rows = KEYS.map(([keys, action]): [string, Child] => [keys, action]);
+  const close = el("button", { click: () => help.close() }, "Close");
+  const help = el("dialog", {}, el("header", {}, el("h2", {}, "Keys"), close), fields(...rows)) as HTMLDialogElement;
+  const links = sections.map((name) => el("a", { href: `#${name.toLowerCase()}` }, name));
+  const bar = el(
+    "header.top",
+    {},
+    el("strong.brand", {}, "memwhy"),
+    el("nav", { "aria-label": "Sections" }, links),
+    search.element,
+    theme,
+    el("button.help", { click: () => help.showModal(), "aria-label": "Keys", title: "Keys (?)" }, "?"),
+  );
+  const about = el("p.run", {}, el("code", { title }, title), el("span", {}, subtitle));
+  const footer = el("footer.hint", {}, `Made by memwhy ${version}. This file is complete, and uses no network.`);
+  document.body.append(bar, el("main", {}, about, content, footer), help);
+  onKeys(document.body, {
+    ...Object.fromEntries(sections.map((name, index) => [index + 1, () => goTo(name.toLowerCase())])),
+    "/": () => search.input.select(),
+    t: () => theme.click(),
+    "?": () => help.showModal(),
+    ...keys,
+  });
+}

@@ -1,0 +1,88 @@
+// The verdict: the terminal's words, with a way from each finding to its proof.
+
+import type { Finding, Job } from "./data";
+import { type Child, el, excerpt, fields, goTo, path, prose, section, size } from "./dom";
+import type { Searchable } from "./search";
+import { bytes, count, duration } from "./units";
+
+const MOST_SETTLED = 5;
+const STORIES = {
+  "levelled-off": "and levelled off",
+  released: "and was released",
+  "cleared-periodically": "and is cleared periodically",
+};
+
+export const sentence = (text: string): string => text.charAt(0).toUpperCase() + text.slice(1);
+
+function timeLeft({ outcome }: Job, { seconds_to_limit: seconds, device }: Finding): Child {
+  const limit = device === "host" && outcome.limit;
+  const what = limit ? `${limit.kind}'s ${bytes(limit.bytes)}` : "card";
+  return seconds !== null && `about ${duration(seconds)} at this rate, until the ${what} is full`;
+}
+
+function card(job: Job, finding: Finding, reveal: (finding: Finding) => void): HTMLElement {
+  const { severity, cause, holder, members } = finding;
+  const counted = members !== null && members > 1 && el("span.dim", {}, ` ${count(members)} when last counted`);
+  const isCode = (label: string) => label === "through" || label === "object";
+  const proof = fields(
+    ["held by", holder && [el("strong", {}, path(holder)), counted]],
+    ...finding.evidence.map(({ label, text }): [string, Child] => [label, isCode(label) ? path(text) : prose(text)]),
+    ["allocated", excerpt(job.places[finding.place ?? -1])],
+    ["time left", timeLeft(job, finding)],
+  );
+  const link = el("button", { click: () => reveal(finding) }, holder ? "Show the holder" : "Show the timeline");
+  const advice = fields(["why", prose(finding.why)], ["fix", el("div.fix", {}, prose(finding.fix))]);
+  return el(
+    `details.card.finding.${severity}`,
+    { open: severity === "problem" ? "" : undefined },
+    el("summary", {}, el(`span.badge.${severity}`, {}, `${severity}: ${cause}`), el("h2", {}, prose(finding.summary))),
+    el(
+      "div.halves",
+      {},
+      el("div", {}, proof, el("footer", {}, link, el("code.dim", {}, `memwhy explain ${cause}`))),
+      advice,
+    ),
+  );
+}
+
+export function verdictSection(job: Job, reveal: (finding: Finding) => void): Searchable & { element: HTMLElement } {
+  const { outcome, findings } = job;
+  const problems = findings.filter((finding) => finding.severity === "problem").length;
+  const isUnsure = job.inconclusive || !job.processes.some((process) => process.examined);
+  const tone = problems > 0 || outcome.out_of_memory ? "problem" : isUnsure ? "unsure" : "healthy";
+  const found = problems > 0 ? [`${problems} memory problem${problems > 1 ? "s" : ""} found`] : [];
+  // How the program ended is the news only if memory ended it.
+  const lines = outcome.out_of_memory ? [...job.opening, ...found] : [...job.opening, ...found].reverse();
+  const [headline = "", ...rest] = lines.map(sentence);
+  const remark = (badge: string, label: string, text: Child) =>
+    el("p.remark", {}, el(`span.badge.${badge}`, {}, label), el("span", {}, text));
+  const cards = findings.map((finding) => ({ finding, element: card(job, finding, reveal) }));
+  const element = section(
+    "verdict",
+    "Verdict",
+    el("header", {}, el(`h1.${tone}`, {}, headline), ...rest.map((line) => el("p", {}, line))),
+    cards.map((each) => each.element),
+    job.settled
+      .slice(0, MOST_SETTLED)
+      .map(({ holder, bytes, trend }) =>
+        remark("healthy", "normal", [path(holder), " grew to ", size(bytes), ` ${STORIES[trend]}`]),
+      ),
+    job.caveats.map((caveat) => remark("unsure", "caveat", prose(caveat))),
+  );
+  return {
+    element,
+    search: (matches) =>
+      cards
+        .filter((card) => matches(card.element.textContent ?? ""))
+        .map(({ finding, element }) => ({
+          where: finding.severity,
+          text: finding.holder ?? finding.cause,
+          bytes: finding.bytes,
+          go() {
+            element.setAttribute("open", "");
+            goTo("verdict");
+            element.scrollIntoView({ block: "nearest" });
+          },
+        })),
+  };
+}
