@@ -1,18 +1,48 @@
 //! Immediate dominators by the Semi-NCA algorithm, without recursion: chains of a million nodes are common.
 
-use crate::{Graph, NONE, Node};
+use crate::{Graph, NONE, Node, PathTree};
 
-/// All arrays are indexed by depth-first number; number 0 is an imaginary root above the real ones.
-pub struct Dominators {
+/// What dominates each node of a [`PathTree`].
+///
+/// Most of a large heap is plain trees of data, in which a node's dominator is its parent. Those are set aside first,
+/// so the algorithm's arrays are only as long as the rest.
+pub struct Dominators<'a> {
+    tree: &'a PathTree,
+    in_plain_tree: Vec<bool>,
+    /// These are indexed by depth-first number; number 0 is an imaginary root above the real ones.
     node_at: Vec<Node>,
     dominator: Vec<u32>,
 }
 
-impl Dominators {
+impl<'a> Dominators<'a> {
+    /// An edge into an earlier tier is not taken into account.
+    pub fn new(graph: &Graph, tree: &'a PathTree) -> Self {
+        let counts = |from: Node, to: Node| tree.tier(from) <= tree.tier(to);
+        let followed =
+            |from: Node| graph.edges(from).iter().map(|edge| edge.target).filter(move |&to| counts(from, to));
+        let mut referrers = vec![0u8; graph.node_count()];
+        for target in tree.order().iter().flat_map(|&node| followed(node)) {
+            referrers[target as usize] = referrers[target as usize].saturating_add(1);
+        }
+        let mut in_plain_tree = vec![false; graph.node_count()];
+        for &node in tree.order().iter().rev() {
+            in_plain_tree[node as usize] = referrers[node as usize] == 1
+                && tree.parent(node).is_some()
+                && followed(node).all(|target| in_plain_tree[target as usize]);
+        }
+        drop(referrers);
+        let roots: Vec<Node> = tree.order().iter().copied().filter(|&node| tree.parent(node).is_none()).collect();
+        let (node_at, dominator) = semi_nca(graph, &roots, |from, to| !in_plain_tree[to as usize] && counts(from, to));
+        Self { tree, in_plain_tree, node_at, dominator }
+    }
+
     /// Each reached node with its immediate dominator, dominators first. `None` where only the roots together are one.
     pub fn pairs(&self) -> impl DoubleEndedIterator<Item = (Node, Option<Node>)> {
         let node_at = |number: u32| (number != 0).then(|| self.node_at[number as usize]);
-        (1..self.node_at.len()).map(move |number| (self.node_at[number], node_at(self.dominator[number])))
+        let tangled =
+            (1..self.node_at.len()).map(move |number| (self.node_at[number], node_at(self.dominator[number])));
+        let plain = self.tree.order().iter().filter(|&&node| self.in_plain_tree[node as usize]);
+        tangled.chain(plain.map(|&node| (node, self.tree.parent(node))))
     }
 
     /// Turns each node's own weight into the weight that dropping it would free.
@@ -25,11 +55,13 @@ impl Dominators {
     }
 }
 
-/// Only the edges for which `follows(source, target)` holds are taken into account.
-pub fn dominators(graph: &Graph, roots: &[Node], follows: impl Fn(Node, Node) -> bool) -> Dominators {
+/// The node of each depth-first number, and the number of its dominator. Only the edges for which
+/// `follows(source, target)` holds are taken into account.
+fn semi_nca(graph: &Graph, roots: &[Node], follows: impl Fn(Node, Node) -> bool) -> (Vec<Node>, Vec<u32>) {
     let search = Search::run(graph, roots, &follows);
     let (starts, predecessors) = search.predecessors(graph, roots, &follows);
-    let Search { node_at, parent, .. } = search;
+    let Search { node_at, parent, number_of } = search;
+    drop(number_of);
     let count = node_at.len();
 
     let mut semi: Vec<u32> = (0..count as u32).collect();
@@ -60,7 +92,7 @@ pub fn dominators(graph: &Graph, roots: &[Node], follows: impl Fn(Node, Node) ->
             dominator[number] = dominator[dominator[number] as usize];
         }
     }
-    Dominators { node_at, dominator }
+    (node_at, dominator)
 }
 
 struct Search {

@@ -1,3 +1,5 @@
+use rustc_hash::FxHashMap;
+
 pub type Node = u32;
 
 /// No node, no edge or no group.
@@ -10,34 +12,59 @@ pub struct Edge {
     pub label: u32,
 }
 
-/// Nodes may be given their edges in any order, each node's all at once.
+/// Marks a node whose edges came after those of a later node.
+const LATE: u32 = 1 << 31;
+
+/// Nodes may be given their edges in any order, each node's all at once. In the order of the nodes, that costs four
+/// bytes a node.
 #[derive(Default)]
 pub struct Graph {
-    spans: Vec<(u32, u32)>,
+    node_count: usize,
+    /// Where each node's edges end, up to the last node that has been given any.
+    ends: Vec<u32>,
     edges: Vec<Edge>,
+    late: FxHashMap<Node, Vec<Edge>>,
 }
 
 impl Graph {
+    pub fn with_nodes(node_count: usize) -> Self {
+        Self { node_count, ..Self::default() }
+    }
+
     pub fn add_node(&mut self) -> Node {
-        self.spans.push((0, 0));
-        (self.spans.len() - 1) as Node
+        self.node_count += 1;
+        (self.node_count - 1) as Node
     }
 
     pub fn set_edges(&mut self, node: Node, edges: &[Edge]) {
-        self.spans[node as usize] = (self.edges.len() as u32, edges.len() as u32);
+        if let Some(end) = self.ends.get_mut(node as usize) {
+            *end |= LATE;
+            self.late.insert(node, edges.to_vec());
+            return;
+        }
+        self.ends.resize(node as usize, self.edges.len() as u32);
         self.edges.extend_from_slice(edges);
+        assert!(self.edges.len() < LATE as usize, "a graph has fewer than 2^31 edges");
+        self.ends.push(self.edges.len() as u32);
     }
 
+    #[inline]
     pub fn edges(&self, node: Node) -> &[Edge] {
-        let (start, count) = self.spans[node as usize];
-        &self.edges[start as usize..][..count as usize]
+        match self.ends.get(node as usize) {
+            None => &[],
+            Some(end) if end & LATE != 0 => &self.late[&node],
+            Some(&end) => {
+                let start = node.checked_sub(1).map_or(0, |before| self.ends[before as usize] & !LATE);
+                &self.edges[start as usize..end as usize]
+            }
+        }
     }
 
     pub fn node_count(&self) -> usize {
-        self.spans.len()
+        self.node_count
     }
 
     pub fn nodes(&self) -> std::ops::Range<Node> {
-        0..self.spans.len() as Node
+        0..self.node_count as Node
     }
 }

@@ -41,7 +41,7 @@ pub struct Groups {
 
 impl Groups {
     /// `weights` are those of subtrees. A lone node lighter than `least_weight` gets no groups below it.
-    pub fn new(tree: &PathTree, weights: &[u64], least_weight: u64, mut step_to: impl FnMut(Node) -> Step) -> Self {
+    pub fn new(tree: &PathTree, weights: &[f32], least_weight: f32, mut step_to: impl FnMut(Node) -> Step) -> Self {
         let mut this =
             Self { groups: Vec::new(), group_of: vec![NONE; weights.len()], enters: vec![false; weights.len()] };
         let mut by_key: FxHashMap<(Option<u32>, u64), u32> = FxHashMap::default();

@@ -1,7 +1,7 @@
 //! Who holds what, on a directed graph with `u32` nodes. Knows nothing of Python and does no I/O.
 //!
 //! Two questions have different answers. [`PathTree`] gives every node one best path, so that each byte is counted
-//! once under a name. [`dominators`] says what dropping a node would free; that is less when memory is shared.
+//! once under a name. [`Dominators`] says what dropping a node would free; that is less when memory is shared.
 
 mod cycles;
 mod dominators;
@@ -10,7 +10,7 @@ mod groups;
 mod paths;
 
 pub use cycles::{Components, shortest_cycle};
-pub use dominators::{Dominators, dominators};
+pub use dominators::Dominators;
 pub use graph::{Edge, Graph, NONE, Node};
 pub use groups::{Group, Groups, Step};
 pub use paths::PathTree;

@@ -10,10 +10,10 @@ fn build(count: u32, edges: &[(u32, u32, u32)]) -> Graph {
     let mut graph = Graph::default();
     let mut lists = vec![Vec::new(); count as usize];
     edges.iter().for_each(|&(from, target, label)| lists[from as usize].push(Edge { target, label }));
-    for list in lists {
-        let node = graph.add_node();
-        graph.set_edges(node, &list);
-    }
+    // Every third node gets its edges out of turn.
+    let mut order: Vec<Node> = lists.iter().map(|_| graph.add_node()).collect();
+    order.sort_by_key(|node| node % 3 == 1);
+    order.into_iter().for_each(|node| graph.set_edges(node, &lists[node as usize]));
     graph
 }
 
@@ -35,7 +35,10 @@ proptest! {
     fn dominators_match_another_implementation(edges in edges()) {
         let top = NodeIndex::new(NODES as usize);
         let expected = simple_fast(&oracle(&[edges.clone(), vec![(NODES, 0, 0), (NODES, 1, 0)]].concat()), top);
-        let mut found: Vec<_> = dominators(&build(NODES, &edges), &[0, 1], |_, _| true).pairs().collect();
+        let graph = build(NODES, &edges);
+        let mut tree = PathTree::new(&graph);
+        tree.grow(&graph, 0, &[(0, 0), (1, 0)], |_, edge| edge.label);
+        let mut found: Vec<_> = Dominators::new(&graph, &tree).pairs().collect();
         found.sort();
         let expected: Vec<_> = (0..NODES)
             .filter_map(|node| Some((node, expected.immediate_dominator(node.into())?)))
@@ -78,15 +81,16 @@ proptest! {
 #[test]
 fn a_chain_of_a_million_nodes_is_one_group_that_its_head_retains() {
     let count = 1_000_000;
-    let graph = build(count, &(1..count).map(|node| (node - 1, node, 7)).collect::<Vec<_>>());
-    let mut retained = vec![1; count as usize];
-    dominators(&graph, &[0], |_, _| true).sum_retained(&mut retained);
-    assert_eq!(retained[0], u64::from(count));
-
+    // Its end leads back to its head, so no part of it is a plain tree.
+    let graph = build(count, &(0..count).map(|node| (node, (node + 1) % count, 7)).collect::<Vec<_>>());
     let mut tree = PathTree::new(&graph);
     tree.grow(&graph, 0, &[(0, 0)], |_, _| 1);
+    let mut retained = vec![1; count as usize];
+    Dominators::new(&graph, &tree).sum_retained(&mut retained);
+    assert_eq!(retained[0], u64::from(count));
+
     let step = |node| Step { key: tree.label(node).into(), plural: false, repeats: Some(0) };
-    let groups = Groups::new(&tree, &retained, 0, step);
+    let groups = Groups::new(&tree, &vec![1.0; count as usize], 0.0, step);
     assert_eq!(groups.groups.iter().map(|group| group.members).collect::<Vec<_>>(), [1, 999_999]);
 }
 
@@ -95,10 +99,10 @@ fn siblings_with_one_key_are_one_group_however_light_each_is() {
     let graph = build(7, &[(0, 1, 1), (0, 2, 1), (0, 3, 1), (1, 4, 2), (2, 5, 2), (3, 6, 3)]);
     let mut tree = PathTree::new(&graph);
     tree.grow(&graph, 0, &[(0, 0)], |_, _| 1);
-    let mut weights = vec![1; 7];
+    let mut weights = [1; 7];
     tree.sum_subtrees(&mut weights);
     let step = |node| Step { key: tree.label(node).into(), plural: tree.label(node) == 1, repeats: None };
-    let groups = Groups::new(&tree, &weights, 5, step);
+    let groups = Groups::new(&tree, &weights.map(|weight| weight as f32), 5.0, step);
     let shape: Vec<_> = groups.groups.iter().map(|group| (group.parent, group.members)).collect();
     assert_eq!(shape, [(None, 1), (Some(0), 3), (Some(1), 2), (Some(1), 1)]);
 }

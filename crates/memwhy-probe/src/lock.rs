@@ -17,8 +17,10 @@ unsafe impl<T: Send> Sync for Lock<T> {}
 /// Never zero, and the same in the child of a `fork` as in the thread that forked.
 #[inline(always)]
 pub fn thread_id() -> usize {
-    // SAFETY: `pthread_self` has no preconditions.
-    unsafe { libc::pthread_self() as usize }
+    let id;
+    // SAFETY: by the x86-64 ABI the first word of a thread's control block is its own address, as `pthread_self` gives it.
+    unsafe { std::arch::asm!("mov {}, fs:0", out(reg) id, options(nostack, pure, readonly, preserves_flags)) };
+    id
 }
 
 impl<T> Lock<T> {

@@ -12,7 +12,7 @@ use pyo3::Python;
 use crate::alloc::{TRACKER, Tracker, libraries};
 use crate::blocks::Blocks;
 use crate::checked::Checked;
-use crate::heap::{self, Heap, OverBudget};
+use crate::heap::{self, Heap, OverBudget, Walk};
 use crate::holders::{self, ModuleNames};
 use crate::inventory::Imports;
 use crate::layout::cpython;
@@ -27,6 +27,8 @@ pub struct Request {
     pub inherited: u64,
     /// How much more memory the process can take.
     pub headroom: u64,
+    /// Smaller holders are left out.
+    pub least_holder: u64,
 }
 
 #[derive(Default)]
@@ -82,8 +84,10 @@ pub fn look(request: &Request) -> std::io::Result<Option<Outcome>> {
     let pause = |py: Python| -> std::io::Result<(Copy, Instant)> {
         let (began, time) = (Instant::now(), request.clock.now());
         // The work after the pause needs up to twice as much again, and the program goes on allocating meanwhile.
-        let budget = own_heap::mapped_bytes() + request.headroom / 4;
-        let heap = cpython::is_known().then(|| heap::walk(py, torch, request.reason == LookReason::Exit, budget));
+        let memory_budget = own_heap::mapped_bytes() + request.headroom / 4;
+        let heap = cpython::is_known().then(|| {
+            heap::walk(py, Walk { torch, at_exit: request.reason == LookReason::Exit, memory_budget, subject: None })
+        });
         let gpus = cuda::read(py);
         let cuda_setup = (!gpus.is_empty()).then(|| cuda::setup(py)).flatten();
         let (blocks, pages) = blocks_and_pages()?;
@@ -154,8 +158,9 @@ fn work_on(copy: Copy, request: &Request) -> std::io::Result<Outcome> {
             let (module_names, owners) = holders::assign_roles(&mut heap);
             remember_roles(&heap, &blocks, &owners);
             outcome.module_names = module_names;
+            let held_outside = heap.shed();
             outcome.look.objects = heap.graph.node_count() as u64;
-            outcome.look.holders = holders::summarize(&heap, &samples);
+            outcome.look.holders = holders::summarize(&heap, &held_outside, &samples, request.least_holder);
             if heap.unread_tensors > heap.read_tensors {
                 outcome.blind_spot = blind(
                     "which objects hold tensors",

@@ -24,6 +24,7 @@ use crate::{cuda, lifecycle, peak};
 const MIB: u64 = 1 << 20;
 /// A forked process that ends sooner than this, without having grown, leaves no trace.
 const WORTH_RECORDING: f64 = 1.0;
+const LEAST_HOLDER: u64 = MIB / 2;
 const ERRAND_INTERVAL: f64 = 0.5;
 
 #[derive(Clone)]
@@ -335,8 +336,10 @@ impl Observer {
     fn look(&mut self, reason: LookReason) {
         self.journal.open();
         let clock = self.settings.clock;
-        let (began, request) =
-            (clock.now(), Request { reason, clock, inherited: self.inherited, headroom: self.headroom() });
+        let (began, request) = (
+            clock.now(),
+            Request { reason, clock, inherited: self.inherited, headroom: self.headroom(), least_holder: LEAST_HOLDER },
+        );
         self.anonymous_at_look = process::own_memory().anonymous;
         match look::look(&request) {
             Ok(None) => {}

@@ -60,7 +60,7 @@ macro_rules! hooks {
                 // SAFETY: a hook is installed only once `REAL` is resolved, and has the real function's signature.
                 let real = unsafe { transmute::<usize, unsafe extern "C-unwind" fn($($type),*) -> $result>(REAL.address()) };
                 // SAFETY: the caller's arguments go on unchanged, so its duties are met as they would be without the hook.
-                let $real = || unsafe { real($($argument),*) };
+                let $real = move || unsafe { real($($argument),*) };
                 $body
             }
         })*

@@ -1,5 +1,6 @@
 //! Allocation tracking: every large block and a fair sample of small ones, each with its age and its site.
 
+mod filter;
 mod fork;
 mod hooks;
 pub mod libraries;
@@ -11,11 +12,12 @@ pub mod sampler;
 mod sites;
 mod tracker;
 
+pub use filter::may_be_tracked;
 pub use hooks::install;
 pub use noting::{driver_allocated, driver_freeing, harmlessly, is_tracking, stop, with_tracker};
 pub use patch::patch_new_libraries;
 pub use real::allocator;
-pub use tracker::{Block, Gauge, TRACKER, Tracker, Via, may_be_tracked};
+pub use tracker::{Block, Gauge, TRACKER, Tracker, Via};
 
 /// Blocks of this size and above are all tracked.
 pub const LARGE: usize = 128 << 10;

@@ -37,10 +37,14 @@ pub(super) fn allocated(block: Pointer, size: usize, via: Via) -> Pointer {
 
 #[inline(always)]
 pub(super) fn freeing(block: Pointer, real: impl FnOnce()) {
-    if may_be_tracked(block as usize) {
+    // Kept apart, the usual case needs no frame and ends in a jump to the real function.
+    #[cold]
+    #[inline(never)]
+    fn tracked(block: Pointer, real: impl FnOnce()) {
         forget(block as usize);
+        real();
     }
-    real();
+    if may_be_tracked(block as usize) { tracked(block, real) } else { real() }
 }
 
 #[cold]

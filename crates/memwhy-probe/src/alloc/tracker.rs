@@ -2,14 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::ffi::c_int;
-use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
 use memwhy_record::{Clock, Device, FailedAllocation, Level, Role, SiteKind, Tick};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::LARGE;
 use super::native_stack::NativeStack;
 use super::sites::Sites;
+use super::{LARGE, filter};
 use crate::layout::cpython::frames::PythonStack;
 use crate::lock::Lock;
 
@@ -17,27 +16,6 @@ const SITES_PER_TICK: usize = 96;
 const LEAST_SITE_BYTES: u64 = 256 << 10;
 
 pub static TRACKER: Lock<Tracker> = Lock::new(Tracker::new());
-
-/// How many tracked blocks hash to each slot, so that one load tells `free` that a block is not tracked.
-static FILTER: [AtomicU8; 1 << 18] = [const { AtomicU8::new(0) }; 1 << 18];
-
-#[inline(always)]
-fn filter_slot(address: usize) -> &'static AtomicU8 {
-    &FILTER[address.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 46]
-}
-
-#[inline(always)]
-pub fn may_be_tracked(address: usize) -> bool {
-    filter_slot(address).load(Relaxed) != 0
-}
-
-/// Called under the tracker's lock. A count that reaches the top stays there.
-fn count_in_filter(address: usize, change: i8) {
-    let slot = filter_slot(address);
-    if slot.load(Relaxed) != u8::MAX {
-        slot.store(slot.load(Relaxed).saturating_add_signed(change), Relaxed);
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Via {
@@ -217,14 +195,14 @@ impl Tracker {
             if block.via == Via::DriverMapping {
                 self.cuda.foreign_mappings.insert(address);
             }
-            count_in_filter(address, 1);
+            filter::count(address, 1);
         }
         self.account(&block, block.weight as i64);
     }
 
     pub(super) fn remove(&mut self, address: usize) -> Option<Block> {
         let block = self.heap.remove(&address)?;
-        count_in_filter(address, -1);
+        filter::count(address, -1);
         self.account(&block, -(block.weight as i64));
         Some(block)
     }

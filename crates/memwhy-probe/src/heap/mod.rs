@@ -9,7 +9,7 @@ pub use labels::{Label, Labels, Way};
 use memwhy_graph::{Graph, Node};
 use memwhy_record::{Device, Role};
 use rustc_hash::FxHashMap;
-pub use walker::{OverBudget, walk};
+pub use walker::{OverBudget, Walk, walk};
 
 use crate::layout::cpython::class::Shape;
 
@@ -23,10 +23,12 @@ pub struct Heap {
     pub addresses: Vec<usize>,
     pub kind_of: Vec<u32>,
     /// Host bytes of the object itself and of the numbers and short strings in it, which get no nodes.
-    pub own_bytes: Vec<u64>,
+    pub own_bytes: Sizes,
     /// The reference count, less the references that the walk found. What is left is held by native code.
     pub outside_references: Vec<i32>,
     pub roots: Vec<Root>,
+    /// The object that a caller asked about.
+    pub subject: Option<Node>,
     pub buffers: Vec<Buffer>,
     pub views: Vec<View>,
     pub anchors: Vec<Anchor>,
@@ -40,6 +42,52 @@ pub struct Heap {
 impl Heap {
     pub fn kind(&self, node: Node) -> &Kind {
         &self.kinds[self.kind_of[node as usize] as usize]
+    }
+
+    fn reserve(&mut self, nodes: usize) {
+        self.addresses.reserve(nodes);
+        self.kind_of.reserve(nodes);
+        self.own_bytes.small.reserve(nodes);
+        self.outside_references.reserve(nodes);
+    }
+
+    #[inline]
+    fn describe_next(&mut self, address: usize, kind: u32, references: i32) {
+        self.addresses.push(address);
+        self.kind_of.push(kind);
+        self.own_bytes.small.push(0);
+        self.outside_references.push(references);
+    }
+
+    /// Gives up the addresses and the reference counts, to make room. Returns the nodes that native code holds.
+    pub fn shed(&mut self) -> Vec<Node> {
+        self.addresses = Vec::new();
+        let counts = (0..).zip(std::mem::take(&mut self.outside_references));
+        counts.filter(|&(_, count)| count > 0).map(|(node, _)| node).collect()
+    }
+}
+
+/// A size for each node, in four bytes unless it needs more.
+#[derive(Default)]
+pub struct Sizes {
+    small: Vec<u32>,
+    excess: FxHashMap<Node, u64>,
+}
+
+impl Sizes {
+    #[inline]
+    fn add(&mut self, node: Node, bytes: u64) {
+        let small = &mut self.small[node as usize];
+        match u32::try_from(u64::from(*small) + bytes) {
+            Ok(sum) => *small = sum,
+            Err(_) => *self.excess.entry(node).or_default() += u64::from(std::mem::take(small)) + bytes,
+        }
+    }
+
+    pub fn to_vec(&self) -> Vec<u64> {
+        let mut all: Vec<u64> = self.small.iter().map(|&bytes| bytes.into()).collect();
+        self.excess.iter().for_each(|(&node, bytes)| all[node as usize] += bytes);
+        all
     }
 }
 

@@ -58,7 +58,7 @@ impl<'py> Walker<'py> {
     fn add_uncaught_frames(&mut self) {
         let frames = Object::from_sys(self.py, c"last_traceback").into_iter().flat_map(Object::traceback_frames);
         for (depth, object) in frames.enumerate() {
-            if let Some(frame) = self.class_of(object).1.frame(object) {
+            if let Some(frame) = self.class_of(object).frame(object) {
                 let node = self.node_of(object);
                 self.add_frame_root(node, frame, depth);
             }

@@ -96,7 +96,7 @@ impl<'py> Walker<'py> {
 
     pub(super) fn expand_tensor(&mut self, node: Node, address: usize) {
         let tensor = self.torch.tensor(address);
-        self.heap.own_bytes[node as usize] += tensor.overhead;
+        self.heap.own_bytes.add(node, tensor.overhead);
         self.anchor(node, address);
         self.anchor(node, tensor.autograd.unwrap_or(0));
         self.link_native(tensor.storage, Way::Through);
@@ -125,7 +125,7 @@ impl<'py> Walker<'py> {
     pub(super) fn expand_autograd_node(&mut self, node: Node) {
         let (address, mut links) = (self.heap.addresses[node as usize], std::mem::take(&mut self.tensors.links));
         links.clear();
-        self.heap.own_bytes[node as usize] = self.torch.node(address, &mut links);
+        self.heap.own_bytes.add(node, self.torch.node(address, &mut links));
         self.anchor(node, address);
         self.follow(&links);
         self.tensors.links = links;
@@ -173,7 +173,7 @@ impl<'py> Walker<'py> {
             else {
                 continue;
             };
-            self.heap.own_bytes[node as usize] = storage.overhead;
+            self.heap.own_bytes.add(node, storage.overhead);
             self.anchor(node, address);
             if let Some(device) = storage.device.filter(|_| storage.bytes > 0) {
                 self.add_buffer(node, BufferKind::Storage, device, storage.data, storage.bytes);

@@ -1,15 +1,16 @@
 //! Turns Python objects into nodes and edges.
 
+use std::collections::VecDeque;
 use std::rc::Rc;
 
 use hashbrown::HashTable;
-use memwhy_graph::{Edge, Node};
+use memwhy_graph::{Edge, Graph, Node};
 use pyo3::Python;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::tensors::TensorState;
 use super::{Anchor, Form, Heap, Kind, Label, Way};
-use crate::layout::cpython;
+use crate::layout::cpython::Tracked;
 use crate::layout::cpython::class::{self, Class, Name, Shape};
 use crate::layout::cpython::object::Object;
 use crate::layout::torch::Torch;
@@ -21,8 +22,30 @@ const SMALLEST_LEAF_NODE: u64 = 4096;
 const LARGEST_ARENA_OBJECT: u64 = 512;
 const BYTES_PER_ANCHOR: u64 = 32 << 10;
 
+/// Past this many instances a class is sure to be reached, and further edges to it would only take room.
+const MOST_CLASS_EDGES: u32 = 1024;
+const RECENT_CLASSES: usize = 1024;
+/// What each node takes before it has any edge.
+const BYTES_PER_NODE: u64 = 24;
+
 /// The walk needed more memory than it was allowed.
 pub struct OverBudget;
+
+pub struct Walk<'py> {
+    pub torch: Torch,
+    /// The frames of an uncaught exception count as running.
+    pub at_exit: bool,
+    /// Bounds the probe's own mappings.
+    pub memory_budget: u64,
+    /// An object that must have a node, however small it is.
+    pub subject: Option<Object<'py>>,
+}
+
+struct KnownClass {
+    class: Rc<Class>,
+    kind: u32,
+    edges_to_it: u32,
+}
 
 pub(super) struct Walker<'py> {
     pub py: Python<'py>,
@@ -33,43 +56,61 @@ pub(super) struct Walker<'py> {
     pub edges: Vec<Edge>,
     /// Modules and their dictionaries. They are roots, and no path should run through one.
     pub namespaces: FxHashSet<Node>,
-    /// The object behind each node that is one.
-    objects: Vec<Option<Object<'py>>>,
+    /// The first nodes, by the same numbers.
+    tracked: Rc<Tracked<'py>>,
+    /// The other nodes that can be met twice.
     index: HashTable<Node>,
-    classes: FxHashMap<usize, (u32, Rc<Class>)>,
+    /// The other nodes' objects, in order, until they are expanded.
+    untracked: VecDeque<Object<'py>>,
+    classes: Vec<KnownClass>,
+    class_numbers: FxHashMap<usize, usize>,
+    recent_classes: Vec<(usize, usize)>,
     names: Vec<(usize, Label)>,
     bytes_since_anchor: u64,
 }
 
-/// Runs no Python code and never lets go of the GIL. With `at_exit`, the frames of an uncaught exception count as
-/// running. `memory_budget` bounds the probe's own mappings.
-pub fn walk(py: Python, torch: Torch, at_exit: bool, memory_budget: u64) -> Result<Heap, OverBudget> {
+/// Runs no Python code and never lets go of the GIL.
+pub fn walk<'py>(
+    py: Python<'py>,
+    Walk { torch, at_exit, memory_budget, subject }: Walk<'py>,
+) -> Result<Heap, OverBudget> {
+    let has_room = |bytes: u64| own_heap::mapped_bytes() + bytes <= memory_budget && !own_heap::exhausted();
+    let tracked =
+        Tracked::gather(py, || has_room(0)).filter(|tracked| has_room(BYTES_PER_NODE * tracked.count() as u64));
+    let tracked = Rc::new(tracked.ok_or(OverBudget)?);
     let mut walker = Walker {
         py,
-        heap: Heap::default(),
+        heap: Heap { graph: Graph::with_nodes(tracked.count()), ..Heap::default() },
         torch,
         tensors: TensorState::default(),
         edges: Vec::new(),
         namespaces: FxHashSet::default(),
-        objects: Vec::new(),
+        tracked: Rc::clone(&tracked),
         index: HashTable::new(),
-        classes: FxHashMap::default(),
+        untracked: VecDeque::new(),
+        classes: Vec::new(),
+        class_numbers: FxHashMap::default(),
+        recent_classes: vec![(0, 0); RECENT_CLASSES],
         names: Vec::new(),
         bytes_since_anchor: 0,
     };
-    let affordable = || own_heap::mapped_bytes() <= memory_budget && !own_heap::exhausted();
-    cpython::for_each_tracked(py, |object| {
-        walker.node_of(object);
-        affordable()
-    });
+    walker.heap.reserve(tracked.count() + tracked.count() / 4);
+    tracked.objects().for_each(|object| walker.enter(object));
+    tracked.unaligned.iter().for_each(|&object| _ = walker.node_of(object));
+    walker.heap.subject = subject.map(|subject| walker.node_of(subject));
     let frames = walker.add_roots(at_exit);
+
     let mut next = 0;
-    while next < walker.objects.len() && affordable() {
-        walker.expand(next as Node);
+    let mut step = |walker: &mut Walker<'py>, object| {
+        walker.expand(next, object);
         next += 1;
-    }
-    if !affordable() {
-        return Err(OverBudget);
+        has_room(0).then_some(next).ok_or(OverBudget)
+    };
+    let mut expanded = tracked.objects().try_fold(0, |_, object| step(&mut walker, Some(object)))?;
+    while (expanded as usize) < walker.heap.graph.node_count() {
+        let is_object = matches!(walker.heap.kind(expanded).form, Form::Python(_));
+        let object = is_object.then(|| walker.untracked.pop_front()).flatten();
+        expanded = step(&mut walker, object)?;
     }
     walker.finish_frames(frames);
     walker.finish_storages();
@@ -84,8 +125,10 @@ fn hash(address: usize) -> u64 {
 }
 
 impl<'py> Walker<'py> {
+    #[inline]
     pub fn known(&self, address: usize) -> Option<Node> {
-        self.index.find(hash(address), |&node| self.heap.addresses[node as usize] == address).copied()
+        let indexed = || self.index.find(hash(address), |&node| self.heap.addresses[node as usize] == address).copied();
+        self.tracked.number_of(address).or_else(indexed)
     }
 
     pub fn add_kind(&mut self, kind: Kind) -> u32 {
@@ -95,66 +138,104 @@ impl<'py> Walker<'py> {
 
     /// A node with address zero cannot be looked up.
     pub fn add_node(&mut self, address: usize, kind: u32) -> Node {
-        let heap = &mut self.heap;
-        let node = heap.graph.add_node();
-        heap.addresses.push(address);
-        heap.kind_of.push(kind);
-        heap.own_bytes.push(0);
-        heap.outside_references.push(0);
-        self.objects.push(None);
+        let node = self.heap.graph.add_node();
+        self.heap.describe_next(address, kind, 0);
         if address != 0 {
-            self.index.insert_unique(hash(address), node, |&node| hash(heap.addresses[node as usize]));
+            self.add_to_index(node);
         }
         node
     }
 
-    pub fn class_of(&mut self, object: Object<'py>) -> (u32, &Rc<Class>) {
-        let kinds = &mut self.heap.kinds;
-        let (kind, class) = self.classes.entry(object.type_object().address()).or_insert_with(|| {
-            let class = Class::of(object);
-            kinds.push(Kind {
-                form: Form::Python(class.shape),
-                lineage: class::lineage(object.type_object()),
-                written_in_python: class.written_in_python,
-                basic_size: class.basic_size(),
-            });
-            (kinds.len() as u32 - 1, Rc::new(class))
-        });
-        (*kind, class)
+    fn add_to_index(&mut self, node: Node) {
+        let hash_of = |&node: &Node| hash(self.heap.addresses[node as usize]);
+        self.index.insert_unique(hash_of(&node), node, hash_of);
     }
 
+    #[inline]
+    fn class_number(&mut self, object: Object<'py>) -> usize {
+        let address = object.type_object().address();
+        let slot = (address >> 4) % RECENT_CLASSES;
+        if self.recent_classes[slot].0 != address {
+            self.recent_classes[slot] = (address, self.find_class(object));
+        }
+        self.recent_classes[slot].1
+    }
+
+    #[cold]
+    fn find_class(&mut self, object: Object<'py>) -> usize {
+        if let Some(&number) = self.class_numbers.get(&object.type_object().address()) {
+            return number;
+        }
+        let class = Class::of(object);
+        let kind = self.add_kind(Kind {
+            form: Form::Python(class.shape),
+            lineage: class::lineage(object.type_object()),
+            written_in_python: class.written_in_python,
+            basic_size: class.basic_size(),
+        });
+        self.class_numbers.insert(object.type_object().address(), self.classes.len());
+        self.classes.push(KnownClass { class: Rc::new(class), kind, edges_to_it: 0 });
+        self.classes.len() - 1
+    }
+
+    pub fn class_of(&mut self, object: Object<'py>) -> &Class {
+        let number = self.class_number(object);
+        &self.classes[number].class
+    }
+
+    /// Describes the object of the next node.
+    #[inline]
+    fn enter(&mut self, object: Object<'py>) {
+        let number = self.class_number(object);
+        let (KnownClass { class, kind, .. }, node) = (&self.classes[number], self.heap.addresses.len() as Node);
+        self.heap.describe_next(object.address(), *kind, object.references().map_or(i32::MAX, |count| count as i32));
+        if class.shape == Shape::Tensor {
+            self.register_tensor(node);
+        }
+    }
+
+    fn add_untracked(&mut self, object: Object<'py>) -> Node {
+        self.enter(object);
+        self.untracked.push_back(object);
+        self.heap.graph.add_node()
+    }
+
+    #[inline]
     pub fn node_of(&mut self, object: Object<'py>) -> Node {
         self.known(object.address()).unwrap_or_else(|| {
-            let (kind, class) = self.class_of(object);
-            let is_tensor = class.shape == Shape::Tensor;
-            let node = self.add_node(object.address(), kind);
-            self.objects[node as usize] = Some(object);
-            self.heap.outside_references[node as usize] = object.references().map_or(i32::MAX, |count| count as i32);
-            if is_tensor {
-                self.register_tensor(node);
-            }
+            let node = self.add_untracked(object);
+            self.add_to_index(node);
             node
         })
     }
 
     /// Notes that `owner`, the node being expanded, holds a counted reference to `child`.
+    #[inline]
     pub fn refer(&mut self, owner: Node, child: Object<'py>, label: impl FnOnce(&mut Self) -> Label) {
         let Some(references) = child.references().filter(|&count| count > 0) else { return };
-        let (_, class) = self.class_of(child);
+        let class = self.class_of(child);
         if class.is_leaf() {
             let (size, allocations) = (class.size(child), class.allocations(child));
-            if size < SMALLEST_LEAF_NODE {
-                return self.count_bytes(owner, size / u64::from(references), size, allocations);
+            if size < SMALLEST_LEAF_NODE
+                && self.heap.subject.is_none_or(|node| self.heap.addresses[node as usize] != child.address())
+            {
+                return self.count_bytes(owner, u64::from(size as u32 / references), size, allocations);
             }
         } else if class.shape == Shape::Type && !class.is_collectable(child) {
             return;
         }
-        let target = self.node_of(child);
+        // A tuple or a dictionary of plain values that has one reference will not be met again.
+        let is_met_once = references == 1 && matches!(self.class_of(child).shape, Shape::Tuple | Shape::Dict);
+        let target = match self.known(child.address()) {
+            None if is_met_once => self.add_untracked(child),
+            known => known.unwrap_or_else(|| self.node_of(child)),
+        };
         let label = label(self);
         self.link(target, label);
     }
 
     /// Adds an edge that accounts for one of the target's references.
+    #[inline]
     pub fn link(&mut self, target: Node, label: Label) {
         self.heap.outside_references[target as usize] -= 1;
         if !self.namespaces.contains(&target) {
@@ -162,8 +243,9 @@ impl<'py> Walker<'py> {
         }
     }
 
+    #[inline]
     fn count_bytes(&mut self, node: Node, share: u64, size: u64, allocations: [usize; 2]) {
-        self.heap.own_bytes[node as usize] += share;
+        self.heap.own_bytes.add(node, share);
         if size > LARGEST_ARENA_OBJECT {
             return allocations.into_iter().for_each(|address| self.anchor(node, address));
         }
@@ -181,9 +263,9 @@ impl<'py> Walker<'py> {
         }
     }
 
-    fn expand(&mut self, node: Node) {
+    fn expand(&mut self, node: Node, object: Option<Object<'py>>) {
         self.edges.clear();
-        match (self.objects[node as usize], self.heap.kind(node).form) {
+        match (object, self.heap.kind(node).form) {
             (Some(object), _) => self.expand_object(node, object),
             (None, Form::NativeTensor) => self.expand_tensor(node, self.heap.addresses[node as usize]),
             (None, Form::AutogradNode) => self.expand_autograd_node(node),
@@ -194,7 +276,8 @@ impl<'py> Walker<'py> {
     }
 
     fn expand_object(&mut self, node: Node, object: Object<'py>) {
-        let class = Rc::clone(self.class_of(object).1);
+        let number = self.class_number(object);
+        let class = Rc::clone(&self.classes[number].class);
         let size = class.size(object);
         self.count_bytes(node, size, size, class.allocations(object));
         match class.shape {
@@ -206,7 +289,7 @@ impl<'py> Walker<'py> {
                     self.refer(node, item, |_| if is_record { Label::Index(index as u32) } else { Way::Item.into() });
                 }
             }
-            _ => self.expand_by_traversal(node, object, &class),
+            _ => self.expand_by_traversal(node, object, &class, number),
         }
         match class.shape {
             Shape::Function => {
@@ -247,34 +330,50 @@ impl<'py> Walker<'py> {
     }
 
     /// `tp_traverse` says what is referred to but not under which name; the fields' addresses say that.
-    fn expand_by_traversal(&mut self, node: Node, object: Object<'py>, class: &Class) {
-        let mut names = std::mem::take(&mut self.names);
-        names.clear();
-        names.push((object.type_object().address(), Way::Class.into()));
-        class.names(object, |name, address| {
-            if address != 0 {
-                names.push((address, self.name_label(name)));
-            }
-        });
-        let count = object.entry_count();
-        if count <= 64 {
-            names.extend(object.entries().map(|(key, value)| (value.address(), self.key_label(key, count))));
-        }
+    fn expand_by_traversal(&mut self, node: Node, object: Object<'py>, class: &Class, class_number: usize) {
         let otherwise = match class.shape {
             Shape::Dict | Shape::List | Shape::Tuple | Shape::Set | Shape::Deque | Shape::CacheWrapper => Way::Item,
             Shape::Cell => Way::Through,
             Shape::Frame | Shape::Generator => Way::Temporary,
             _ => Way::Unnamed,
         };
+        let mut has_names = false;
         class.traverse(object, |child| {
-            let named = |_: &mut Self| {
-                names
-                    .iter()
-                    .find(|(address, _)| *address == child.address())
-                    .map_or(otherwise.into(), |&(_, label)| label)
+            if child.address() == object.type_object().address() {
+                return self.refer_to_class(node, child, class_number);
+            }
+            let named = |this: &mut Self| {
+                if !std::mem::replace(&mut has_names, true) {
+                    this.gather_names(object, class);
+                }
+                let found = this.names.iter().find(|(address, _)| *address == child.address());
+                found.map_or(otherwise.into(), |&(_, label)| label)
             };
             self.refer(node, child, named);
         });
-        self.names = names;
+    }
+
+    fn refer_to_class(&mut self, instance: Node, class: Object<'py>, class_number: usize) {
+        let edges_before = self.edges.len();
+        self.refer(instance, class, |_| Way::Class.into());
+        match &mut self.classes[class_number].edges_to_it {
+            &mut MOST_CLASS_EDGES => self.edges.truncate(edges_before),
+            count => *count += 1,
+        }
+    }
+
+    fn gather_names(&mut self, object: Object<'py>, class: &Class) {
+        self.names.clear();
+        class.names(object, |name, address| {
+            if address != 0 {
+                let label = self.name_label(name);
+                self.names.push((address, label));
+            }
+        });
+        let count = object.entry_count();
+        for (key, value) in object.entries().take_while(|_| count <= 64) {
+            let label = self.key_label(key, count);
+            self.names.push((value.address(), label));
+        }
     }
 }

@@ -19,10 +19,11 @@ pub struct Ranking {
     /// Every root, with the text that its paths begin with.
     pub roots: FxHashMap<Node, (HolderKind, String)>,
     /// The bytes of each subtree, on all devices.
-    pub weights: Vec<u64>,
+    pub weights: Vec<f32>,
 }
 
-pub fn rank(heap: &Heap) -> Ranking {
+/// `held_outside` are the nodes that native code refers to.
+pub fn rank(heap: &Heap, held_outside: &[Node]) -> Ranking {
     let graph = &heap.graph;
     let costs = Costs::new(heap);
     let cost = |from, edge| costs.of_edge(from, edge);
@@ -33,8 +34,7 @@ pub fn rank(heap: &Heap) -> Ranking {
     roots.extend(heap.roots.iter().map(|root| (root.node, name_root(root))));
     tree.grow(graph, NAMED, &named, cost);
 
-    let held_outside = |&node: &Node| !tree.reaches(node) && heap.outside_references[node as usize] > 0;
-    let native: Vec<_> = graph.nodes().filter(held_outside).map(|node| (node, 0)).collect();
+    let native: Vec<_> = held_outside.iter().filter(|&&node| !tree.reaches(node)).map(|&node| (node, 0)).collect();
     tree.grow(graph, NATIVE, &native, cost);
 
     // Where a cycle is entered decides its name, and the best place is known only once its weight is.
@@ -43,6 +43,7 @@ pub fn rank(heap: &Heap) -> Ranking {
     tree.grow(graph, UNREACHABLE, &heads, cost);
     let weights = weigh(heap, &tree);
     heads.iter_mut().for_each(|(head, _)| *head = best_head(heap, &tree, &components, &weights, *head));
+    drop(weights);
     tree.prune(UNREACHABLE);
     tree.grow(graph, UNREACHABLE, &heads, cost);
     let speller = Speller::new(heap);
@@ -52,7 +53,8 @@ pub fn rank(heap: &Heap) -> Ranking {
         }),
     );
 
-    Ranking { weights: weigh(heap, &tree), tree, roots }
+    drop(components);
+    Ranking { weights: weigh(heap, &tree).iter().map(|&bytes| bytes as f32).collect(), tree, roots }
 }
 
 impl Ranking {
@@ -71,7 +73,7 @@ impl Ranking {
 }
 
 fn weigh(heap: &Heap, tree: &PathTree) -> Vec<u64> {
-    let mut weights = heap.own_bytes.clone();
+    let mut weights = heap.own_bytes.to_vec();
     heap.buffers.iter().for_each(|buffer| weights[buffer.node as usize] += buffer.bytes);
     tree.sum_subtrees(&mut weights);
     weights

@@ -10,7 +10,7 @@ use super::ranking::Ranking;
 use super::spelling::Speller;
 use crate::heap::{Form, Label, Way};
 
-const LEAST_SHARED: u64 = 16 << 10;
+const LEAST_SHARED: f32 = (16 << 10) as f32;
 const MOST_EDGES: usize = 50_000;
 const LONGEST_PATH: usize = 24;
 const MOST_LISTED: usize = 3;
@@ -39,7 +39,7 @@ pub fn other_paths(
             groups.lineage(inside).take_while(is_foreign).filter(|group| totals.contains_key(group)).peekable();
         let Some(path) = entered.peek().and_then(|_| named_path(speller, ranking, from, edge)) else { continue };
         entered.for_each(|group| {
-            *reached.entry((group, path.clone())).or_default() += ranking.weights[edge.target as usize]
+            *reached.entry((group, path.clone())).or_default() += ranking.weights[edge.target as usize] as u64
         });
     }
     let mut found: FxHashMap<u32, Vec<String>> = FxHashMap::default();

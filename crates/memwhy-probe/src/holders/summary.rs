@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use memwhy_graph::{Dominators, Groups, Node, dominators};
+use memwhy_graph::{Dominators, Groups, Node};
 use memwhy_record::{Device, Holder, HolderKind, Holding};
 use rustc_hash::FxHashMap;
 
@@ -14,18 +14,16 @@ use crate::blocks::{Origin, Sample, summarize_origins};
 use crate::heap::{BufferKind, Form, Heap, Label, Way};
 use crate::layout::cpython::class::Shape;
 
-const LEAST_BYTES: u64 = 512 << 10;
 const MOST_GROUPS: usize = 1000;
 const THROUGH_GRAPH: u8 = 1;
 const THROUGH_TRACEBACK: u8 = 2;
 
-pub fn summarize(heap: &Heap, samples: &[Sample]) -> Vec<Holder> {
-    let ranking = rank(heap);
+/// Groups of fewer than `least_bytes` are left out.
+pub fn summarize(heap: &Heap, held_outside: &[Node], samples: &[Sample], least_bytes: u64) -> Vec<Holder> {
+    let ranking = rank(heap, held_outside);
     let speller = Speller::new(heap);
-    let groups = Groups::new(&ranking.tree, &ranking.weights, LEAST_BYTES, |node| speller.step(&ranking, node));
-    let roots: Vec<Node> =
-        ranking.tree.order().iter().copied().filter(|&node| ranking.tree.parent(node).is_none()).collect();
-    let dominators = dominators(&heap.graph, &roots, |from, to| ranking.counts_as_holding(from, to));
+    let dominators = Dominators::new(&heap.graph, &ranking.tree);
+    let groups = Groups::new(&ranking.tree, &ranking.weights, least_bytes as f32, |node| speller.step(&ranking, node));
 
     let sums = Sums {
         heap,
@@ -37,7 +35,7 @@ pub fn summarize(heap: &Heap, samples: &[Sample]) -> Vec<Holder> {
     };
     let devices: BTreeSet<Device> = heap.buffers.iter().map(|buffer| buffer.device).chain([Device::HOST]).collect();
     let holdings: Vec<Vec<Holding>> = devices.into_iter().map(|device| sums.on(device, samples)).collect();
-    let kept = heaviest_groups(&holdings);
+    let kept = heaviest_groups(&holdings, least_bytes);
     let mut origins = origins_by_group(&groups, &kept, samples);
     let mut others = other_paths(&speller, &ranking, &groups, &kept);
 
@@ -132,7 +130,7 @@ struct Sums<'a> {
     heap: &'a Heap,
     ranking: &'a Ranking,
     groups: &'a Groups,
-    dominators: Dominators,
+    dominators: Dominators<'a>,
     routes: Vec<u8>,
     unviewed: Vec<u64>,
 }
@@ -143,7 +141,7 @@ impl Sums<'_> {
         let Self { heap, groups, .. } = self;
         let mut holdings = vec![Holding { device: device.0, ..Holding::default() }; groups.groups.len()];
         let group_of = |node| groups.group_of(node).expect("the tree reaches every node") as usize;
-        let mut bytes = if device == Device::HOST { heap.own_bytes.clone() } else { vec![0; heap.graph.node_count()] };
+        let mut bytes = if device == Device::HOST { heap.own_bytes.to_vec() } else { vec![0; heap.graph.node_count()] };
         for (buffer, unviewed) in heap.buffers.iter().zip(&self.unviewed).filter(|(buffer, _)| buffer.device == device)
         {
             bytes[buffer.node as usize] += buffer.bytes;
@@ -188,12 +186,12 @@ impl Sums<'_> {
 }
 
 /// The groups to keep, with their bytes on all devices. A kept group's parent is kept too, being no lighter.
-fn heaviest_groups(holdings: &[Vec<Holding>]) -> FxHashMap<u32, u64> {
+fn heaviest_groups(holdings: &[Vec<Holding>], least_bytes: u64) -> FxHashMap<u32, u64> {
     let totals: Vec<u64> =
         (0..holdings[0].len()).map(|id| holdings.iter().map(|on_device| on_device[id].bytes).sum()).collect();
-    let mut sorted: Vec<u64> = totals.iter().copied().filter(|&total| total >= LEAST_BYTES).collect();
+    let mut sorted: Vec<u64> = totals.iter().copied().filter(|&total| total >= least_bytes).collect();
     sorted.sort_unstable_by(|a, b| b.cmp(a));
-    let least = sorted.get(MOST_GROUPS).map_or(LEAST_BYTES, |cut| cut + 1);
+    let least = sorted.get(MOST_GROUPS).map_or(least_bytes, |cut| cut + 1);
     (0..).zip(totals).filter(|&(_, total)| total >= least).collect()
 }
 

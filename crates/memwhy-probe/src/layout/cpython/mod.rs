@@ -13,7 +13,7 @@ mod self_check;
 use std::ffi::c_int;
 use std::sync::OnceLock;
 
-pub use collector::for_each_tracked;
+pub use collector::Tracked;
 pub use self_check::adopt_layout;
 
 /// The offsets that differ between minor versions, taken from each version's headers.
