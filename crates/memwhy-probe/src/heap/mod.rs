@@ -1,5 +1,6 @@
 //! The heap walk: copies the graph of everything alive while the program is paused. All else happens afterwards.
 
+mod ahead;
 mod labels;
 mod roots;
 mod tensors;

@@ -8,6 +8,7 @@ use memwhy_graph::{Edge, Graph, Node};
 use pyo3::Python;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::ahead::{Delay, ahead};
 use super::tensors::TensorState;
 use super::{Anchor, Form, Heap, Kind, Label, Way};
 use crate::layout::cpython::Tracked;
@@ -95,7 +96,7 @@ pub fn walk<'py>(
         bytes_since_anchor: 0,
     };
     walker.heap.reserve(tracked.count() + tracked.count() / 4);
-    tracked.objects().for_each(|object| walker.enter(object));
+    ahead(tracked.objects(), Object::prefetch).for_each(|object| walker.enter(object));
     tracked.unaligned.iter().for_each(|&object| _ = walker.node_of(object));
     walker.heap.subject = subject.map(|subject| walker.node_of(subject));
     let frames = walker.add_roots(at_exit);
@@ -106,7 +107,8 @@ pub fn walk<'py>(
         next += 1;
         has_room(0).then_some(next).ok_or(OverBudget)
     };
-    let mut expanded = tracked.objects().try_fold(0, |_, object| step(&mut walker, Some(object)))?;
+    let mut expanded =
+        ahead(tracked.objects(), Object::prefetch).try_fold(0, |_, object| step(&mut walker, Some(object)))?;
     while (expanded as usize) < walker.heap.graph.node_count() {
         let is_object = matches!(walker.heap.kind(expanded).form, Form::Python(_));
         let object = is_object.then(|| walker.untracked.pop_front()).flatten();
@@ -285,7 +287,7 @@ impl<'py> Walker<'py> {
             Shape::List | Shape::Tuple if class.exact => {
                 // In a short tuple the position means something.
                 let is_record = class.shape == Shape::Tuple && size <= 128;
-                for (index, item) in object.items().enumerate() {
+                for (index, item) in ahead(object.items(), Object::prefetch).enumerate() {
                     self.refer(node, item, |_| if is_record { Label::Index(index as u32) } else { Way::Item.into() });
                 }
             }
@@ -306,7 +308,7 @@ impl<'py> Walker<'py> {
 
     fn expand_dict(&mut self, node: Node, dict: Object<'py>) {
         let count = dict.entry_count();
-        for (key, value) in dict.entries() {
+        for (key, value) in ahead(dict.entries(), |(key, value)| [key, value].into_iter().for_each(Object::prefetch)) {
             self.refer(node, key, |_| Way::DictKey.into());
             self.refer(node, value, |this| this.key_label(key, count));
         }
@@ -338,7 +340,7 @@ impl<'py> Walker<'py> {
             _ => Way::Unnamed,
         };
         let mut has_names = false;
-        class.traverse(object, |child| {
+        let mut visit = |child: Object<'py>| {
             if child.address() == object.type_object().address() {
                 return self.refer_to_class(node, child, class_number);
             }
@@ -350,7 +352,13 @@ impl<'py> Walker<'py> {
                 found.map_or(otherwise.into(), |&(_, label)| label)
             };
             self.refer(node, child, named);
+        };
+        let mut delay = Delay::new();
+        class.traverse(object, |child| {
+            child.prefetch();
+            delay.push(child).into_iter().for_each(&mut visit);
         });
+        std::iter::from_fn(|| delay.pop()).for_each(visit);
     }
 
     fn refer_to_class(&mut self, instance: Node, class: Object<'py>, class_number: usize) {

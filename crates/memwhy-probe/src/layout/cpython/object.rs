@@ -1,5 +1,6 @@
 //! A live Python object, read without touching its reference count.
 
+use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
 use std::ffi::CStr;
 
 use pyo3::{Python, ffi};
@@ -41,6 +42,13 @@ impl<'py> Object<'py> {
 
     pub fn address(self) -> usize {
         self.address
+    }
+
+    /// Asks for the object's header to be brought into the cache.
+    #[inline]
+    pub fn prefetch(self) {
+        // SAFETY: a prefetch is a hint, and faults on no address.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(self.address as *const i8) }
     }
 
     /// `None` for an immortal object.
