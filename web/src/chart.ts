@@ -5,7 +5,7 @@ import uPlot from "uplot";
 import { highest, type Moment } from "./data";
 import { type Child, el, fill, onKeys, styled } from "./dom";
 import { colourValue } from "./theme";
-import { roundBytes } from "./units";
+import { progress, roundBytes } from "./units";
 
 const TIME_STEPS = [0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30]
   .concat([1, 2, 5, 10, 15, 30].map((minutes) => 60 * minutes))
@@ -171,7 +171,13 @@ export class Chart {
       legend: { show: false },
       scales: { x: { time: false, range: () => [view.from, view.until] }, y: { range: () => [0, this.top()] } },
       axes: [
-        { ...axis, size: 28, space: 100, incrs: TIME_STEPS, values: times },
+        {
+          ...axis,
+          size: 28,
+          space: 100,
+          incrs: view.format === progress ? [0.1, 0.5, 1, 2, 5, 10, 20, 50] : TIME_STEPS,
+          values: times,
+        },
         { ...axis, size: 66, space: 34, incrs: BYTE_STEPS, values: (_, splits) => splits.map(roundBytes) },
       ],
       series: [{}, ...series.map(draw)],
@@ -236,6 +242,7 @@ export function flags(moments: Moment[], view: View, scale: Scale, isLabelled: b
   const taken: [number, number][] = [];
   const gravestFirst = ["death", "refusal", "mark"].flatMap((kind) => moments.filter((each) => each.kind === kind));
   const drawn = new Set<number>();
+  const isCrowded = moments.filter(({ seconds }) => view.has(seconds)).length > scale.width / 80;
   return gravestFirst.map(({ kind, seconds, label }) => {
     const at = (scale.width * (seconds - view.from)) / (view.until - view.from);
     if (!view.has(seconds) || drawn.has(Math.round(at / 4))) return null;
@@ -247,7 +254,8 @@ export function flags(moments: Moment[], view: View, scale: Scale, isLabelled: b
     if (fits) taken.push([from, until]);
     const text = fits && styled(el("span", {}, label), { "max-width": `${width}px` });
     const title = `${label}, at ${view.format(seconds)}`;
-    return styled(el(`div.flag.${kind}.${isLeftward ? "leftward" : ""}`, { title }, text), { left: scale.x(seconds) });
+    const classes = [kind, isLeftward ? "leftward" : "", kind === "mark" && isCrowded && !fits ? "stub" : ""].join(".");
+    return styled(el(`div.flag.${classes}`, { title }, text), { left: scale.x(seconds) });
   });
 }
 

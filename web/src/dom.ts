@@ -112,6 +112,11 @@ export function onKeys(target: HTMLElement, keys: Record<string, () => void>): v
   });
 }
 
+/** New pictures learn their width in one frame, and are drawn in the next. */
+export function afterLayout(action: () => void): void {
+  requestAnimationFrame(() => requestAnimationFrame(() => setTimeout(action)));
+}
+
 export function goTo(id: string): void {
   const target = document.getElementById(id);
   target?.scrollIntoView();

@@ -21,11 +21,12 @@ export function commandLine(command: string[]): string {
   return command.map((word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`)).join(" ");
 }
 
-export function ending({ outcome, is_snapshot }: Job): string {
+export function ending({ outcome, is_snapshot }: Pick<Job, "outcome" | "is_snapshot">): string {
   if (is_snapshot) return "a snapshot of PyTorch's allocator";
   const took = duration(outcome.seconds);
   if (!outcome.finished) return `unfinished after ${took}`;
-  return `${outcome.signal === null ? `exit code ${outcome.exit_code}` : `signal ${outcome.signal}`} after ${took}`;
+  const cause = outcome.out_of_memory ? "out of memory, " : "";
+  return `${cause}${outcome.signal === null ? `exit code ${outcome.exit_code}` : `signal ${outcome.signal}`} after ${took}`;
 }
 
 export function environmentSection(job: Job): Searchable & { element: HTMLElement } {
@@ -49,13 +50,22 @@ export function environmentSection(job: Job): Searchable & { element: HTMLElemen
     });
     const run = fields(
       ["command", el("code", {}, commandLine(node.command))],
-      ["folder", el("code", {}, node.working_folder)],
+      ["folder", node.working_folder && el("code", {}, node.working_folder)],
       ["node", node.name],
       ["began", node.unix_time > 0 && new Date(1000 * node.unix_time).toUTCString()],
       ["ended", ending(job)],
     );
-    const isOld = !node.facts.some((fact) => fact.subject === "machine");
-    const lack = isOld && hint("This recording does not have the machine, the packages or the libraries.");
+    const lacking = ["machine", "package", "library"].filter(
+      (subject) => !node.facts.some((fact) => fact.subject === subject),
+    );
+    const lack =
+      lacking.length > 0 &&
+      hint(
+        `Not in this recording: ${lacking
+          .map((subject) => SUBJECTS[subject])
+          .join(", ")
+          .toLowerCase()}.`,
+      );
     fill(body, el("div.about", {}, run, lack), el("div.subjects", {}, lists));
   }
 

@@ -77,11 +77,13 @@ function label(box: Frame, width: number, isTall: boolean): Child {
   const { place } = box.item;
   const called = place && !place.function.startsWith("<") && `${place.function}()`;
   const detail = place?.source ?? called;
-  const name = (...more: Child[]) => el("span.name", {}, box.name, more);
+  // Where a file's name would be cut, the line says more.
+  const text = place?.own && width < 7 * box.name.length ? `:${place.line}` : box.name;
+  const name = (...more: Child[]) => el("span.name", {}, text, more);
   if (width < 34) return null;
   if (!isTall) return el("div", {}, name(detail && el("code", {}, detail)), width > 130 && size(box.bytes));
   const isWide = width > 220 && detail;
-  const below = isWide ? el("code", {}, detail) : width > 62 && size(box.bytes);
+  const below = isWide ? el("code", {}, detail) : width > 52 && size(box.bytes);
   return [el("div", {}, name(), isWide && size(box.bytes)), el("div.more", {}, below)];
 }
 

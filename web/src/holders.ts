@@ -29,11 +29,14 @@ interface Link extends Holder {
 type Chain = Box<Link[]>;
 
 function build({ job, findings }: Scope, walk: Walk): Chain {
+  // A snapshot's findings name a line, as its holders do.
+  const isAbout = (finding: Finding, holder: Holder, path: string) =>
+    job.is_snapshot ? finding.place !== null && finding.place === holder.places[0]?.[0] : finding.holder === path;
   const links: Link[] = [];
   for (const holder of walk.holders) {
     const above = holder.kind === "unheld" ? "" : (links[holder.parent ?? -1]?.path ?? "");
     const path = (above + holder.step).replace(/^\.+/, "");
-    links.push({ ...holder, path, finding: findings.find((finding) => finding.holder === path) });
+    links.push({ ...holder, path, finding: findings.find((finding) => isAbout(finding, holder, path)) });
   }
   const byParent = groupBy(links, (link) => (links[link.parent ?? -1] ? String(link.parent) : ""));
   const indices = new Map(links.map((link, index) => [link, String(index)]));
@@ -93,7 +96,11 @@ function layOut({ job }: Scope, top: Chain, width: number): Cell<Link[]>[] {
   const tree = hierarchy(top, (box) => box.children);
   tree.sum((box) => Math.max(0, box.bytes - sum(box.children.map((child) => child.bytes))));
   const hasTitle = (node: { x0: number; x1: number; y0: number; y1: number }) =>
-    node.x1 - node.x0 > 58 && node.y1 - node.y0 > TITLE_HEIGHT - 4;
+    node.x1 - node.x0 > 52 && node.y1 - node.y0 > TITLE_HEIGHT - 4;
+  // A small box is better spent on its size than on parts that could have no names.
+  const isOpen = (node: typeof laidOut): boolean =>
+    node === laidOut ||
+    (node.x1 - node.x0 > 110 && node.y1 - node.y0 > 56 && node.parent !== null && isOpen(node.parent));
   const laidOut = treemap<Chain>()
     .tile(treemapSquarify.ratio(2))
     .size([width, everyBox(top).filter((box) => box.bytes > top.bytes / 50).length > 6 ? 460 : 320])
@@ -102,9 +109,7 @@ function layOut({ job }: Scope, top: Chain, width: number): Cell<Link[]>[] {
     .paddingTop((node) => (node.data.parent && hasTitle(node) ? TITLE_HEIGHT : 0))
     .round(true)(tree);
   const visible = laidOut.descendants().filter((node) => {
-    return (
-      node === laidOut || (node.x1 - node.x0 >= 3 && node.y1 - node.y0 >= 3 && node.parent && hasTitle(node.parent))
-    );
+    return node === laidOut || (node.x1 - node.x0 >= 3 && node.y1 - node.y0 >= 3 && node.parent && isOpen(node.parent));
   });
   const parents = new Set(visible.map((node) => node.parent));
   return visible.map((node) => {
@@ -145,6 +150,7 @@ function describe({ job }: Scope, box: Chain): Child {
   const [oldest = 0, , newest = 0] = last.born ?? [];
   const born = newest - oldest < 0.05 ? `at ${clock(newest)}` : `from ${clock(oldest)} to ${clock(newest)}`;
   const freed = Math.max(...box.item.map((link) => link.exclusive ?? 0));
+  const isShared = first.exclusive !== null && freed < 0.9 * box.bytes;
   const sharers = [...new Set(box.item.flatMap((link) => link.also_held_by))];
   return [
     el("p.holder", {}, path(last.path)),
@@ -153,8 +159,8 @@ function describe({ job }: Scope, box: Chain): Child {
       ["shape", isBuffer && shape && [el("code", {}, shape), last.members > 1 && el("span.dim", {}, " the largest")]],
       ["dtype", isBuffer && dtype && el("code", {}, dtype)],
       ["size", exactBytes(box.bytes)],
-      ["its alone", first.exclusive !== null && freed < 0.9 * box.bytes && size(freed)],
-      ["shared with", sharers.map((other) => el("div", {}, path(other)))],
+      ["shared", isShared && ["dropping only this frees ", size(freed)]],
+      ["also held by", sharers.map((other) => el("div", {}, path(other)))],
       ["made", last.born && !job.is_snapshot && born],
       ["native stack", last.native_stack.map((frame) => el("div", {}, el("code", {}, frame)))],
     ),

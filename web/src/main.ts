@@ -1,11 +1,12 @@
 import { unpack } from "./data";
-import { el } from "./dom";
+import { showDiff } from "./diff";
+import { afterLayout, el } from "./dom";
 import { showReport } from "./report";
 
 async function main(): Promise<void> {
-  await showReport(await unpack("job"));
-  // By the second frame, everything has its size and is drawn.
-  requestAnimationFrame(() => requestAnimationFrame(() => document.body.classList.add("ready")));
+  if (document.getElementById("comparison")) showDiff(await unpack("comparison"));
+  else await showReport(await unpack("job"));
+  afterLayout(() => document.body.classList.add("ready"));
 }
 
 main().catch((error: unknown) => {

@@ -9,6 +9,7 @@ import { clock, count } from "./units";
 
 /** More curves than this are a blur. Those with problems and the largest are drawn. */
 const MOST_CURVES = 128;
+const MOST_TREES = 2;
 
 interface Side {
   name: string;
@@ -103,7 +104,9 @@ export function processesSection(
   const hasPss = job.processes.some((process) => outlineOn(process, PSS)?.proportional.length);
   const charted = hasPss ? [...sides, PSS] : sides;
   const view = new View(0, job.outcome.seconds, clock);
-  const trees = job.trees.map(({ node, processes, proportional_bytes }) =>
+  // Of many nodes, the fullest is the one to worry about.
+  const fullest = job.trees.toSorted((a, b) => b.proportional_bytes - a.proportional_bytes).slice(0, MOST_TREES);
+  const trees = fullest.map(({ node, processes, proportional_bytes }) =>
     hint(
       size(proportional_bytes),
       ` for all ${processes} processes on ${node} together, shared pages counted once (PSS)`,

@@ -1,7 +1,7 @@
 // The page of `memwhy report --html`.
 
 import { type Finding, type Job, type Scope, type Timeline, unpack } from "./data";
-import { choice, el, fill, goTo, hint, menu, size } from "./dom";
+import { afterLayout, choice, el, fill, goTo, hint, menu, size } from "./dom";
 import { commandLine, ending, environmentSection } from "./environment";
 import { peakSection } from "./flame";
 import { HoldersSection } from "./holders";
@@ -9,7 +9,7 @@ import { problemsOf, processesSection, processName } from "./processes";
 import { Search, type Searchable } from "./search";
 import { mount } from "./shell";
 import { TimelineSection } from "./timeline";
-import { verdictSection } from "./verdict";
+import { proofOf, verdictSection } from "./verdict";
 
 /** The process that was examined and is largest. */
 function mainProcess({ processes }: Job): number {
@@ -88,7 +88,7 @@ class Inspector {
     // The page must not jump while the new sections find their heights.
     this.body.style.minHeight = `${this.body.clientHeight}px`;
     fill(this.body, ...sections.map((section) => section.element));
-    setTimeout(() => this.body.style.removeProperty("min-height"), 100);
+    afterLayout(() => this.body.style.removeProperty("min-height"));
     this.onChange();
   }
 }
@@ -100,7 +100,8 @@ export async function showReport(job: Job): Promise<void> {
   });
   const verdict = verdictSection(job, async (finding) => {
     await inspector.open(finding.processes[0] ?? 0, finding.device);
-    requestAnimationFrame(() => inspector.holders?.reveal(finding));
+    const proof = proofOf(finding);
+    afterLayout(() => (proof === "holder" ? inspector.holders?.reveal(finding) : goTo(proof)));
   });
   const open = (index: number, device?: string) => void inspector.open(index, device).then(() => goTo("timeline"));
   const processes = job.processes.length > 1 ? processesSection(job, open) : undefined;
@@ -112,8 +113,8 @@ export async function showReport(job: Job): Promise<void> {
   const where = job.nodes.length > 1 ? `on ${job.nodes.length} nodes` : node?.name && `on ${node.name}`;
   mount(
     {
-      title: commandLine(node?.command ?? []) || "snapshot",
-      subtitle: [where, ending(job)].filter(Boolean).join(", "),
+      title: commandLine(node?.command ?? []) || "PyTorch snapshot",
+      subtitle: job.is_snapshot ? "" : [where, ending(job)].filter(Boolean).join(", "),
       version: job.version,
       sections: ["Verdict", "Timeline", "Holders", "Peak", ...(processes ? ["Processes"] : []), "Environment"],
       search,

@@ -62,7 +62,7 @@ export class Search {
     const isEmpty = words.length === 0;
     const test = (text: string) => !isEmpty && words.every((word) => text.toLowerCase().includes(word));
     const found = this.sections().flatMap((section) => section.search(Object.assign(test, { isEmpty })));
-    this.results = found.sort((a, b) => (b.bytes ?? 0) - (a.bytes ?? 0)).slice(0, MOST_RESULTS);
+    this.results = found.sort((a, b) => Math.abs(b.bytes ?? 0) - Math.abs(a.bytes ?? 0)).slice(0, MOST_RESULTS);
     const option = ({ where, text, bytes, go }: Result, index: number) =>
       el(
         "div.row",

@@ -33,7 +33,7 @@ function backdrop({ device, timeline }: Scope): Backdrop {
   const bands = [
     { name: "allocated, short-lived", colour: "band-faint", values: allocated.highest },
     { name: "allocated, lasting", colour: "band", values: allocated.lowest },
-  ];
+  ].slice(allocated.highest.every((bytes, at) => bytes === allocated.lowest[at]) ? 1 : 0);
   return { seconds: allocated.seconds, bands, total: "allocated at most", isStepped: true };
 }
 

@@ -1,6 +1,6 @@
 // The verdict: the terminal's words, with a way from each finding to its proof.
 
-import type { Finding, Job } from "./data";
+import type { Finding, Job, Limit, Place } from "./data";
 import { type Child, el, excerpt, fields, goTo, path, prose, section, size } from "./dom";
 import type { Searchable } from "./search";
 import { bytes, count, duration } from "./units";
@@ -12,36 +12,49 @@ const STORIES = {
   "cleared-periodically": "and is cleared periodically",
 };
 
+/** The part of the page that bears a finding out. */
+export const proofOf = ({ holder, cause }: Finding) => (cause === "peak" ? "peak" : holder ? "holder" : "timeline");
+
 export const sentence = (text: string): string => text.charAt(0).toUpperCase() + text.slice(1);
 
-function timeLeft({ outcome }: Job, { seconds_to_limit: seconds, device }: Finding): Child {
-  const limit = device === "host" && outcome.limit;
-  const what = limit ? `${limit.kind}'s ${bytes(limit.bytes)}` : "card";
+export const remark = (tone: string, label: string, text: Child): HTMLElement =>
+  el("p.remark", {}, el(`span.badge.${tone}`, {}, label), el("span", {}, text));
+
+function timeLeft({ seconds_to_limit: seconds, device }: Finding, limit?: Limit | null): Child {
+  const what = device === "host" && limit ? `${limit.kind}'s ${bytes(limit.bytes)}` : "card";
   return seconds !== null && `about ${duration(seconds)} at this rate, until the ${what} is full`;
 }
 
-function card(job: Job, finding: Finding, reveal: (finding: Finding) => void): HTMLElement {
+interface Setting {
+  place: Place | undefined;
+  tone: string;
+  fate?: string;
+  hostLimit?: Limit | null;
+  action?: Child;
+}
+
+export function findingCard(finding: Finding, { place, tone, fate, hostLimit, action }: Setting): HTMLElement {
   const { severity, cause, holder, members } = finding;
-  const counted = members !== null && members > 1 && el("span.dim", {}, ` ${count(members)} when last counted`);
+  const counted = members !== null && members > 1 && el("span.dim", {}, ` (${count(members)} when last counted)`);
   const isCode = (label: string) => label === "through" || label === "object";
   const proof = fields(
     ["held by", holder && [el("strong", {}, path(holder)), counted]],
     ...finding.evidence.map(({ label, text }): [string, Child] => [label, isCode(label) ? path(text) : prose(text)]),
-    ["allocated", excerpt(job.places[finding.place ?? -1])],
-    ["time left", timeLeft(job, finding)],
+    ["allocated", excerpt(place)],
+    ["time left", timeLeft(finding, hostLimit)],
   );
-  const link = el("button", { click: () => reveal(finding) }, holder ? "Show the holder" : "Show the timeline");
+  const footer = el("footer", {}, action, el("code.dim", {}, `memwhy explain ${cause}`));
   const advice = fields(["why", prose(finding.why)], ["fix", el("div.fix", {}, prose(finding.fix))]);
   return el(
-    `details.card.finding.${severity}`,
-    { open: severity === "problem" ? "" : undefined },
-    el("summary", {}, el(`span.badge.${severity}`, {}, `${severity}: ${cause}`), el("h2", {}, prose(finding.summary))),
+    `details.card.finding.${tone}.${severity === "note" ? "minor" : ""}`,
+    { open: tone === "problem" ? "" : undefined },
     el(
-      "div.halves",
+      "summary",
       {},
-      el("div", {}, proof, el("footer", {}, link, el("code.dim", {}, `memwhy explain ${cause}`))),
-      advice,
+      el("span.badge", {}, `${severity}: ${cause}`, fate && `, ${fate}`),
+      el("h2", {}, prose(finding.summary)),
     ),
+    el("div.halves", {}, el("div", {}, proof, footer), advice),
   );
 }
 
@@ -54,13 +67,20 @@ export function verdictSection(job: Job, reveal: (finding: Finding) => void): Se
   // How the program ended is the news only if memory ended it.
   const lines = outcome.out_of_memory ? [...job.opening, ...found] : [...job.opening, ...found].reverse();
   const [headline = "", ...rest] = lines.map(sentence);
-  const remark = (badge: string, label: string, text: Child) =>
-    el("p.remark", {}, el(`span.badge.${badge}`, {}, label), el("span", {}, text));
-  const cards = findings.map((finding) => ({ finding, element: card(job, finding, reveal) }));
+  const cards = findings.map((finding) => {
+    const action = el("button", { click: () => reveal(finding) }, `Show the ${proofOf(finding)}`);
+    const setting = {
+      place: job.places[finding.place ?? -1],
+      tone: finding.severity,
+      hostLimit: outcome.limit,
+      action,
+    };
+    return { finding, element: findingCard(finding, setting) };
+  });
   const element = section(
     "verdict",
     "Verdict",
-    el("header", {}, el(`h1.${tone}`, {}, headline), ...rest.map((line) => el("p", {}, line))),
+    el("header", {}, el(`h1.${tone}`, {}, headline.replace(/\.$/, "")), ...rest.map((line) => el("p", {}, line))),
     cards.map((each) => each.element),
     job.settled
       .slice(0, MOST_SETTLED)

@@ -62,9 +62,10 @@ pub fn walks(observed: &Observed, device: Device, places: &mut Places, detail: D
     walks.filter(|walk| !walk.holders.is_empty()).collect()
 }
 
-fn kind_of(held: Held) -> &'static str {
+fn kind_of(held: Held, is_snapshot: bool) -> &'static str {
     match held.kind() {
         HolderKind::Globals | HolderKind::Locals => "namespace",
+        _ if is_snapshot => "tensor",
         HolderKind::GarbageCycle | HolderKind::NativeCycle => "garbage",
         HolderKind::AutogradGraph => "graph",
         HolderKind::Tensor => "tensor",
@@ -97,7 +98,7 @@ impl Describer<'_> {
             nodes.push(Node {
                 parent,
                 step: held.holder.step.clone(),
-                kind: kind_of(held),
+                kind: kind_of(held, self.observed.run.recording.is_snapshot),
                 description: held.holder.description.clone(),
                 members: held.holder.members,
                 bytes,

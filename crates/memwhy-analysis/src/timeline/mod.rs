@@ -18,7 +18,7 @@ pub use events::{Event, EventKind};
 pub use holders::Walk;
 pub use ledgers::Column;
 use memwhy_record::{Device, Recording};
-pub use outline::Outline;
+pub use outline::{Curve, Outline, totals};
 pub use peak::AlivePeak;
 pub use places::{Location, Places};
 use serde::Serialize;

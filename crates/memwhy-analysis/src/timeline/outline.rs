@@ -2,14 +2,52 @@
 
 use std::collections::BTreeMap;
 
-use memwhy_record::Device;
+use memwhy_record::{Device, Recording};
 use serde::Serialize;
 
-use super::curves::buckets;
-use super::{DeviceTimeline, Timeline};
+use super::curves::{self, Allocated, Resident, buckets};
+use super::{DeviceTimeline, Places, Timeline, devices};
+use crate::Thresholds;
+use crate::observed::Run;
 use crate::report::as_text;
 
 const POINTS: usize = 60;
+const POINTS_TO_COMPARE: usize = 400;
+
+#[derive(Serialize)]
+pub struct Curve {
+    #[serde(serialize_with = "as_text")]
+    pub device: Device,
+    /// As in [`Outline::curve`].
+    pub points: Vec<(f64, u64)>,
+}
+
+/// One process's total on each device, to lay over another run's.
+pub fn totals(recording: &Recording, pid: u32) -> Vec<Curve> {
+    let run = Run::new(recording, Thresholds::default());
+    let Some(observed) = run.processes().filter(|observed| observed.process.pid == pid).last() else {
+        return Vec::new();
+    };
+    let curve = |device| {
+        let resident = curves::resident(observed.process, POINTS_TO_COMPARE);
+        let allocated = curves::allocated(&observed, device, &mut Places::default(), POINTS_TO_COMPARE);
+        let (seconds, bytes) = total(device, &resident, &allocated);
+        Curve { device, points: seconds.iter().copied().zip(bytes.iter().copied()).collect() }
+    };
+    devices(&observed).into_iter().map(curve).collect()
+}
+
+fn total<'a>(
+    device: Device,
+    resident: &'a Option<Resident>,
+    allocated: &'a Option<Allocated>,
+) -> (&'a [f64], &'a [u64]) {
+    match (device, resident, allocated) {
+        (Device::HOST, Some(resident), _) => (&resident.seconds, &resident.total),
+        (Device::HOST, ..) | (.., None) => (&[], &[]),
+        (.., Some(allocated)) => (&allocated.seconds, &allocated.highest),
+    }
+}
 
 #[derive(Serialize)]
 pub struct Outline {
@@ -38,11 +76,7 @@ fn summits(seconds: &[f64], bytes: &[u64]) -> Vec<(f64, u64)> {
 }
 
 fn outline(timeline: &DeviceTimeline) -> Outline {
-    let (seconds, bytes): (&[f64], &[u64]) = match (&timeline.resident, &timeline.allocated) {
-        (Some(resident), _) => (&resident.seconds, &resident.total),
-        (None, Some(allocated)) if timeline.device != Device::HOST => (&allocated.seconds, &allocated.highest),
-        _ => (&[], &[]),
-    };
+    let (seconds, bytes) = total(timeline.device, &timeline.resident, &timeline.allocated);
     let (times, sizes): (Vec<f64>, Vec<u64>) =
         timeline.resident.iter().flat_map(|curve| &curve.proportional).copied().unzip();
     let last = timeline.columns.iter().find(|column| column.is_last);

@@ -5,19 +5,18 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use memwhy_analysis::environment::{self, Fact};
-use memwhy_analysis::timeline::{self, Detail, Location, Outline, Places};
+use memwhy_analysis::timeline::{self, Detail, Outline, Places};
 use memwhy_analysis::{Finding, Outcome, ProcessReport, Report, Settled, Severity, TreeTotal};
 use memwhy_record::Recording;
 use serde::Serialize;
 
-use super::{data_element, document};
+use super::{Sourced, data_element, document};
 use crate::render::page::Page;
-use crate::render::{excerpt, verdict};
+use crate::render::verdict;
 
 /// This many processes, those with problems first, have all their detail. The others share as much again.
 const FEATURED: usize = 4;
 const FULL: Detail = Detail { points: 1000, events: 2000, columns: 60, walks: 16, holders: 1000 };
-const LONGEST_SOURCE: usize = 300;
 
 #[derive(Serialize)]
 struct Job<'a> {
@@ -65,15 +64,6 @@ struct Process<'a> {
     outlines: Vec<Outline>,
 }
 
-#[derive(Serialize)]
-struct Sourced {
-    #[serde(flatten)]
-    location: Location,
-    source: Option<String>,
-    /// The file is not the one that ran.
-    has_changed: bool,
-}
-
 /// `report` must be that of `recordings`.
 pub fn report(recordings: &[Recording], report: &Report) -> Result<String> {
     let mut places = Places::default();
@@ -110,7 +100,7 @@ pub fn report(recordings: &[Recording], report: &Report) -> Result<String> {
         trees: &report.trees,
         nodes: recordings.iter().map(node).collect(),
         processes,
-        places: places.all.into_iter().map(with_source).collect(),
+        places: places.all.into_iter().map(Sourced::new).collect(),
     };
     Ok(document(&(data_element("job", &job)? + &elements)))
 }
@@ -143,14 +133,6 @@ fn node(recording: &Recording) -> Node<'_> {
         unix_time: start.unix_time,
         facts: if recording.is_snapshot { Vec::new() } else { environment::facts(recording) },
     }
-}
-
-fn with_source(location: Location) -> Sourced {
-    let source = excerpt::source_line(&location.place).map(|line| match line.char_indices().nth(LONGEST_SOURCE) {
-        Some((end, _)) => format!("{}...", &line[..end]),
-        None => line,
-    });
-    Sourced { has_changed: source.is_none() && location.place.source_checksum.is_some(), source, location }
 }
 
 /// For each process. A job of any size then gives a page of a few MB.

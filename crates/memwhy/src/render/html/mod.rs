@@ -3,6 +3,7 @@
 //! The data is gzipped JSON in base64, so no text of the user's can end the element that it is in. Each process has an
 //! element of its own, which the page unpacks when that process is chosen.
 
+mod comparison;
 mod job;
 
 use std::io::{BufWriter, Write};
@@ -10,15 +11,41 @@ use std::io::{BufWriter, Write};
 use anyhow::Result;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+pub use comparison::diff;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 pub use job::report;
+use memwhy_analysis::timeline::Location;
 use serde::Serialize;
+
+use super::excerpt;
 
 const SCRIPT: &str = include_str!("bundle/page.js");
 const STYLES: &str = include_str!("bundle/page.css");
 /// Allows the script by its hash, and nothing that could reach a network.
 const POLICY: &str = include_str!("bundle/policy.txt");
+
+const LONGEST_SOURCE: usize = 300;
+
+/// A place, with its line of source if the file still has the text that ran.
+#[derive(Serialize)]
+struct Sourced {
+    #[serde(flatten)]
+    location: Location,
+    source: Option<String>,
+    /// The file is not the one that ran.
+    has_changed: bool,
+}
+
+impl Sourced {
+    fn new(location: Location) -> Self {
+        let source = excerpt::source_line(&location.place).map(|line| match line.char_indices().nth(LONGEST_SOURCE) {
+            Some((end, _)) => format!("{}...", &line[..end]),
+            None => line,
+        });
+        Self { has_changed: source.is_none() && location.place.source_checksum.is_some(), source, location }
+    }
+}
 
 fn data_element(id: &str, data: &impl Serialize) -> Result<String> {
     let mut packer = BufWriter::new(GzEncoder::new(Vec::new(), Compression::default()));
