@@ -1,27 +1,27 @@
 """The pages of `report --html` and `diff --html`, used in a browser."""
 
 import contextlib
+import os
 import signal
 import time
 
 import pytest
 from browser import chromium, opened
+from marks import add_marks
 from support import MEMWHY, TESTS
 
 expect = pytest.importorskip("playwright.sync_api").expect
 
 RECORDINGS = TESTS / "recordings"
 OUT_OF_MEMORY = RECORDINGS / "cuda_out_of_memory.memwhy"
-# Keys of up to 40 characters are recorded.
-MARKUP = "</script><img src=x onerror=alert(1)>"
+# A key is recorded if it has up to 40 characters and no digit.
+MARKUP = "</script><img src=x onerror=alert()>"
 LEAK = """
-    import os, sys, time
+    import os, time
     kept = {KEY: []}
     for step in range(40):
-        kept[KEY].append(bytearray(b"x") * (4 << 20))  # COMMENT
+        kept[KEY].append(b"x" * ((4 << 20) + step))  # COMMENT
         time.sleep(0.04)
-        if step == 20 and hasattr(sys.modules.get("memwhy._probe"), "mark"):
-            sys.modules["memwhy._probe"].mark(KEY)
     """
 
 
@@ -138,7 +138,7 @@ def test_search_theme_and_devices_by_keyboard_alone(show):
     page.keyboard.press("Enter")
     expect(page.locator("#environment .fact:visible").first).to_contain_text("numpy")
     page.keyboard.press("/")
-    page.keyboard.type("nothing at all")
+    page.keyboard.type("zzzz")
     expect(page.locator(".results")).to_contain_text("Nothing matches")
     page.keyboard.press("Escape")
 
@@ -183,7 +183,7 @@ def test_a_run_that_is_still_going_and_then_killed(work, show):
         try:
             page = show("report", "run.memwhy")
         finally:
-            work.call("sh", "-c", f"kill -{signal.SIGKILL.value} {pid}")
+            os.kill(pid, signal.SIGKILL)
     expect(page.locator(".run")).to_contain_text("unfinished after")
     expect(page.locator(".flag.death")).to_have_count(0)
     expect(page.locator("#holders .details")).to_contain_text("kept['key']")
@@ -204,6 +204,7 @@ def test_the_users_text_stays_text(work, show):
     source = LEAK.replace("KEY", repr(MARKUP)).replace("COMMENT", f"{MARKUP} \u202e\x1b[31m")
     script = work.write(source, "<img src=x onerror=alert(2)>.py")
     assert work.run(script, MARKUP, env={"OMP_MARKUP": MARKUP}).returncode == 0
+    add_marks(work.folder / "run.memwhy", 0.5, lambda pid: MARKUP)
     page = show("report", "run.memwhy")
     page.locator("#holders .cell").nth(1).click()
     expect(page.locator("#holders .details .holder")).to_contain_text(f"kept['{MARKUP}']")
@@ -240,7 +241,9 @@ def test_the_policy_lets_nothing_reach_a_network(show):
     policy = show("report", OUT_OF_MEMORY).locator("meta[http-equiv=Content-Security-Policy]").get_attribute("content")
     sources = dict(directive.split(" ", 1) for directive in policy.split("; "))
     assert sources["default-src"] == "'none'"
-    assert all(source in ("'none'", "data:", "'script'") or source.startswith("'sha256-") for source in sources.values())
+    assert all(
+        source in ("'none'", "data:", "'script'") or source.startswith("'sha256-") for source in sources.values()
+    )
 
 
 @pytest.mark.slow

@@ -28,7 +28,9 @@ def test_every_stack_adds_up_and_agrees_with_the_report(work):
             for device in devices.values():
                 assert all(sum(row["bytes"] for row in each["rows"]) == each["total"] for each in device["columns"])
                 curve = device["allocated"] or {"lowest": [], "highest": [], "lines": []}
-                levels = zip(curve["lowest"], curve["highest"], *(line["bytes"] for line in curve["lines"]), strict=True)
+                levels = zip(
+                    curve["lowest"], curve["highest"], *(line["bytes"] for line in curve["lines"]), strict=True
+                )
                 assert all(sum(lines) <= lowest <= highest for lowest, highest, *lines in levels), file
 
 
@@ -69,7 +71,10 @@ def test_neither_an_input_nor_a_recording_is_overwritten(work, command):
     for name in ["input.gz", "link.html", "recording.html"]:
         before = (work.folder / name).read_bytes()
         result = work.memwhy(*command, name)
-        assert (result.returncode, result.stderr) == (2, f"memwhy: {name} would be lost; give {command[-1]} another name\n")
+        assert (result.returncode, result.stderr) == (
+            2,
+            f"memwhy: {name} would be lost; give {command[-1]} another name\n",
+        )
         assert (work.folder / name).read_bytes() == before
     result = work.memwhy(*command, "nowhere/out")
     assert result.returncode == 2

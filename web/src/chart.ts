@@ -164,6 +164,12 @@ export class Chart {
     });
     const times = (_: uPlot, splits: number[], _axis: number, _space: number, step: number) =>
       splits.map((time) => view.format(time, step));
+    // uPlot's own listeners ignore what happens on the overlay's elements.
+    const bind: uPlot.Cursor.Bind = {
+      mousedown: (_plot, _target, handle) => (event) => (event.button === 0 ? handle(event) : null),
+      mousemove: (_plot, _target, handle) => handle,
+      dblclick: () => null,
+    };
     return {
       width: 600,
       height,
@@ -181,7 +187,7 @@ export class Chart {
         { ...axis, size: 66, space: 34, incrs: BYTE_STEPS, values: (_, splits) => splits.map(roundBytes) },
       ],
       series: [{}, ...series.map(draw)],
-      cursor: { y: false, points: { show: false }, drag: { setScale: false, dist: 4 }, bind: { dblclick: () => null } },
+      cursor: { y: false, points: { show: false }, drag: { setScale: false, dist: 4 }, bind },
       hooks: { draw: [() => this.drawOverlay()], setCursor: [() => this.point()], setSelect: [() => this.zoom()] },
     };
   }

@@ -53,9 +53,11 @@ export function prose(text: string): Child {
   return text.split("`").map((part, index) => (index % 2 ? el("code", {}, part) : part));
 }
 
+const breakable = (text: string, at: RegExp): Child => text.split(at).map((part) => [part, el("wbr")]);
+
 /** A path that may break before each of its steps. */
 export function path(text: string): HTMLElement {
-  return el("code.path", {}, ...text.split(/(?=[.[])/).map((step) => [step, el("wbr")]));
+  return el("code.path", {}, breakable(text, /(?=[.[])/));
 }
 
 export function section(id: string, title: string, ...children: Child[]): HTMLElement {
@@ -135,7 +137,13 @@ export function excerpt(place: Place | undefined, amount?: number): Child {
   return el(
     "div.excerpt",
     {},
-    el("div", {}, amount !== undefined && [size(amount), " at "], `${place.file}:${place.line}${within}`, changed),
+    el(
+      "div",
+      {},
+      amount !== undefined && [size(amount), " at "],
+      breakable(`${place.file}:${place.line}${within}`, /(?<=\/)/),
+      changed,
+    ),
     place.source !== null && el("pre", {}, el("span.number", {}, String(place.line)), el("code", {}, place.source)),
   );
 }

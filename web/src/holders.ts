@@ -120,7 +120,7 @@ function layOut({ job }: Scope, top: Chain, width: number): Cell<Link[]>[] {
     const isRoomy = !parents.has(node) && height >= 40;
     const more = [
       last && what(last),
-      place && [last?.kind !== "unheld" && `${shortPlace(place)} `, el("code", {}, place.source)],
+      place && [box.name !== shortPlace(place) && `${shortPlace(place)} `, el("code", {}, place.source)],
     ];
     const lines = isRoomy
       ? [

@@ -54,7 +54,7 @@ export function findingCard(finding: Finding, { place, tone, fate, hostLimit, ac
       el("span.badge", {}, `${severity}: ${cause}`, fate && `, ${fate}`),
       el("h2", {}, prose(finding.summary)),
     ),
-    el("div.halves", {}, el("div", {}, proof, footer), advice),
+    el("div.halves", {}, proof, advice, footer),
   );
 }
 

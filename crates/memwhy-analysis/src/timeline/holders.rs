@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BinaryHeap};
 
-use memwhy_record::{Device, HolderKind, Look, Origins, Region, Site, SiteKind, Unheld, file_name};
+use memwhy_record::{Device, HolderKind, Look, Origins, Region, Resident, Site, SiteKind, Unheld, file_name};
 use serde::Serialize;
 
 use super::curves::placeless;
@@ -119,9 +119,7 @@ impl Describer<'_> {
             })
             .collect();
         found.sort_by_key(|(unheld, _)| std::cmp::Reverse(unheld.resident));
-        if !has_room_for(&found, nodes, look, device) {
-            found.retain(|(_, site)| site.kind() != SiteKind::Tensor);
-        }
+        drop_if_counted_twice(&mut found, nodes, look, device);
         if found.is_empty() {
             return;
         }
@@ -135,9 +133,12 @@ impl Describer<'_> {
         for (unheld, site) in found.into_iter().take(most) {
             nodes.push(Node {
                 parent: Some(root),
-                step: observed.place_of(site.id).map_or_else(|| placeless(site), |place| place.short()),
+                step: match site.kind() {
+                    SiteKind::Native if !site.library.is_empty() => site.library.clone(),
+                    _ => observed.place_of(site.id).map_or_else(|| placeless(site), |place| place.short()),
+                },
                 kind: "unheld",
-                description: format!("blocks from {}", site.library),
+                description: if site.kind() == SiteKind::Tensor { "tensors" } else { "blocks" }.to_owned(),
                 bytes: unheld.resident,
                 native_stack: native_stack(unheld),
                 ..self.with_origins(unheld.origins.as_ref())
@@ -167,14 +168,23 @@ impl Describer<'_> {
 }
 
 /// A block can be missed as a look joins blocks to objects. It then has a holder and seems unheld too, which shows as
-/// more tensors than PyTorch's allocator counts.
-fn has_room_for(unheld: &[(&Unheld, &Site)], held: &[Node], look: &Look, device: Device) -> bool {
-    let Some(gpu) = look.gpus.iter().find(|gpu| gpu.device == device.0) else { return true };
-    let active = gpu.parts.iter().filter(|part| matches!(part.region(), Region::Tensors | Region::Workspaces));
-    let tensors = unheld.iter().filter(|(_, site)| site.kind() == SiteKind::Tensor).map(|each| each.0.resident);
+/// more tensors than PyTorch's allocator counts, or on the host as more than is resident.
+fn drop_if_counted_twice(unheld: &mut Vec<(&Unheld, &Site)>, held: &[Node], look: &Look, device: Device) {
+    let is_active = |part: &&Resident| matches!(part.region(), Region::Tensors | Region::Workspaces);
+    let room: f64 = match look.gpus.iter().find(|gpu| gpu.device == device.0) {
+        Some(gpu) => gpu.parts.iter().filter(is_active).map(|part| part.bytes as f64).sum(),
+        None => look
+            .census
+            .as_ref()
+            .filter(|_| device == Device::HOST)
+            .map_or(f64::INFINITY, |census| census.resident as f64),
+    };
+    let takes_room = |site: &Site| device == Device::HOST || site.kind() == SiteKind::Tensor;
+    let blocks = unheld.iter().filter(|(_, site)| takes_room(site)).map(|(unheld, _)| unheld.resident);
     let roots = held.iter().filter(|node| node.parent.is_none()).map(|node| node.bytes);
-    tensors.chain(roots).map(|bytes| bytes as f64).sum::<f64>()
-        <= 1.02 * active.map(|part| part.bytes as f64).sum::<f64>()
+    if blocks.chain(roots).map(|bytes| bytes as f64).sum::<f64>() > 1.02 * room {
+        unheld.retain(|(_, site)| !takes_room(site));
+    }
 }
 
 fn native_stack(unheld: &Unheld) -> Vec<String> {

@@ -8,8 +8,6 @@ use memwhy_analysis::timeline::{self, Allocated, Detail, DeviceTimeline, EventKi
 use memwhy_analysis::{Finding, ProcessReport, Report, Severity};
 use memwhy_record::Recording;
 
-use super::ledger::process_name;
-
 /// All that a recording has.
 const EVERYTHING: Detail = Detail { points: usize::MAX, events: usize::MAX, columns: usize::MAX, walks: 0, holders: 0 };
 const UNIT_BYTES: u64 = 3;
@@ -100,8 +98,9 @@ impl Trace {
     }
 
     fn process(&mut self, process: &ProcessReport, timeline: &Timeline, findings: &[Finding]) {
+        let name = process.rank.map(|rank| format!("rank {rank}")).or(process.name.clone());
         // Perfetto takes pid 0, which is a snapshot's, for the kernel's idle task.
-        let about = Message::default().number(1, process.pid.max(1).into()).bytes(6, process_name(process));
+        let about = Message::default().number(1, process.pid.max(1).into()).bytes(6, name.unwrap_or_default());
         let root = self.describe(Message::default().bytes(3, about.0));
         for (kind, name) in [(EventKind::Death, "death"), (EventKind::Refusal, "refusals"), (EventKind::Mark, "marks")]
         {
