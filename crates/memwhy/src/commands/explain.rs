@@ -1,5 +1,5 @@
 use anyhow::{Result, anyhow};
-use memwhy_analysis::{CAUSES, units};
+use memwhy_analysis::units;
 
 use crate::render::Stream;
 
@@ -11,16 +11,17 @@ pub struct Arguments {
 }
 
 pub fn main(arguments: Arguments) -> Result<u8> {
+    let causes = || memwhy_analysis::CAUSES.iter().chain(memwhy_install::doctor::CAUSES);
     let text = match arguments.cause {
-        None => CAUSES.iter().map(|cause| format!("{:24}{}\n", cause.name, cause.mechanism)).collect(),
+        None => causes().map(|cause| format!("{:24}{}\n", cause.name, cause.mechanism)).collect(),
         Some(name) => {
             let unknown = || {
                 anyhow!(
                     "there is no cause named `{name}`; the causes are {}",
-                    units::list(CAUSES.iter().map(|cause| cause.name))
+                    units::list(causes().map(|cause| cause.name))
                 )
             };
-            let cause = CAUSES.iter().find(|cause| cause.name == name.replace('_', "-")).ok_or_else(unknown)?;
+            let cause = causes().find(|cause| cause.name == name.replace('_', "-")).ok_or_else(unknown)?;
             format!("# {}\n\n{}\n\n{}", cause.name, cause.mechanism, cause.page)
         }
     };
