@@ -7,6 +7,8 @@ use crate::observed::{Observed, Run};
 use crate::rules::Verdict;
 use crate::{Severity, units};
 
+pub const NO_END: &str =
+    "The recording has no end: the program is still running, the disk filled up, or memwhy itself was killed.";
 const NEAR_LIMIT: f64 = 0.9;
 
 fn cannot_see(spot: &BlindSpot) -> String {
@@ -27,10 +29,7 @@ pub fn of_run(run: &Run) -> Vec<String> {
         );
     }
     if !run.outcome.finished {
-        caveats.push(
-            "The recording has no end: the program is still running, the disk filled up, or memwhy itself was killed."
-                .to_owned(),
-        );
+        caveats.push(NO_END.to_owned());
     }
     if recording.unread_bytes > 0 {
         caveats.push(format!(

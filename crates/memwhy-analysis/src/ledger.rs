@@ -75,6 +75,19 @@ impl Ledger {
         Self::balanced(Device::HOST, moment, seconds, census.resident, parts_of(&census.parts))
     }
 
+    /// The kinds of row that are worth a line, with their sums: largest first, and `unexplained` last.
+    pub fn by_kind(&self) -> Vec<(&'static str, i64)> {
+        let mut sums: BTreeMap<&'static str, i64> = BTreeMap::new();
+        for row in &self.rows {
+            let sum = sums.entry(row.kind).or_default();
+            *sum = sum.saturating_add(row.bytes);
+        }
+        let mut sums: Vec<_> =
+            sums.into_iter().filter(|&(kind, sum)| sum >= 512 << 10 || kind == UNEXPLAINED).collect();
+        sums.sort_by_key(|&(kind, sum)| (kind == UNEXPLAINED, std::cmp::Reverse(sum)));
+        sums
+    }
+
     /// Whatever `parts` leave of `total`, or take beyond it, is unexplained.
     fn balanced(device: Device, moment: Moment, seconds: f64, total_bytes: u64, parts: Parts) -> Self {
         let row = |((region, label), bytes): ((Region, String), u64)| Row {

@@ -1,6 +1,7 @@
 //! From recordings to a [`Report`]. A pure function: nothing here reads a file or prints.
 
 mod advice;
+pub mod answers;
 mod caveats;
 pub mod diff;
 pub mod environment;
@@ -74,7 +75,7 @@ pub fn analyse(recordings: &[Recording], thresholds: Thresholds) -> Report {
     report.outcome =
         outcomes.max_by_key(|outcome| (outcome.out_of_memory.is_some(), !outcome.succeeded())).unwrap_or_default();
     report.findings = ranks::fold(std::mem::take(&mut report.findings), &report.processes);
-    report.findings.sort_by_key(|finding| (finding.severity, std::cmp::Reverse(finding.bytes)));
+    report.sort_findings();
     report.settled.sort_by_key(|settled| std::cmp::Reverse(settled.bytes));
     let mut said = std::collections::BTreeSet::new();
     report.settled.retain(|settled| said.insert(settled.holder.clone()));

@@ -28,6 +28,10 @@ pub struct Report {
 }
 
 impl Report {
+    pub(crate) fn sort_findings(&mut self) {
+        self.findings.sort_by_key(|finding| (finding.severity, std::cmp::Reverse(finding.bytes)));
+    }
+
     pub fn has_problem(&self) -> bool {
         self.findings.iter().any(|finding| finding.severity == Severity::Problem)
     }
@@ -117,6 +121,9 @@ pub struct Place {
     /// Lets a renderer make sure that the file still has the text that ran.
     #[serde(skip)]
     pub source_checksum: Option<u32>,
+    /// The line itself, where there is no file to read it from: a notebook's cell.
+    #[serde(skip)]
+    pub text: Option<String>,
 }
 
 impl From<&Frame> for Place {
@@ -126,6 +133,7 @@ impl From<&Frame> for Place {
             line: frame.line,
             function: frame.function.clone(),
             source_checksum: frame.source_checksum,
+            text: None,
         }
     }
 }

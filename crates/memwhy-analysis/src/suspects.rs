@@ -101,11 +101,16 @@ pub struct Search<'a> {
 
 impl<'a> Search<'a> {
     pub fn new(observed: &'a Observed<'a>, trees: &'a [HolderTree<'a>], device: Device) -> Self {
-        let mut search = Self { observed, trees, device, growths: BTreeMap::new(), totals: BTreeMap::new() };
+        let mut search = Self::still(observed, trees, device);
         for owner in search.owners() {
             search.measure(owner);
         }
         search
+    }
+
+    /// One that takes nothing to be growing.
+    pub fn still(observed: &'a Observed<'a>, trees: &'a [HolderTree<'a>], device: Device) -> Self {
+        Self { observed, trees, device, growths: BTreeMap::new(), totals: BTreeMap::new() }
     }
 
     /// A forward pass in progress holds more and more too, and gives it all up when it returns.

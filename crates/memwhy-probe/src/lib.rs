@@ -8,6 +8,7 @@ compile_error!("the probe supports Linux on x86-64 only");
 
 mod alloc;
 mod blocks;
+mod calls;
 mod census;
 mod checked;
 mod cuda;
@@ -38,8 +39,9 @@ use crate::observer::{Observer, Settings};
 #[derive(FromPyObject)]
 #[pyo3(from_item_all)]
 struct Options {
-    parts_folder: PathBuf,
-    clock_origin: f64,
+    /// Under `memwhy run`, the folder of parts and the origin of the clock. Otherwise a recording to make, and `None`.
+    destination: PathBuf,
+    clock_origin: Option<f64>,
     standard_library: String,
     python_executable: String,
     python_version: String,
@@ -55,24 +57,27 @@ fn start(options: &Bound<PyAny>, code: &Bound<PyAny>) -> PyResult<bool> {
         return Ok(false);
     }
     lifecycle::silence_panics();
-    let Options {
-        parts_folder,
-        clock_origin,
-        standard_library,
-        python_executable,
-        python_version,
-        rank,
-        look_interval,
-    } = options.extract()?;
-    let clock = Clock { origin: clock_origin };
+    let Options { destination, clock_origin, standard_library, python_executable, python_version, rank, look_interval } =
+        options.extract()?;
+    let (clock, is_alone) =
+        (clock_origin.map_or_else(Clock::starting_now, |origin| Clock { origin }), clock_origin.is_none());
+    let parts_folder = if is_alone { calls::begin_recording(&destination)? } else { destination };
     source::set_standard_library(&standard_library);
     let layers = [
         ("holders and source lines", layout::cpython::adopt_layout(options, code)),
         ("where and when memory was allocated", alloc::install(clock).map_err(str::to_owned)),
     ];
     let inventory = Arc::new(Mutex::new(Inventory::new(python_executable, Imports::copy(options.py()))));
-    let settings =
-        Settings { parts_folder, clock, python_version, rank, look_interval, started: SystemTime::now(), inventory };
+    let settings = Settings {
+        parts_folder,
+        clock,
+        python_version,
+        rank,
+        look_interval,
+        is_alone,
+        started: SystemTime::now(),
+        inventory,
+    };
     let mut observer = Observer::new(settings, false);
     for (what, outcome) in layers {
         if let Err(why) = outcome {
@@ -103,8 +108,15 @@ fn finish(py: Python) {
     lifecycle::finish(py);
 }
 
+#[pyfunction]
+fn is_started() -> bool {
+    lifecycle::is_started()
+}
+
 #[pymodule]
 mod _probe {
     #[pymodule_export]
-    use super::{after_fork_in_child, after_fork_in_parent, before_fork, finish, start};
+    use super::calls::{Stretch, look_now, mark, paths_to, size_of};
+    #[pymodule_export]
+    use super::{after_fork_in_child, after_fork_in_parent, before_fork, finish, is_started, start};
 }

@@ -25,6 +25,21 @@ enum State {
     Forked(Settings),
 }
 
+impl State {
+    fn stop_thread(&mut self) {
+        *self = match std::mem::replace(self, Self::Off) {
+            Self::Running(running) => stop_thread(running, Duration::MAX).map_or(Self::Off, Self::Resting),
+            other => other,
+        };
+    }
+
+    fn begin_child(&mut self) {
+        if let Self::Forked(settings) = self {
+            *self = Self::Resting(Box::new(Observer::new(settings.clone(), true)));
+        }
+    }
+}
+
 static STATE: Mutex<State> = Mutex::new(State::Off);
 static STOP: AtomicBool = AtomicBool::new(false);
 static ABANDONED: AtomicBool = AtomicBool::new(false);
@@ -60,7 +75,7 @@ pub fn start(observer: Observer) {
 }
 
 /// Runs one step of the observer, and says whether it can go on.
-fn guarded(observer: &mut Observer, step: fn(&mut Observer)) -> bool {
+fn guarded(observer: &mut Observer, step: impl FnOnce(&mut Observer)) -> bool {
     let was_tracking = alloc::is_tracking();
     let failed = catch_unwind(AssertUnwindSafe(|| step(observer))).is_err();
     if failed || !was_tracking && alloc::allocator().is_some() && LAST_PANIC.lock().is_ok_and(|last| !last.is_empty()) {
@@ -90,9 +105,9 @@ fn observe(mut observer: Box<Observer>) -> Option<Box<Observer>> {
 
 fn resume() {
     let Some(mut state) = state().filter(|_| FORKS_UNDER_WAY.load(SeqCst) == 0) else { return };
+    state.begin_child();
     let observer = match std::mem::replace(&mut *state, State::Off) {
         State::Resting(observer) => observer,
-        State::Forked(settings) => Box::new(Observer::new(settings, true)),
         other => return *state = other,
     };
     STOP.store(false, SeqCst);
@@ -127,13 +142,7 @@ pub fn abandon_if_probe_thread() {
 
 /// Ends the thread, which may be waiting for the GIL.
 fn rest(py: Python) {
-    py.detach(|| {
-        let Some(mut state) = state() else { return };
-        *state = match std::mem::replace(&mut *state, State::Off) {
-            State::Running(running) => stop_thread(running, Duration::MAX).map_or(State::Off, State::Resting),
-            other => other,
-        };
-    });
+    py.detach(|| state().into_iter().for_each(|mut state| state.stop_thread()));
 }
 
 /// From 3.12 `os.fork()` warns if the process has other threads, so the probe's is gone for the length of one.
@@ -190,21 +199,26 @@ fn resume_once_fork_returns(_: Python) {
     unsafe { ffi::Py_AddPendingCall(Some(resume_if_returned), stack_depth() as *mut c_void) };
 }
 
+/// Runs `action` in this thread, without the GIL, while the probe's own thread rests. `None` if the probe has stopped.
+pub fn with_observer<R: Send>(py: Python, action: impl FnOnce(&mut Observer) -> R + Send) -> Option<R> {
+    py.detach(|| {
+        // The lock is kept throughout, so other threads that want the observer, or want to fork, wait their turn.
+        let mut state = state()?;
+        state.stop_thread();
+        state.begin_child();
+        let mut result = None;
+        if let State::Resting(observer) = &mut *state {
+            guarded(observer, |observer| result = Some(action(observer)));
+        }
+        drop(state);
+        resume();
+        result
+    })
+}
+
 /// PyTorch calls this when a GPU runs out, before it raises the error.
 pub fn on_out_of_memory(py: Python) {
-    rest(py);
-    let taken = py.detach(|| state().map(|mut state| std::mem::replace(&mut *state, State::Off)));
-    let Some(mut taken) = taken else { return };
-    if let State::Resting(observer) = &mut taken {
-        guarded(observer, Observer::post_mortem);
-    }
-    py.detach(|| {
-        // Another thread that ran out at the same moment found nothing to take, and must put nothing back.
-        if let Some(mut state) = state().filter(|_| !matches!(taken, State::Off)) {
-            *state = taken;
-        }
-        resume();
-    });
+    with_observer(py, Observer::post_mortem);
 }
 
 /// Takes the last look. Tracking ends here, since the interpreter is about to free what the hooks read.

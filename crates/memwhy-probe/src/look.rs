@@ -12,8 +12,8 @@ use pyo3::Python;
 use crate::alloc::{TRACKER, Tracker, libraries};
 use crate::blocks::Blocks;
 use crate::checked::Checked;
-use crate::heap::{self, Heap, OverBudget, Walk};
-use crate::holders::{self, ModuleNames};
+use crate::heap::{self, Heap, OverBudget, Reach, Walk};
+use crate::holders::{self, Detail, ModuleNames};
 use crate::inventory::Imports;
 use crate::layout::cpython;
 use crate::layout::rtti::Rtti;
@@ -27,8 +27,7 @@ pub struct Request {
     pub inherited: u64,
     /// How much more memory the process can take.
     pub headroom: u64,
-    /// Smaller holders are left out.
-    pub least_holder: u64,
+    pub detail: Detail,
 }
 
 #[derive(Default)]
@@ -71,22 +70,35 @@ fn with_program_paused<R>(action: impl FnOnce(Python) -> R) -> Option<R> {
     })
 }
 
+/// It asks the loader, whose lock must not be waited for with the GIL held.
+pub fn torch_reader() -> std::io::Result<Torch> {
+    let (mut loaded, _) = libraries::list();
+    loaded.sort_by_key(|library| library.range.start);
+    Ok(Torch::new(Checked::open()?, Rtti::new(loaded)))
+}
+
 /// `None` if there is no room for it, or the interpreter is going away.
 pub fn look(request: &Request) -> std::io::Result<Option<Outcome>> {
     if request.headroom < LEAST_HEADROOM {
         return Ok(None);
     }
     let own_bytes_before = own_heap::mapped_bytes();
-    let (mut loaded, _) = libraries::list();
-    loaded.sort_by_key(|library| library.range.start);
-    let torch = Torch::new(Checked::open()?, Rtti::new(loaded));
+    let torch = torch_reader()?;
     let reported_in_use = census::reported_in_use();
     let pause = |py: Python| -> std::io::Result<(Copy, Instant)> {
         let (began, time) = (Instant::now(), request.clock.now());
         // The work after the pause needs up to twice as much again, and the program goes on allocating meanwhile.
         let memory_budget = own_heap::mapped_bytes() + request.headroom / 4;
         let heap = cpython::is_known().then(|| {
-            heap::walk(py, Walk { torch, at_exit: request.reason == LookReason::Exit, memory_budget, subject: None })
+            heap::walk(
+                py,
+                Walk {
+                    torch,
+                    at_exit: request.reason == LookReason::Exit,
+                    memory_budget,
+                    reach: Reach::Everything(None),
+                },
+            )
         });
         let gpus = cuda::read(py);
         let cuda_setup = (!gpus.is_empty()).then(|| cuda::setup(py)).flatten();
@@ -160,7 +172,7 @@ fn work_on(copy: Copy, request: &Request) -> std::io::Result<Outcome> {
             outcome.module_names = module_names;
             let held_outside = heap.shed();
             outcome.look.objects = heap.graph.node_count() as u64;
-            outcome.look.holders = holders::summarize(&heap, &held_outside, &samples, request.least_holder);
+            outcome.look.holders = holders::summarize(&heap, &held_outside, &samples, request.detail);
             if heap.unread_tensors > heap.read_tensors {
                 outcome.blind_spot = blind(
                     "which objects hold tensors",

@@ -14,7 +14,7 @@ use rustix::process::{Resource, getppid, getrlimit};
 
 use crate::alloc::sampler::Tuner;
 use crate::alloc::{self, TRACKER, Via};
-use crate::holders::ModuleNames;
+use crate::holders::{Detail, ModuleNames};
 use crate::inventory::{Imports, Inventory};
 use crate::journal::Journal;
 use crate::look::{self, Request};
@@ -24,7 +24,7 @@ use crate::{cuda, lifecycle, peak};
 const MIB: u64 = 1 << 20;
 /// A forked process that ends sooner than this, without having grown, leaves no trace.
 const WORTH_RECORDING: f64 = 1.0;
-const LEAST_HOLDER: u64 = MIB / 2;
+
 const ERRAND_INTERVAL: f64 = 0.5;
 
 #[derive(Clone)]
@@ -34,9 +34,25 @@ pub struct Settings {
     pub python_version: String,
     pub rank: Option<u32>,
     pub look_interval: Option<f64>,
+    /// `import memwhy` started the probe, with no supervisor. Then it looks only when it is asked, or a GPU runs out.
+    pub is_alone: bool,
     pub started: SystemTime,
     /// A forked process carries on with its copy.
     pub inventory: Arc<Mutex<Inventory>>,
+}
+
+impl Settings {
+    pub fn describe_process(&self, forked: bool) -> ProbeStart {
+        ProbeStart {
+            time: self.clock.now(),
+            pid: std::process::id(),
+            parent_pid: getppid().map_or(0, |parent| parent.as_raw_nonzero().get() as u32),
+            forked,
+            python_version: self.python_version.clone(),
+            allocator: alloc::allocator().map_or("", |allocator| allocator.library.name()).to_owned(),
+            rank: self.rank,
+        }
+    }
 }
 
 pub struct Observer {
@@ -69,16 +85,8 @@ pub struct Observer {
 
 impl Observer {
     pub fn new(settings: Settings, forked: bool) -> Self {
-        let (now, pid) = (settings.clock.now(), std::process::id());
-        let start = ProbeStart {
-            time: now,
-            pid,
-            parent_pid: getppid().map_or(0, |parent| parent.as_raw_nonzero().get() as u32),
-            forked,
-            python_version: settings.python_version.clone(),
-            allocator: alloc::allocator().map_or("", |allocator| allocator.library.name()).to_owned(),
-            rank: settings.rank,
-        };
+        let start = settings.describe_process(forked);
+        let now = start.time;
         if forked {
             cuda::begin_child();
         }
@@ -142,7 +150,9 @@ impl Observer {
         ];
         let urgent = urgent.into_iter().find_map(|(applies, reason)| applies.then_some(reason));
         let in_import = self.importing.1 && self.settings.look_interval.is_none();
-        if let Some(reason) = urgent.or_else(|| self.schedule.due(now).filter(|_| !in_import)) {
+        if let Some(reason) =
+            urgent.or_else(|| self.schedule.due(now).filter(|_| !in_import)).filter(|_| !self.settings.is_alone)
+        {
             self.look(reason);
         }
     }
@@ -150,6 +160,7 @@ impl Observer {
     /// What can wait for a moment. Says whether a look has been asked for from outside.
     fn run_errands(&mut self, now: f64) -> bool {
         self.next_errands = now + ERRAND_INTERVAL;
+        self.write_marks();
         self.write_software(Imports::default(), false);
         if now >= self.next_cuda_check && cuda::has_started() {
             self.write_cuda_overhead(false);
@@ -159,6 +170,19 @@ impl Observer {
         }
         let request = request_time(&self.settings);
         std::mem::replace(&mut self.last_request, request) != request && request.is_some()
+    }
+
+    fn write_marks(&mut self) {
+        let marks = TRACKER.with(|tracker| std::mem::take(&mut tracker.marks)).unwrap_or_default();
+        marks.into_iter().for_each(|mark| self.journal.write(Body::Mark(mark)));
+    }
+
+    /// For `memwhy.why`.
+    pub fn look_now(&mut self) {
+        self.write_failures();
+        self.tick();
+        self.look(LookReason::Request);
+        self.tick();
     }
 
     fn write_software(&mut self, imports: Imports, complete: bool) {
@@ -182,6 +206,10 @@ impl Observer {
 
     /// The last words. A process that has done little gets no look.
     pub fn finish(&mut self) {
+        if self.settings.is_alone {
+            return;
+        }
+        self.write_marks();
         self.write_failures();
         self.tick();
         // A second tick gives the levels as they are now, rather than their lowest since the last.
@@ -251,7 +279,7 @@ impl Observer {
         grown >= 32 * MIB && grown >= headroom || headroom < 256 * MIB && grown >= 96 * MIB
     }
 
-    fn headroom(&mut self) -> u64 {
+    pub fn headroom(&mut self) -> u64 {
         if self.limits.is_none() {
             self.limits = Limits::of(std::process::id());
         }
@@ -302,7 +330,7 @@ impl Observer {
         for (device, (bytes, written)) in (0..).zip(heights.into_iter().zip(&mut self.peaks)) {
             let is_new = bytes >= MIB && bytes as f64 >= rise * written.bytes as f64;
             if let Some(peak) = is_new
-                .then(|| peak::summarize(Device(device), &self.module_names))
+                .then(|| peak::of_run(Device(device), &self.module_names))
                 .flatten()
                 .filter(|peak| peak != written)
             {
@@ -333,13 +361,14 @@ impl Observer {
         milestones.into_iter().for_each(|milestone| self.journal.write(Body::Milestone(milestone)));
     }
 
+    pub fn request(&mut self, reason: LookReason, detail: Detail) -> Request {
+        Request { reason, clock: self.settings.clock, inherited: self.inherited, headroom: self.headroom(), detail }
+    }
+
     fn look(&mut self, reason: LookReason) {
         self.journal.open();
         let clock = self.settings.clock;
-        let (began, request) = (
-            clock.now(),
-            Request { reason, clock, inherited: self.inherited, headroom: self.headroom(), least_holder: LEAST_HOLDER },
-        );
+        let (began, request) = (clock.now(), self.request(reason, Detail::FOR_RECORDING));
         self.anonymous_at_look = process::own_memory().anonymous;
         match look::look(&request) {
             Ok(None) => {}

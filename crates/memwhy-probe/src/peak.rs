@@ -9,24 +9,27 @@ use crate::holders::ModuleNames;
 
 const MOST_SHARES: usize = 400;
 
-pub fn summarize(device: Device, module_names: &ModuleNames) -> Option<Peak> {
-    let (blocks, time) =
-        TRACKER.with(|tracker| (tracker.alive_at_peak(device), tracker.devices[device.0 as usize].peak.time))?;
-    let mut shares = share_out(&blocks, |block| module_names.get(&block.module).map_or("", String::as_str));
+pub fn of_run(device: Device, module_names: &ModuleNames) -> Option<Peak> {
+    let (time, blocks) = TRACKER.with(|tracker| tracker.alive_at_peak(device))?;
+    Some(Peak { exact_bytes: crate::cuda::most_allocated(device), ..summarize(device, time, &blocks, module_names) })
+}
+
+pub fn summarize(device: Device, time: f32, blocks: &[Block], module_names: &ModuleNames) -> Peak {
+    let mut shares = share_out(blocks, |block| module_names.get(&block.module).map_or("", String::as_str));
     // The smallest shares lose their module rather than their bytes.
     if shares.len() > MOST_SHARES {
         let named: Vec<_> = shares[..MOST_SHARES].iter().map(|share| share.module.clone()).collect();
-        shares = share_out(&blocks, |block| {
+        shares = share_out(blocks, |block| {
             module_names.get(&block.module).filter(|name| named.contains(name)).map_or("", String::as_str)
         });
     }
-    Some(Peak {
+    Peak {
         time: time.into(),
         device: device.0,
         bytes: blocks.iter().map(|block| block.weight).sum(),
         shares,
-        exact_bytes: crate::cuda::most_allocated(device),
-    })
+        exact_bytes: None,
+    }
 }
 
 fn is_weight(block: &Block) -> bool {

@@ -7,6 +7,10 @@ and comments. It imports only what the interpreter has loaded already or has bui
 import os
 import sys
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any  # noqa: F401
+
 HERE = os.path.dirname(os.path.abspath(__file__))
 RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK")
 
@@ -23,14 +27,21 @@ def why_unsupported():
     return None
 
 
-def start_probe(options):
-    # type: (dict[str, object]) -> None
+def load_probe(boot_folder):
+    # type: (str) -> Any
     import _imp
-    import atexit
     from _frozen_importlib import ModuleSpec
 
-    probe = _imp.create_dynamic(ModuleSpec("memwhy._probe", None, origin=os.path.join(HERE, "..", "_probe.abi3.so")))
+    library = os.path.join(boot_folder, "..", "_probe.abi3.so")
+    probe = _imp.create_dynamic(ModuleSpec("memwhy._probe", None, origin=library))
     _imp.exec_dynamic(probe)
+    return probe
+
+
+def start_probe(options, probe):
+    # type: (dict[str, object], Any) -> None
+    import atexit
+
     if probe.start(options, start_probe.__code__):
         atexit.register(probe.finish)
         os.register_at_fork(
@@ -40,13 +51,13 @@ def start_probe(options):
         )
 
 
-def gather_options():
-    # type: () -> dict[str, object]
+def gather_options(destination, clock_origin):
+    # type: (str, float | None) -> dict[str, object]
     ranks = [int(os.environ[name]) for name in RANK_VARIABLES if os.environ.get(name, "").isdecimal()]
     interval = os.environ.get("MEMWHY_WALK_EVERY")
     return {
-        "parts_folder": os.environ["MEMWHY_PARTS"],
-        "clock_origin": float(os.environ["MEMWHY_CLOCK"]),
+        "destination": destination,
+        "clock_origin": clock_origin,
         "standard_library": os.path.dirname(os.__file__).encode(errors="replace").decode(),
         "python_executable": (sys.executable or "").encode(errors="replace").decode(),
         "python_version": sys.version.split()[0],
@@ -74,7 +85,7 @@ def main():
     reason = why_unsupported()
     if reason is None and os.path.isdir(os.environ.get("MEMWHY_PARTS", "")):
         try:
-            start_probe(gather_options())
+            start_probe(gather_options(os.environ["MEMWHY_PARTS"], float(os.environ["MEMWHY_CLOCK"])), load_probe(HERE))
         except Exception as error:
             # A second interpreter in the same process cannot load the probe, and need not.
             reason = None if "subinterpreter" in str(error) else "the probe did not load (%s)" % error
@@ -82,9 +93,10 @@ def main():
         leave_note(reason)
 
 
-main()
-
-# Python 2 would clear this module's globals along with its last reference.
-this_module = sys.modules.pop("sitecustomize", None)
-# If there is no other, `site` takes the ImportError as it would without memwhy.
-__import__("sitecustomize")
+# The package imports this file too, under another name, to start the probe where there is no `memwhy run`.
+if __name__ == "sitecustomize":
+    main()
+    # Python 2 would clear this module's globals along with its last reference.
+    this_module = sys.modules.pop("sitecustomize", None)
+    # If there is no other, `site` takes the ImportError as it would without memwhy.
+    __import__("sitecustomize")

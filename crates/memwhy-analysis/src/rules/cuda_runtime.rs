@@ -34,7 +34,8 @@ pub(super) struct Cost {
 /// What each stage added. The last ends a second later, before the program has drifted far; but loading kernels can
 /// take longer, so what the driver has taken since then counts too.
 pub(super) fn costs(observed: &Observed) -> Vec<Cost> {
-    let milestones = &observed.process.milestones;
+    // Asking whether there is a GPU is a stage too, but starts nothing.
+    let milestones = if observed.process.cuda.is_some() { observed.process.milestones.as_slice() } else { &[] };
     let mut marks: Vec<_> = milestones.iter().filter(|milestone| milestone.stage() != Stage::Look).cloned().collect();
     let Some((began, last)) = marks.last().map(|last| last.time).zip(milestones.last()) else { return Vec::new() };
     let mut end = milestones.iter().find(|milestone| milestone.time > began + 1.0).unwrap_or(last).clone();

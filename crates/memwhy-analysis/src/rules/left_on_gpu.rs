@@ -33,7 +33,7 @@ pub(super) fn detect(observed: &Observed, verdict: &mut Verdict) {
     let Some(look) = observed.last_look() else { return };
     let trees = [HolderTree::new(look)];
     for device in trees[0].devices().into_iter().filter(|&device| device != Device::HOST) {
-        let search = Search::new(observed, &trees, device);
+        let search = Search::still(observed, &trees, device);
         let mut waiting: Vec<Held> = search.owners().collect();
         while let Some(module) = waiting.pop() {
             if module.bytes() < observed.thresholds().growth / 4 {

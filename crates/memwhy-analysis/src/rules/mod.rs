@@ -6,18 +6,18 @@ mod cuda_fragmentation;
 mod cuda_runtime;
 mod duplicate_checkpoint;
 mod eager_module_loading;
-mod foreign_gpu_memory;
-mod growing_holder;
-mod held_by_native_code;
+pub mod foreign_gpu_memory;
+pub mod growing_holder;
+pub mod held_by_native_code;
 mod left_on_gpu;
 mod malloc_retention;
-mod native_leak;
+pub mod native_leak;
 mod peak;
 mod pinned_cache;
 mod reference_cycle;
 mod retained_graph;
 mod stray_context;
-mod traceback_holds_frames;
+pub mod traceback_holds_frames;
 mod view_pins_storage;
 mod worker_copy_on_read;
 
@@ -94,6 +94,12 @@ fn never_wasteful<'a>(_: &Observed, _: Held<'a>) -> Option<Held<'a>> {
 
 fn rule_for(suspect: &Suspect) -> &'static HolderRule {
     HOLDER_RULES.into_iter().find(|rule| (rule.applies)(suspect)).unwrap_or(&growing_holder::RULE)
+}
+
+/// A finding on a holder that keeps its memory in some special way, whether or not that grows.
+pub fn explain_if_special(observed: &Observed, suspect: &Suspect) -> Option<Finding> {
+    let rule = Some(rule_for(suspect)).filter(|&rule| !std::ptr::eq(rule, &growing_holder::RULE))?;
+    Some((rule.explain)(observed, suspect, Severity::Note))
 }
 
 /// Older walks are consulted for what later ones no longer show, such as the locals of a function that has returned.

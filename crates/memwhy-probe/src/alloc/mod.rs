@@ -2,6 +2,7 @@
 
 mod filter;
 mod fork;
+mod high_water;
 mod hooks;
 pub mod libraries;
 mod native_stack;

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::ffi::c_int;
 
-use memwhy_record::{Clock, Device, FailedAllocation, Level, Role, SiteKind, Tick};
+use memwhy_record::{Clock, Device, FailedAllocation, Level, Mark, Role, SiteKind, Tick};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
+use super::high_water::{HighWater, Window};
 use super::native_stack::NativeStack;
 use super::sites::Sites;
 use super::{LARGE, filter};
@@ -106,17 +107,6 @@ impl Gauge {
     }
 }
 
-/// The high-water mark of a device's tensors and arrays. What was alive then is the blocks up to `serial` that
-/// still live, and `freed_since`; so a new peak costs nothing to record.
-#[derive(Clone, Default)]
-pub struct HighWater {
-    live: u64,
-    pub bytes: u64,
-    pub time: f32,
-    serial: u64,
-    freed_since: Vec<Block>,
-}
-
 #[derive(Clone, Default)]
 pub struct DeviceTotals {
     pub gauge: Gauge,
@@ -129,7 +119,10 @@ pub struct Tracker {
     pub site_gauges: Vec<Gauge>,
     pub devices: Vec<DeviceTotals>,
     pub failures: Vec<FailedAllocation>,
+    pub marks: Vec<Mark>,
     pub cuda: crate::cuda::Notes,
+    /// Those that `memwhy.watch` has open.
+    windows: Vec<Window>,
     heap: FxHashMap<usize, Block>,
     mappings: BTreeMap<usize, Block>,
     serial: u64,
@@ -144,9 +137,11 @@ impl Tracker {
             site_gauges: Vec::new(),
             devices: Vec::new(),
             failures: Vec::new(),
+            marks: Vec::new(),
             cuda: crate::cuda::Notes::new(),
             heap: FxHashMap::with_hasher(FxBuildHasher),
             mappings: BTreeMap::new(),
+            windows: Vec::new(),
             serial: 0,
             phases: 0,
         }
@@ -254,28 +249,44 @@ impl Tracker {
         self.site_gauges[block.site as usize].change(change);
         let site = &self.sites.all[block.site as usize];
         let totals = &mut self.devices[site.device as usize];
-        if site.kind() != SiteKind::Mapping {
-            totals.gauge.change(change);
+        if site.kind() == SiteKind::Mapping {
+            return;
         }
+        totals.gauge.change(change);
         if matches!(site.kind(), SiteKind::Tensor | SiteKind::Array) {
-            let peak = &mut totals.peak;
-            peak.live = peak.live.saturating_add_signed(change);
-            if peak.live > peak.bytes {
-                (peak.bytes, peak.time, peak.serial) = (peak.live, block.birth, self.serial);
-                peak.freed_since.clear();
-            } else if change < 0 && block.serial <= peak.serial && peak.freed_since.try_reserve(1).is_ok() {
-                peak.freed_since.push(*block);
-            }
+            totals.peak.account(block, change, self.serial);
         }
+        for window in self.windows.iter_mut().filter(|window| block.serial > window.after_serial) {
+            window.marks.resize(self.devices.len(), HighWater::default());
+            window.marks[site.device as usize].account(block, change, self.serial);
+        }
+    }
+
+    /// Returns the number by which to close it.
+    pub fn open_window(&mut self) -> u64 {
+        self.serial += 1;
+        self.windows.push(Window { after_serial: self.serial, marks: Vec::new() });
+        self.serial
+    }
+
+    /// For each device, the time of the window's mark and what was alive at it.
+    pub fn close_window(&mut self, number: u64) -> Vec<(f32, Vec<Block>)> {
+        let Some(window) = self.windows.extract_if(.., |window| window.after_serial == number).next() else {
+            return Vec::new();
+        };
+        let at_mark = |(device, mark): (u32, &HighWater)| {
+            let live = self.blocks_on(Device(device), |kind| kind != SiteKind::Mapping);
+            (mark.time, mark.alive_then(live.filter(|block| block.serial > number)))
+        };
+        (0..).zip(&window.marks).map(at_mark).collect()
     }
 
     /// Forgets the parent's peaks and failures. Returns the serial number of the last inherited block.
     pub fn begin_child(&mut self) -> u64 {
         let (serial, time) = (self.serial, self.clock.now() as f32);
-        for DeviceTotals { peak, .. } in &mut self.devices {
-            *peak = HighWater { live: peak.live, bytes: peak.live, time, serial, freed_since: Vec::new() };
-        }
+        self.devices.iter_mut().for_each(|totals| totals.peak.restart(time, serial));
         self.failures.clear();
+        self.marks.clear();
         self.take_tick();
         serial.max(1)
     }
@@ -288,16 +299,17 @@ impl Tracker {
         self.heap.get_mut(&address)
     }
 
-    /// The tensors and arrays that were alive at a device's high-water mark.
-    pub fn alive_at_peak(&self, device: Device) -> Vec<Block> {
-        let peak = &self.devices[device.0 as usize].peak;
-        let still_alive = self.blocks().map(|(_, block)| block).filter(|block| {
+    fn blocks_on(&self, device: Device, is_counted: fn(SiteKind) -> bool) -> impl Iterator<Item = Block> {
+        self.blocks().map(|(_, block)| block).filter(move |block| {
             let site = &self.sites.all[block.site as usize];
-            block.serial <= peak.serial
-                && site.device == device.0
-                && matches!(site.kind(), SiteKind::Tensor | SiteKind::Array)
-        });
-        still_alive.chain(peak.freed_since.iter().copied()).collect()
+            site.device == device.0 && is_counted(site.kind())
+        })
+    }
+
+    /// The time of a device's high-water mark, and the tensors and arrays that were alive at it.
+    pub fn alive_at_peak(&self, device: Device) -> (f32, Vec<Block>) {
+        let peak = &self.devices[device.0 as usize].peak;
+        (peak.time, peak.alive_then(self.blocks_on(device, |kind| matches!(kind, SiteKind::Tensor | SiteKind::Array))))
     }
 
     /// Ends the current interval.

@@ -14,7 +14,7 @@ use crate::alloc::{LARGE, Via};
 use crate::blocks::{Blocks, Entry};
 use crate::checked::Checked;
 use crate::heap::{Buffer, BufferKind};
-use crate::layout::glibc;
+use crate::layout::{glibc, pymalloc};
 
 const BEFORE_TRACKING: &str = "library start-up and padding";
 
@@ -63,13 +63,15 @@ pub fn take(evidence: &Evidence, memory: &mut Checked) -> Census {
 
     let heaps = allocator::survey(evidence, memory, &placed);
     let mut large_in_heaps = 0;
-    for entry in malloc_blocks(blocks).filter(|entry| entry.block.is_exact()) {
-        let ((region, label), resident) = (classify(evidence, entry), pages.resident_in(entry.range()));
+    let tracked = malloc_blocks(blocks).filter(|entry| entry.block.is_exact());
+    let tracked = tracked.map(|entry| (entry.range(), classify(evidence, entry)));
+    for (range, (region, label)) in tracked.chain(large_buffers_from_before(evidence)) {
+        let resident = pages.resident_in(range.clone());
         tally.add(region, label, resident);
-        if heaps.ranges.iter().any(|heap| heap.contains(&entry.address)) {
+        if heaps.ranges.iter().any(|heap| heap.contains(&range.start)) {
             large_in_heaps += resident;
         } else {
-            placed.push(entry.address / 4096 * 4096..entry.range().end.next_multiple_of(4096));
+            placed.push(range.start / 4096 * 4096..range.end.next_multiple_of(4096));
         }
     }
     let in_heaps: u64 = heaps.ranges.iter().map(|heap| pages.resident_in(heap.clone())).sum();
@@ -85,6 +87,24 @@ pub fn take(evidence: &Evidence, memory: &mut Checked) -> Census {
 
 fn malloc_blocks(blocks: &Blocks) -> impl Iterator<Item = &Entry> {
     blocks.entries.iter().filter(|entry| matches!(entry.block.via, Via::Malloc | Via::Aligned))
+}
+
+/// Where `import memwhy` started the tracking, the program may have had tensors and arrays already.
+fn large_buffers_from_before<'a>(evidence: &Evidence<'a>) -> impl Iterator<Item = (Range<usize>, (Region, &'a str))> {
+    let Evidence { pages, blocks, buffers, .. } = *evidence;
+    let is_untracked = move |buffer: &&Buffer| {
+        buffer.length >= LARGE as u64
+            && is_private(pages, buffer)
+            && blocks.containing(Device::HOST, buffer.address).is_none()
+    };
+    let untracked = buffers.iter().filter(is_untracked);
+    untracked
+        .filter_map(|buffer| Some((buffer.address..buffer.address + buffer.length as usize, classify_buffer(buffer)?)))
+}
+
+fn is_private(pages: &Pages, buffer: &Buffer) -> bool {
+    buffer.device == Device::HOST
+        && pages.mapping_at(buffer.address).is_some_and(|mapping| mapping.named_region().is_none())
 }
 
 fn anonymous_parts(pages: &Pages, range: Range<usize>) -> impl Iterator<Item = Range<usize>> {
@@ -131,11 +151,7 @@ fn zero_filled_data() -> Vec<(Library, Range<usize>)> {
 /// The allocator knows how much is in small blocks; the walk and the samples know whose they are. Returns the sum.
 fn share_out_small_blocks(evidence: &Evidence, total: Option<u64>, tally: &mut Tally) -> u64 {
     let Evidence { pages, blocks, buffers, .. } = evidence;
-    let in_heap = |buffer: &&Buffer| {
-        buffer.device == Device::HOST
-            && buffer.length < LARGE as u64
-            && pages.mapping_at(buffer.address).is_some_and(|mapping| mapping.named_region().is_none())
-    };
+    let in_heap = |buffer: &&Buffer| buffer.length < LARGE as u64 && is_private(pages, buffer);
     let mut counted = 0;
     for buffer in buffers.iter().filter(in_heap) {
         if let Some((region, label)) = classify_buffer(buffer) {
@@ -176,7 +192,7 @@ fn sorted(ranges: &[Range<usize>]) -> Vec<Range<usize>> {
     ranges
 }
 
-/// Threads' stacks, and large blocks from before tracking.
+/// Threads' stacks, and Python's arenas and large blocks from before tracking.
 fn place_leftovers(pages: &Pages, memory: &mut Checked, placed: &[Range<usize>], tally: &mut Tally) {
     let placed = sorted(placed);
     for (below, mapping) in pages.mappings.iter().zip(&pages.mappings[1..]).filter(|(_, mapping)| mapping.accessible) {
@@ -185,12 +201,26 @@ fn place_leftovers(pages: &Pages, memory: &mut Checked, placed: &[Range<usize>],
                 tally.add(Region::Stacks, "", pages.resident_in(gap));
                 continue;
             }
-            while pages.resident_in(gap.start..gap.start + 1) > 0
-                && let Some(length) = glibc::mapped_chunk(memory, gap.start).filter(|&length| length <= gap.len())
-            {
-                tally.add(Region::NativeHeap, BEFORE_TRACKING, pages.resident_in(gap.start..gap.start + length));
-                gap.start += length;
+            let mut skipped = 0;
+            while !gap.is_empty() {
+                let is_resident = pages.resident_in(gap.start..gap.start + 1) > 0;
+                let found =
+                    is_resident.then(|| recognise(memory, gap.start)).flatten().filter(|found| found.0 <= gap.len());
+                let Some((length, region, label)) = found else {
+                    // An arena's pools are aligned, and its last ones may be unused; beyond that there is no header to find.
+                    skipped += 4096;
+                    gap.start = if skipped > pymalloc::ARENA { gap.end } else { gap.start + 4096 };
+                    continue;
+                };
+                tally.add(region, label, pages.resident_in(gap.start..gap.start + length));
+                (gap.start, skipped) = (gap.start + length, 0);
             }
         }
     }
+}
+
+/// The length and the kind of what begins at `address`, from its allocator's header.
+fn recognise(memory: &mut Checked, address: usize) -> Option<(usize, Region, &'static str)> {
+    let pool = pymalloc::pool_size(memory, address).map(|length| (length, Region::PythonObjects, ""));
+    pool.or_else(|| glibc::mapped_chunk(memory, address).map(|length| (length, Region::NativeHeap, BEFORE_TRACKING)))
 }

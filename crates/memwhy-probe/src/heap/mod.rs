@@ -10,7 +10,7 @@ pub use labels::{Label, Labels, Way};
 use memwhy_graph::{Graph, Node};
 use memwhy_record::{Device, Role};
 use rustc_hash::FxHashMap;
-pub use walker::{OverBudget, Walk, walk};
+pub use walker::{OverBudget, Reach, Walk, walk};
 
 use crate::layout::cpython::class::Shape;
 
@@ -30,6 +30,8 @@ pub struct Heap {
     pub roots: Vec<Root>,
     /// The object that a caller asked about.
     pub subject: Option<Node>,
+    /// The frame that called the probe, if a thread of the program's took the walk.
+    pub asker: Option<Node>,
     pub buffers: Vec<Buffer>,
     pub views: Vec<View>,
     pub anchors: Vec<Anchor>,
@@ -83,6 +85,10 @@ impl Sizes {
             Ok(sum) => *small = sum,
             Err(_) => *self.excess.entry(node).or_default() += u64::from(std::mem::take(small)) + bytes,
         }
+    }
+
+    pub fn of(&self, node: Node) -> u64 {
+        u64::from(self.small[node as usize]) + self.excess.get(&node).unwrap_or(&0)
     }
 
     pub fn to_vec(&self) -> Vec<u64> {

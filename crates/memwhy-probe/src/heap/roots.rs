@@ -18,7 +18,7 @@ pub(super) struct OpenFrame<'py> {
 }
 
 impl<'py> Walker<'py> {
-    pub(super) fn add_roots(&mut self, at_exit: bool) -> Vec<OpenFrame<'py>> {
+    pub(super) fn add_modules(&mut self) {
         let modules: Vec<_> = Object::from_sys(self.py, c"modules").into_iter().flat_map(Object::entries).collect();
         for &(name, module) in &modules {
             let Some((name, globals)) = name.text().zip(module.module_dict()) else { continue };
@@ -32,6 +32,9 @@ impl<'py> Walker<'py> {
             let module = self.node_of(module);
             self.namespaces.insert(module);
         }
+    }
+
+    pub(super) fn add_frames(&mut self, at_exit: bool) -> Vec<OpenFrame<'py>> {
         if at_exit {
             self.add_uncaught_frames();
         }
@@ -74,6 +77,7 @@ impl<'py> Walker<'py> {
         };
         let kind = self.add_kind(kind);
         let mut open = Vec::new();
+        let innermost_here = PythonStack::of_this_thread().frames().next().map(RunningFrame::address);
         for stack in PythonStack::of_all_threads(self.py) {
             let frames: Vec<_> = stack.all_frames().collect();
             for (depth, frame) in frames.into_iter().rev().enumerate() {
@@ -85,6 +89,9 @@ impl<'py> Walker<'py> {
                 }
                 let node = self.add_node(0, kind);
                 self.add_frame_root(node, frame, depth);
+                if innermost_here == Some(frame.address()) {
+                    self.heap.asker = Some(node);
+                }
                 self.edges.clear();
                 let locals: Vec<_> = frame.locals(self.py, |address| self.known(address).is_some()).collect();
                 for (name, value) in locals {

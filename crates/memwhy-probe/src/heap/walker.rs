@@ -25,6 +25,8 @@ const BYTES_PER_ANCHOR: u64 = 32 << 10;
 
 /// Past this many instances a class is sure to be reached, and further edges to it would only take room.
 const MOST_CLASS_EDGES: u32 = 1024;
+/// In a larger subclass of `dict`, keys are not told from values.
+const MOST_TOLD_KEYS: usize = 50_000;
 const RECENT_CLASSES: usize = 1024;
 /// What each node takes before it has any edge.
 const BYTES_PER_NODE: u64 = 24;
@@ -38,8 +40,15 @@ pub struct Walk<'py> {
     pub at_exit: bool,
     /// Bounds the probe's own mappings.
     pub memory_budget: u64,
-    /// An object that must have a node, however small it is.
-    pub subject: Option<Object<'py>>,
+    pub reach: Reach<'py>,
+}
+
+/// The object in either is the subject, which gets a node however small it is.
+#[derive(Clone, Copy)]
+pub enum Reach<'py> {
+    Everything(Option<Object<'py>>),
+    /// Stops at modules and classes. It is quick, but cannot follow an autograd graph into Python objects.
+    From(Object<'py>),
 }
 
 struct KnownClass {
@@ -66,18 +75,23 @@ pub(super) struct Walker<'py> {
     classes: Vec<KnownClass>,
     class_numbers: FxHashMap<usize, usize>,
     recent_classes: Vec<(usize, usize)>,
+    /// The labels for what the object that is being traversed refers to, and for a dictionary, its keys.
     names: Vec<(usize, Label)>,
+    keys: FxHashSet<usize>,
     bytes_since_anchor: u64,
 }
 
 /// Runs no Python code and never lets go of the GIL.
 pub fn walk<'py>(
     py: Python<'py>,
-    Walk { torch, at_exit, memory_budget, subject }: Walk<'py>,
+    Walk { torch, at_exit, memory_budget, reach }: Walk<'py>,
 ) -> Result<Heap, OverBudget> {
     let has_room = |bytes: u64| own_heap::mapped_bytes() + bytes <= memory_budget && !own_heap::exhausted();
-    let tracked =
-        Tracked::gather(py, || has_room(0)).filter(|tracked| has_room(BYTES_PER_NODE * tracked.count() as u64));
+    let (tracked, subject) = match reach {
+        Reach::Everything(subject) => (Tracked::gather(py, || has_room(0)), subject),
+        Reach::From(subject) => (Some(Tracked::none(py)), Some(subject)),
+    };
+    let tracked = tracked.filter(|tracked| has_room(BYTES_PER_NODE * tracked.count() as u64));
     let tracked = Rc::new(tracked.ok_or(OverBudget)?);
     let mut walker = Walker {
         py,
@@ -93,13 +107,16 @@ pub fn walk<'py>(
         class_numbers: FxHashMap::default(),
         recent_classes: vec![(0, 0); RECENT_CLASSES],
         names: Vec::new(),
+        keys: FxHashSet::default(),
         bytes_since_anchor: 0,
     };
     walker.heap.reserve(tracked.count() + tracked.count() / 4);
     ahead(tracked.objects(), Object::prefetch).for_each(|object| walker.enter(object));
     tracked.unaligned.iter().for_each(|&object| _ = walker.node_of(object));
     walker.heap.subject = subject.map(|subject| walker.node_of(subject));
-    let frames = walker.add_roots(at_exit);
+    let is_whole = matches!(reach, Reach::Everything(_));
+    walker.add_modules();
+    let frames = if is_whole { walker.add_frames(at_exit) } else { Vec::new() };
 
     let mut next = 0;
     let mut step = |walker: &mut Walker<'py>, object| {
@@ -112,7 +129,10 @@ pub fn walk<'py>(
     while (expanded as usize) < walker.heap.graph.node_count() {
         let is_object = matches!(walker.heap.kind(expanded).form, Form::Python(_));
         let object = is_object.then(|| walker.untracked.pop_front()).flatten();
-        expanded = step(&mut walker, object)?;
+        let is_boundary =
+            walker.namespaces.contains(&expanded) || walker.heap.kind(expanded).form == Form::Python(Shape::Type);
+        let is_wanted = is_whole || !is_boundary || walker.heap.subject == Some(expanded);
+        expanded = step(&mut walker, object.filter(|_| is_wanted))?;
     }
     walker.finish_frames(frames);
     walker.finish_storages();
@@ -349,7 +369,8 @@ impl<'py> Walker<'py> {
                     this.gather_names(object, class);
                 }
                 let found = this.names.iter().find(|(address, _)| *address == child.address());
-                found.map_or(otherwise.into(), |&(_, label)| label)
+                let unnamed = || if this.keys.contains(&child.address()) { Way::DictKey } else { otherwise }.into();
+                found.map_or_else(unnamed, |&(_, label)| label)
             };
             self.refer(node, child, named);
         };
@@ -383,5 +404,10 @@ impl<'py> Walker<'py> {
             let label = self.key_label(key, count);
             self.names.push((value.address(), label));
         }
+        if !self.keys.is_empty() {
+            self.keys = FxHashSet::default();
+        }
+        let keys = object.entries().take_while(|_| count <= MOST_TOLD_KEYS).map(|(key, _)| key.address());
+        self.keys.extend(keys.filter(|&key| self.tracked.number_of(key).is_some()));
     }
 }

@@ -66,6 +66,17 @@ impl Ranking {
             .unwrap_or_else(|| (HolderKind::NativeRoot, format!("<{}>", heap.kind(root).name())))
     }
 
+    /// The root of the path to `from`, and its edges followed by `last`. `None` if they are more than `longest`.
+    pub fn route_to(&self, from: Node, last: Edge, longest: usize) -> Option<(Node, Vec<Edge>)> {
+        let (mut edges, mut root) = (vec![last], from);
+        while let Some(parent) = self.tree.parent(root) {
+            edges.push(Edge { target: root, label: self.tree.label(root) });
+            root = Some(parent).filter(|_| edges.len() <= longest)?;
+        }
+        edges.reverse();
+        Some((root, edges))
+    }
+
     /// What garbage or native code also refers to still counts as freed by dropping its named holder.
     pub fn counts_as_holding(&self, from: Node, to: Node) -> bool {
         self.tree.tier(from) <= self.tree.tier(to)
@@ -104,6 +115,8 @@ struct Costs<'a> {
     is_root: Vec<bool>,
     /// Attributes that lead back up or into the interpreter's machinery.
     machinery: Vec<u32>,
+    parameter_groups: Option<u32>,
+    is_in_shell: bool,
 }
 
 impl<'a> Costs<'a> {
@@ -132,11 +145,26 @@ impl<'a> Costs<'a> {
             in_crowd,
             is_root,
             machinery: machinery.iter().filter_map(|name| heap.labels.find(name)).collect(),
+            parameter_groups: heap.labels.find("param_groups"),
+            is_in_shell: heap.labels.find("_oh").is_some(),
+        }
+    }
+
+    /// The variables that IPython sets itself come after the user's. Of those, `_7` is best, since it names a cell.
+    fn of_shell_variable(&self, label: u32) -> Option<u32> {
+        let Label::Key(text) = Label::unpack(label) else { return None };
+        match self.heap.labels.text(text) {
+            "_" | "__" | "___" => Some(11),
+            "Out" | "_oh" | "exit" | "quit" | "get_ipython" => Some(20),
+            name => name.strip_prefix('_')?.parse::<u32>().ok().map(|_| 10),
         }
     }
 
     fn of_edge(&self, from: Node, edge: Edge) -> u32 {
         let from_variable = self.is_root[from as usize];
+        if let Some(cost) = (from_variable && self.is_in_shell).then(|| self.of_shell_variable(edge.label)).flatten() {
+            return cost;
+        }
         let is_class = || self.heap.kind(edge.target).form == Form::Python(Shape::Type);
         let detour = match (from_variable, is_class()) {
             (true, false) if self.in_crowd[edge.target as usize] => 6,
@@ -147,12 +175,15 @@ impl<'a> Costs<'a> {
         detour
             + match Label::unpack(edge.label) {
                 Label::Attribute(text) | Label::Key(text) if self.machinery.contains(&text) => 6,
+                // A parameter belongs to its module, however short the way to it through an optimizer or a graph.
+                Label::Attribute(text) | Label::Key(text) if Some(text) == self.parameter_groups => 20,
+                Label::Way(Way::DictKey) if self.heap.kind(edge.target).is_tensor() => 20,
+                Label::Way(Way::GradFn) => 40,
                 Label::Local(_) if !from_variable => 3,
                 Label::Way(Way::Dict | Way::Through) => 0,
                 Label::Way(Way::DictKey | Way::Unnamed | Way::Base) => 4,
                 Label::Way(Way::Class | Way::Temporary) => 20,
-                // A parameter belongs to its module, however short the way to it through a graph.
-                Label::Way(Way::GradFn) => 40,
+
                 _ => 1,
             }
     }
@@ -170,7 +201,11 @@ fn best_head(heap: &Heap, tree: &PathTree, components: &Components, weights: &[u
         kind.written_in_python
             || matches!(kind.form, Form::Python(Shape::Frame | Shape::Function | Shape::Exception | Shape::Generator))
     };
-    std::iter::successors(Some(start), heaviest_child).filter(is_notable).last().unwrap_or(start)
+    let way: Vec<Node> = std::iter::successors(Some(start), heaviest_child).collect();
+    // `start` is any member of the cycle, so the object that is sought may lie before it.
+    let around =
+        || shortest_cycle(&heap.graph, components, *way.last()?)?.iter().map(|edge| edge.target).rfind(is_notable);
+    way.iter().copied().rfind(is_notable).or_else(around).unwrap_or(start)
 }
 
 fn name_cycle(speller: &Speller, head: Node, cycle: &[Edge]) -> (HolderKind, String) {

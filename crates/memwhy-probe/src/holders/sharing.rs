@@ -55,12 +55,7 @@ pub fn other_paths(
 
 /// The path to `from` and on along `last`, if it begins at a name.
 fn named_path(speller: &Speller, ranking: &Ranking, from: Node, last: Edge) -> Option<String> {
-    let (mut edges, mut root) = (vec![last], from);
-    while let Some(parent) = ranking.tree.parent(root) {
-        edges.push(Edge { target: root, label: ranking.tree.label(root) });
-        root = Some(parent).filter(|_| edges.len() <= LONGEST_PATH)?;
-    }
-    edges.reverse();
+    let (root, edges) = ranking.route_to(from, last, LONGEST_PATH)?;
     // A library's call that is under way, or a value being passed along, will let go by itself.
     let passing = edges.iter().any(|edge| edge.label == Label::Way(Way::Temporary).pack());
     let name = match ranking.roots.get(&root).filter(|_| !passing)? {

@@ -14,16 +14,28 @@ use crate::blocks::{Origin, Sample, summarize_origins};
 use crate::heap::{BufferKind, Form, Heap, Label, Way};
 use crate::layout::cpython::class::Shape;
 
-const MOST_GROUPS: usize = 1000;
 const THROUGH_GRAPH: u8 = 1;
 const THROUGH_TRACEBACK: u8 = 2;
 
-/// Groups of fewer than `least_bytes` are left out.
-pub fn summarize(heap: &Heap, held_outside: &[Node], samples: &[Sample], least_bytes: u64) -> Vec<Holder> {
+/// Which groups to keep.
+#[derive(Clone, Copy)]
+pub struct Detail {
+    least_bytes: u64,
+    most_groups: usize,
+}
+
+impl Detail {
+    pub const FOR_RECORDING: Self = Self { least_bytes: 512 << 10, most_groups: 1000 };
+    /// Enough to tell what a few calls have added.
+    pub const FOR_COMPARING: Self = Self { least_bytes: 8 << 10, most_groups: 50_000 };
+}
+
+pub fn summarize(heap: &Heap, held_outside: &[Node], samples: &[Sample], detail: Detail) -> Vec<Holder> {
     let ranking = rank(heap, held_outside);
     let speller = Speller::new(heap);
     let dominators = Dominators::new(&heap.graph, &ranking.tree);
-    let groups = Groups::new(&ranking.tree, &ranking.weights, least_bytes as f32, |node| speller.step(&ranking, node));
+    let groups =
+        Groups::new(&ranking.tree, &ranking.weights, detail.least_bytes as f32, |node| speller.step(&ranking, node));
 
     let sums = Sums {
         heap,
@@ -35,7 +47,7 @@ pub fn summarize(heap: &Heap, held_outside: &[Node], samples: &[Sample], least_b
     };
     let devices: BTreeSet<Device> = heap.buffers.iter().map(|buffer| buffer.device).chain([Device::HOST]).collect();
     let holdings: Vec<Vec<Holding>> = devices.into_iter().map(|device| sums.on(device, samples)).collect();
-    let kept = heaviest_groups(&holdings, least_bytes);
+    let kept = heaviest_groups(&holdings, detail);
     let mut origins = origins_by_group(&groups, &kept, samples);
     let mut others = other_paths(&speller, &ranking, &groups, &kept);
 
@@ -186,12 +198,12 @@ impl Sums<'_> {
 }
 
 /// The groups to keep, with their bytes on all devices. A kept group's parent is kept too, being no lighter.
-fn heaviest_groups(holdings: &[Vec<Holding>], least_bytes: u64) -> FxHashMap<u32, u64> {
+fn heaviest_groups(holdings: &[Vec<Holding>], Detail { least_bytes, most_groups }: Detail) -> FxHashMap<u32, u64> {
     let totals: Vec<u64> =
         (0..holdings[0].len()).map(|id| holdings.iter().map(|on_device| on_device[id].bytes).sum()).collect();
     let mut sorted: Vec<u64> = totals.iter().copied().filter(|&total| total >= least_bytes).collect();
     sorted.sort_unstable_by(|a, b| b.cmp(a));
-    let least = sorted.get(MOST_GROUPS).map_or(least_bytes, |cut| cut + 1);
+    let least = sorted.get(most_groups).map_or(least_bytes, |cut| cut + 1);
     (0..).zip(totals).filter(|&(_, total)| total >= least).collect()
 }
 

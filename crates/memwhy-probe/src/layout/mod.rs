@@ -3,5 +3,6 @@
 pub mod cpython;
 pub mod glibc;
 pub mod numpy;
+pub mod pymalloc;
 pub mod rtti;
 pub mod torch;

@@ -1,8 +1,66 @@
-/// Answers a call of the Python package
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use memwhy_analysis::{Report, answers};
+use memwhy_record::Recording;
+
+use super::read_recording;
+use crate::render::{Stream, answer};
+
+/// Answers a call of the Python package, which is the only caller. Reads a notebook's cells, as JSON, from stdin
 #[derive(clap::Args)]
+pub struct Arguments {
+    file: PathBuf,
+    /// The process that asks about itself
+    #[arg(long, required_unless_present = "least_bytes")]
+    pid: Option<u32>,
+    /// The recording is of one stretch; leave out what gained less than this
+    #[arg(long)]
+    least_bytes: Option<u64>,
+    #[arg(long)]
+    width: usize,
+}
 
-pub struct Arguments {}
+/// By the name of the file that a shell made up for it.
+#[derive(serde::Deserialize)]
+struct Cell {
+    name: String,
+    /// The lines before the code that ran, such as a cell magic's.
+    skipped_lines: u32,
+    lines: Vec<String>,
+}
 
-pub fn main(_: Arguments) -> anyhow::Result<u8> {
-    anyhow::bail!("this command is not built yet")
+pub fn main(Arguments { file, pid, least_bytes, width }: Arguments) -> Result<u8> {
+    let cells: BTreeMap<String, Cell> = serde_json::from_reader(std::io::stdin().lock())?;
+    let mut recording = read_recording(&file)?;
+    name_cells(&mut recording, &cells);
+    let (mut report, listings) = match pid {
+        Some(pid) => answers::now(recording, pid),
+        None => (answers::of_stretch(&recording, least_bytes.unwrap_or(0)), Vec::new()),
+    };
+    quote_cells(&mut report, &cells);
+    let view = if pid.is_some() { answer::View::Now(&listings) } else { answer::View::Stretch };
+    Stream::Out.print(&answer::in_all_forms(&report, view, width.clamp(40, 110))?)?;
+    Ok(0)
+}
+
+fn name_cells(recording: &mut Recording, cells: &BTreeMap<String, Cell>) {
+    let sites = recording.processes.iter_mut().flat_map(|process| process.sites.values_mut());
+    for frame in sites.flat_map(|site| &mut site.frames) {
+        if let Some(cell) = cells.get(&frame.file) {
+            (frame.file, frame.line) = (cell.name.clone(), frame.line + cell.skipped_lines);
+        }
+    }
+}
+
+fn quote_cells(report: &mut Report, cells: &BTreeMap<String, Cell>) {
+    for place in report.findings.iter_mut().flat_map(|finding| &mut finding.allocated_at) {
+        // A cell with a magic ran twice: as the call of the magic, and as the body, which is the one with the lines.
+        let cell = cells.values().filter(|cell| cell.name == place.file).max_by_key(|cell| cell.skipped_lines);
+        let line = |cell: &Cell| {
+            Some(cell.lines.get(place.line.checked_sub(1 + cell.skipped_lines)? as usize)?.trim().to_owned())
+        };
+        place.text = cell.and_then(line);
+    }
 }

@@ -10,6 +10,9 @@ const LARGEST_SOURCE: u64 = 16 << 20;
 
 /// `None` unless the file still has the very text that ran: a wrong line is worse than none.
 pub(super) fn source_line(place: &Place) -> Option<String> {
+    if place.text.is_some() {
+        return place.text.clone();
+    }
     let (checksum, about) = (place.source_checksum?, std::fs::metadata(&place.file).ok()?);
     let bytes = (about.is_file() && about.len() <= LARGEST_SOURCE).then(|| std::fs::read(&place.file))?.ok()?;
     if crc32fast::hash(&bytes) != checksum {

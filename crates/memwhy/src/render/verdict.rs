@@ -78,7 +78,7 @@ pub(super) fn write_opening(page: &mut Page, report: &Report) {
     }
 }
 
-fn write_finding(page: &mut Page, finding: &Finding, outcome: &Outcome) {
+pub fn write_finding(page: &mut Page, finding: &Finding, outcome: &Outcome) {
     let (style, severity) = if finding.severity == Severity::Problem { (RED, "problem") } else { (BLUE, "note") };
     page.gap();
     page.wrapped(&format!("{}: ", paint(style, &format!("{severity}[{}]", finding.cause.name))), 2, &finding.summary);

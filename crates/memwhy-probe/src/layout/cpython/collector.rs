@@ -70,9 +70,13 @@ pub struct Tracked<'py> {
 }
 
 impl<'py> Tracked<'py> {
+    pub fn none(py: Python<'py>) -> Self {
+        Self { py, regions: FxHashMap::default(), cells: Vec::new(), count: 0, unaligned: Vec::new() }
+    }
+
     /// `None` once `may_grow` says no.
     pub fn gather(py: Python<'py>, may_grow: impl Fn() -> bool) -> Option<Self> {
-        let mut this = Self { py, regions: FxHashMap::default(), cells: Vec::new(), count: 0, unaligned: Vec::new() };
+        let mut this = Self::none(py);
         let (mut latest, mut is_whole) = ((usize::MAX, 0), true);
         for_each_tracked(py, |object| {
             let address = object.address();

@@ -92,6 +92,10 @@ impl<'a> RunningFrame<'a> {
         unsafe { Code::at(untag(read(address, layout.at.frame_code)), layout).map(|code| Self { address, code }) }
     }
 
+    pub fn address(self) -> usize {
+        self.address
+    }
+
     pub fn code(self) -> Code<'a> {
         self.code
     }

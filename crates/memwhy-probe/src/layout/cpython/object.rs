@@ -34,6 +34,10 @@ impl<'py> Object<'py> {
         (address != 0).then_some(Self { address, py })
     }
 
+    pub fn of(object: &pyo3::Bound<'py, pyo3::PyAny>) -> Self {
+        Self { address: object.as_ptr() as usize, py: object.py() }
+    }
+
     /// An attribute of `sys`.
     pub fn from_sys(py: Python<'py>, name: &CStr) -> Option<Self> {
         // SAFETY: the call returns a borrowed reference or null, and sets no exception.

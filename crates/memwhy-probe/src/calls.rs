@@ -1,0 +1,143 @@
+//! What the Python package asks of the probe.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+
+use memwhy_record::{Body, Device, LookReason, Mark, RunStart, SUPERVISOR_STREAM, Writer};
+use pyo3::exceptions::{PyMemoryError, PyRuntimeError};
+use pyo3::prelude::*;
+
+use crate::alloc::{self, TRACKER};
+use crate::heap::{self, Form, Heap, Reach, Walk};
+use crate::holders::{self, Detail, ModuleNames};
+use crate::journal::Journal;
+use crate::layout::cpython::{self, object::Object};
+use crate::observer::Observer;
+use crate::{lifecycle, look, own_heap, peak};
+
+const LONGEST_LABEL: usize = 120;
+/// Marks are written twice a second. More than these between two writes could not be told apart on a timeline.
+const MOST_WAITING_MARKS: usize = 50;
+
+/// Starts a recording that has no supervisor, and returns the folder for its parts.
+pub fn begin_recording(path: &Path) -> std::io::Result<PathBuf> {
+    let start = RunStart { memwhy_version: env!("CARGO_PKG_VERSION").to_owned(), ..RunStart::default() };
+    Writer::create(path, SUPERVISOR_STREAM, false)?.append([Body::RunStart(start)])?;
+    let parts = memwhy_record::parts_folder(path);
+    std::fs::create_dir(&parts).map(|()| parts)
+}
+
+fn with_observer<R: Send>(py: Python, action: impl FnOnce(&mut Observer) -> PyResult<R> + Send) -> PyResult<R> {
+    let stopped =
+        || PyRuntimeError::new_err("memwhy has stopped in this process; is the disk with its recording full?");
+    lifecycle::with_observer(py, action).ok_or_else(stopped)?
+}
+
+fn out_of_room() -> PyErr {
+    PyMemoryError::new_err("too little memory is left for memwhy to walk the heap")
+}
+
+#[pyfunction]
+pub fn look_now(py: Python) -> PyResult<()> {
+    with_observer(py, |observer| {
+        observer.look_now();
+        Ok(())
+    })
+}
+
+#[pyfunction]
+pub fn mark(label: &str) {
+    let label: String = label.chars().take(LONGEST_LABEL).collect();
+    alloc::with_tracker(|tracker| {
+        if tracker.marks.len() < MOST_WAITING_MARKS {
+            tracker.marks.push(Mark { time: tracker.clock.now(), label });
+        }
+    });
+}
+
+fn walk<'py>(py: Python<'py>, reach: Reach<'py>) -> PyResult<Heap> {
+    if !cpython::is_known() {
+        return Err(PyRuntimeError::new_err("memwhy does not know this Python's layout; upgrade memwhy"));
+    }
+    let (torch, headroom) = with_observer(py, |observer| Ok((look::torch_reader()?, observer.headroom())))?;
+    let memory_budget = own_heap::mapped_bytes() + headroom / 4;
+    heap::walk(py, Walk { torch, at_exit: false, memory_budget, reach }).map_err(|_| out_of_room())
+}
+
+#[pyfunction]
+pub fn paths_to(object: &Bound<PyAny>) -> PyResult<Vec<String>> {
+    let mut heap = walk(object.py(), Reach::Everything(Some(Object::of(object))))?;
+    let held_outside = heap.shed();
+    let paths = || heap.subject.map(|subject| holders::paths_to_subject(&heap, subject, &held_outside));
+    Ok(object.py().detach(paths).unwrap_or_default())
+}
+
+#[pyfunction]
+pub fn size_of(object: &Bound<PyAny>) -> PyResult<BTreeMap<String, u64>> {
+    let mut heap = walk(object.py(), Reach::From(Object::of(object)))?;
+    if heap.kinds.iter().any(|kind| kind.form == Form::AutogradNode) {
+        heap = walk(object.py(), Reach::Everything(Some(Object::of(object))))?;
+    }
+    let sizes = heap.subject.into_iter().flat_map(|subject| holders::size_of_subject(&heap, subject));
+    Ok(sizes.map(|(device, bytes)| (device.to_string(), bytes)).collect())
+}
+
+/// A stretch of the program, in a small recording of its own: a look at each end, and the peaks in between.
+#[pyclass(frozen)]
+pub struct Stretch(Mutex<Option<Open>>);
+
+struct Open {
+    journal: Journal,
+    window: u64,
+    walks: bool,
+    module_names: ModuleNames,
+}
+
+impl Open {
+    fn look(&mut self, observer: &mut Observer) -> PyResult<()> {
+        if self.walks {
+            let outcome =
+                look::look(&observer.request(LookReason::Request, Detail::FOR_COMPARING))?.ok_or_else(out_of_room)?;
+            outcome.blind_spot.into_iter().for_each(|spot| self.journal.blind_spot(spot));
+            self.journal.write(Body::Look(outcome.look));
+            self.module_names.extend(outcome.module_names);
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Open {
+    fn drop(&mut self) {
+        TRACKER.with(|tracker| tracker.close_window(self.window));
+    }
+}
+
+#[pymethods]
+impl Stretch {
+    #[new]
+    fn begin(py: Python, recording: PathBuf, walks: bool) -> PyResult<Self> {
+        with_observer(py, |observer| {
+            let start = observer.settings.describe_process(false);
+            let mut journal = Journal::new(&begin_recording(&recording)?, start, observer.settings.started);
+            journal.open();
+            let mut open = Open { journal, window: 0, walks, module_names: ModuleNames::default() };
+            open.look(observer)?;
+            open.window = TRACKER.with(|tracker| tracker.open_window()).unwrap_or(0);
+            Ok(Self(Mutex::new(Some(open))))
+        })
+    }
+
+    fn end(&self, py: Python) -> PyResult<()> {
+        let Some(mut open) = self.0.lock().unwrap_or_else(PoisonError::into_inner).take() else { return Ok(()) };
+        with_observer(py, |observer| {
+            // The look comes first, since it tells the blocks that are still alive their roles.
+            open.look(observer)?;
+            let marks = TRACKER.with(|tracker| tracker.close_window(open.window)).unwrap_or_default();
+            for (device, (time, blocks)) in (0..).zip(marks).filter(|(_, (_, blocks))| !blocks.is_empty()) {
+                open.journal.write(Body::Peak(peak::summarize(Device(device), time, &blocks, &open.module_names)));
+            }
+            Ok(())
+        })
+    }
+}

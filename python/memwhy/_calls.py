@@ -1,0 +1,86 @@
+"""The calls that look into this process."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from types import TracebackType
+from typing import Any
+
+from . import _connection
+from ._report import Report, analyse
+
+
+def why() -> Report:
+    """A report on this process, now: the verdict, the ledgers and the largest holders."""
+    connection = _connection.current()
+    connection.probe.look_now()
+    return analyse(connection.recording, f"--pid={os.getpid()}")
+
+
+def holders(obj: object) -> list[str]:
+    """The paths that keep this object alive, the most useful first.
+
+    For a tensor or an array, these are the paths to any view of the same memory.
+    """
+    paths: list[str] = _connection.current().probe.paths_to(obj)
+    return paths
+
+
+def sizeof(obj: object) -> dict[str, int]:
+    """The bytes that `obj` reaches, by device: `{"host": ..., "cuda:0": ...}`.
+
+    A storage counts once however many views it has. Modules and classes that `obj` refers to do not count.
+    """
+    sizes: dict[str, int] = _connection.current().probe.size_of(obj)
+    return sizes
+
+
+def mark(label: str) -> None:
+    """Name this moment on the timeline of `memwhy run`'s recording."""
+    if _connection.is_established():
+        _connection.current().probe.mark(str(label).encode(errors="replace").decode())
+
+
+class Watch:
+    """See `watch`."""
+
+    def __init__(self, least_bytes: int, walks: bool) -> None:
+        self._least_bytes, self._walks = least_bytes, walks
+        self._stretch: Any = None
+        self._report: Report | None = None
+
+    @property
+    def report(self) -> Report:
+        """What the block left behind, and what made its peak."""
+        if self._report is None:
+            raise RuntimeError("the report is there once the `with` block has ended")
+        return self._report
+
+    def __enter__(self) -> Watch:
+        probe = _connection.current().probe
+        self._folder = tempfile.TemporaryDirectory(prefix="memwhy-")
+        self._recording = os.path.join(self._folder.name, "block.memwhy")
+        self._report, self._stretch = None, probe.Stretch(self._recording, self._walks)
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        with self._folder:
+            try:
+                self._stretch.end()
+                self._report = analyse(self._recording, f"--least-bytes={self._least_bytes}")
+            except Exception:
+                # The block's own error matters more than a missing report.
+                if error is None:
+                    raise
+
+
+def watch(*, least_bytes: int = 512 << 10, holders: bool = True) -> Watch:
+    """Watch a `with` block. Afterwards `.report` says what the block left behind, and what made its peak.
+
+    A holder that gained fewer than `least_bytes` is left out; 16 KiB is the least that can be told. With
+    `holders=False` the heap is not walked, which is much quicker and gives only the peak.
+    """
+    return Watch(max(int(least_bytes), 16 << 10), holders)

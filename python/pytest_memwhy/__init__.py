@@ -1,0 +1,129 @@
+"""memwhy's plug-in for pytest.
+
+It is a package of its own because importing `memwhy` starts the tracking. That happens only once a test asks for it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import logging
+import re
+import warnings
+from collections.abc import Callable, Generator, Iterator
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from memwhy import Finding
+
+_UNITS = {"b": 1} | {
+    prefix + suffix: base**power
+    for power, prefix in enumerate("kmgt", 1)
+    for suffix, base in [("b", 1000), ("ib", 1024)]
+}
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers",
+        "memory_limit(size, device=None): fail if what the test allocates peaks above size, such as '200 MiB', "
+        "on that device or else on any",
+    )
+
+
+def _parse_limit(size: int | str, device: str | None = None) -> tuple[int, str | None]:
+    match = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*([a-z]*)\s*", str(size).lower())
+    if not match or (match[2] or "b") not in _UNITS:
+        pytest.fail(f"memory_limit takes bytes or a size such as '200 MiB' or '1.5 GB', not {size!r}", pytrace=False)
+    if device is not None and not re.fullmatch(r"host|cuda:\d+", device):
+        pytest.fail(f"memory_limit's device is 'host' or 'cuda:N', not {device!r}", pytrace=False)
+    return int(float(match[1]) * _UNITS[match[2] or "b"]), device
+
+
+# The older kind of wrapper, since this is loaded into whichever pytest the user has.
+@pytest.hookimpl(hookwrapper=True, trylast=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, None]:
+    markers = list(item.iter_markers("memory_limit"))
+    if markers:
+        item.runtest = _within_limits(item.runtest, markers)  # type: ignore[method-assign]
+    yield
+    if markers:
+        del item.runtest
+
+
+def _within_limits(run: Callable[[], None], markers: list[pytest.Mark]) -> Callable[[], None]:
+    def run_and_check() -> None:
+        __tracebackhide__ = True
+        import memwhy
+
+        # The closest marker for a device overrides a class's or a module's.
+        limits = {device: size for size, device in (_parse_limit(*each.args, **each.kwargs) for each in markers[::-1])}
+        with memwhy.watch(holders=False) as watched:
+            run()
+        for device, peak in watched.report.peak_bytes.items():
+            limit = limits.get(device, limits.get(None))
+            if limit is not None and peak > limit:
+                pytest.fail(f"over the memory limit of {limit:,} bytes on {device}\n{watched.report}", pytrace=False)
+
+    return run_and_check
+
+
+@contextlib.contextmanager
+def _without_capture() -> Iterator[None]:
+    """pytest keeps every log record and warning of a test, which is no leak of the code under test."""
+    capturing = [handler for handler in logging.root.handlers if type(handler).__module__ == "_pytest.logging"]
+    with contextlib.ExitStack() as stack:
+        for handler in capturing:
+            stack.callback(handler.setLevel, handler.level)
+            handler.setLevel(logging.CRITICAL + 1)
+        stack.enter_context(warnings.catch_warnings())
+        warnings.showwarning = lambda *_, **__: None
+        yield
+
+
+def _assert_no_leak(function: Callable[[], object], *, calls: int = 50, warm_up: int = 5, allow: int = 0) -> None:
+    __tracebackhide__ = True
+    import memwhy
+
+    if calls < 1:
+        raise ValueError(f"calls must be at least 1, not {calls}")
+
+    def repeat(count: int) -> None:
+        for _ in range(count):
+            function()
+        gc.collect()
+
+    def leavings() -> tuple[memwhy.Report, list[Finding]]:
+        with memwhy.watch(least_bytes=allow * calls + 1) as watched:
+            repeat(calls)
+        return watched.report, watched.report.findings
+
+    def identity(finding: Finding) -> tuple[str, str]:
+        return finding.device, finding.holder or str(finding.allocated_at)
+
+    with _without_capture():
+        repeat(warm_up)
+        # What grew only once is a cache that has filled.
+        suspects = [identity(finding) for finding in leavings()[1]]
+        report, findings = leavings() if suspects else (None, [])
+    leaks = [
+        finding
+        for finding in findings
+        for device, holder in [identity(finding)]
+        if any(device == then and (holder.startswith(path) or path.startswith(holder)) for then, path in suspects)
+    ]
+    if leaks:
+        held_by = ", ".join(leak.holder or "native code" for leak in leaks)
+        each_call = sum(leak.bytes for leak in leaks) // calls
+        pytest.fail(f"each call leaves {each_call:,} bytes behind, held by {held_by}\n\n{report}", pytrace=False)
+
+
+@pytest.fixture
+def assert_no_leak() -> Callable[..., None]:
+    """`assert_no_leak(function, calls=50, warm_up=5, allow=0)` fails, naming the holder, if each call leaves memory behind.
+
+    A holder must gain at least 16 KiB, and more than `allow` bytes a call, in each of two rounds of `calls` calls.
+    """
+    return _assert_no_leak
