@@ -2,8 +2,10 @@
 
 mod commands;
 mod input;
+mod progress;
 mod render;
 mod supervisor;
+mod top;
 
 use std::process::ExitCode;
 
@@ -24,21 +26,28 @@ const EXAMPLES: &str = "\
 Examples:
   memwhy run train.py --epochs 3      run a script and get the verdict
   memwhy run -- torchrun train.py     any command, with all its processes
+  memwhy top train.memwhy             watch it while it runs
   memwhy report train.memwhy          the verdict again, also after a crash
-  memwhy why train.memwhy cache       the holders whose path has \"cache\" in it";
+  memwhy why train.memwhy cache       the holders whose path has \"cache\" in it
+  memwhy diff old.memwhy new.memwhy   what changed, and the likeliest culprit
+  memwhy try train.py                 measure the settings that might help";
 
 #[derive(Subcommand)]
 enum Verb {
     Run(commands::run::Arguments),
     Report(commands::report::Arguments),
     Why(commands::why::Arguments),
+    Top(commands::top::Arguments),
+    Walk(commands::walk::Arguments),
     Ps(commands::ps::Arguments),
     Diff(commands::diff::Arguments),
+    Try(commands::try_settings::Arguments),
     Doctor(commands::doctor::Arguments),
     Size(commands::size::Arguments),
     Export(commands::export::Arguments),
     Explain(commands::explain::Arguments),
     Dump(commands::dump::Arguments),
+    Completions(commands::completions::Arguments),
     #[command(hide = true)]
     Answer(commands::answer::Arguments),
 }
@@ -46,19 +55,30 @@ enum Verb {
 fn main() -> ExitCode {
     let mut words: Vec<_> = std::env::args_os().collect();
     let program = commands::run::split_off_program(&Cli::command(), &mut words);
-    let outcome = match Cli::parse_from(words).verb {
+    let name = words.get(1).map(|name| name.to_string_lossy().into_owned()).unwrap_or_default();
+    let verb = Cli::parse_from(words).verb;
+    // The first two share the terminal with a program, and a program asks the third.
+    if !matches!(verb, Verb::Run(_) | Verb::Try(_) | Verb::Answer(_)) {
+        progress::begin(&format!("memwhy {name} is working"), progress::PATIENCE);
+    }
+    let outcome = match verb {
         Verb::Run(arguments) => commands::run::main(arguments, program),
         Verb::Report(arguments) => commands::report::main(arguments),
         Verb::Why(arguments) => commands::why::main(arguments),
+        Verb::Top(arguments) => commands::top::main(arguments),
+        Verb::Walk(arguments) => commands::walk::main(arguments),
         Verb::Ps(arguments) => commands::ps::main(arguments),
         Verb::Diff(arguments) => commands::diff::main(arguments),
+        Verb::Try(arguments) => commands::try_settings::main(arguments, program),
         Verb::Doctor(arguments) => commands::doctor::main(arguments),
         Verb::Size(arguments) => commands::size::main(arguments),
         Verb::Answer(arguments) => commands::answer::main(arguments),
         Verb::Dump(arguments) => commands::dump::main(arguments),
         Verb::Export(arguments) => commands::export::main(arguments),
         Verb::Explain(arguments) => commands::explain::main(arguments),
+        Verb::Completions(arguments) => commands::completions::main(arguments, &Cli::command()),
     };
+    progress::end();
     ExitCode::from(outcome.unwrap_or_else(|error| {
         render::complain(&format!("{error:#}"));
         BAD_INPUT

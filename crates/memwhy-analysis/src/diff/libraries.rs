@@ -38,7 +38,10 @@ pub fn package_of<'a>(path: &str, packages: impl Iterator<Item = &'a str>) -> Op
         if rest.is_empty() {
             return Some(usize::MAX);
         }
-        let words = rest.strip_prefix('-')?.split('-').filter(|word| word.len() > 3 && *word != "cuda");
+        let words = rest
+            .strip_prefix('-')?
+            .split('-')
+            .filter(|word| word.len() > 3 && *word != "cuda" && !word.ends_with(char::is_numeric));
         words.filter(|word| library.starts_with(word) || path.contains(&format!("{word}/lib"))).map(str::len).max()
     };
     packages.filter_map(|package| Some((fit(package)?, package))).max().map(|(_, package)| package)

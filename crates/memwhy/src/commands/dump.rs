@@ -7,6 +7,7 @@ use crate::render::Stream;
 
 /// Print all that a recording holds, to see what you would be sharing. The layout may change
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  memwhy dump train.memwhy | less")]
 pub struct Arguments {
     /// A recording
     file: PathBuf,

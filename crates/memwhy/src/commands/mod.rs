@@ -1,6 +1,7 @@
 //! One file for each verb. Each `main` returns the exit code; an error is input that cannot be used.
 
 pub mod answer;
+pub mod completions;
 pub mod diff;
 pub mod doctor;
 pub mod dump;
@@ -10,12 +11,22 @@ pub mod ps;
 pub mod report;
 pub mod run;
 pub mod size;
+pub mod top;
+pub mod try_settings;
+pub mod walk;
 pub mod why;
 
 use memwhy_analysis::Thresholds;
 use memwhy_analysis::units::MIB;
 
 use crate::input::read_recording;
+
+fn seconds(text: &str) -> Result<f64, &'static str> {
+    text.parse()
+        .ok()
+        .filter(|seconds: &f64| seconds.is_finite() && *seconds >= 0.0)
+        .ok_or("expected a number of seconds")
+}
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Thresholds")]

@@ -9,13 +9,22 @@ use crate::supervisor::host_name;
 
 /// Show the memory of a running process and its descendants, from outside
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Arguments {
+    /// Any process, whether or not memwhy started it
     pid: u32,
     /// Print JSON
     #[arg(long)]
     json: bool,
 }
 
+const EXAMPLES: &str = "\
+Examples:
+  memwhy ps 4242
+  memwhy ps \"$(pgrep -o torchrun)\" --json";
+
+pub const FROM_OUTSIDE: &str =
+    "From outside, private memory cannot be told apart. Start the program with `memwhy run` to see what holds it.";
 const PERMISSION_REMEDY: &str =
     "run memwhy as the process's own user or with sudo; in a container, add --cap-add SYS_PTRACE";
 
@@ -39,24 +48,28 @@ pub fn main(arguments: Arguments) -> Result<u8> {
         processes,
         proportional_bytes,
     }));
-    report.caveats.push(
-        "From outside, private memory cannot be told apart. Start the program with `memwhy run` to see what holds it."
-            .to_owned(),
-    );
+    report.caveats.push(FROM_OUTSIDE.to_owned());
     let text = if arguments.json { render::json(&report)? } else { render::processes(&report, Stream::Out.width()) };
     Stream::Out.print(&text)?;
     Ok(0)
 }
 
-fn describe(pid: u32) -> Result<ProcessReport> {
-    let missing = || anyhow!("no running program has the id {pid}; `pgrep -a python` lists Python's");
-    let status = process::status(pid).ok_or_else(missing)?;
-    let mappings = match maps::measured_mappings(pid) {
+fn missing(pid: u32) -> anyhow::Error {
+    anyhow!("no running program has the id {pid}; `pgrep -a python` lists Python's")
+}
+
+pub fn mappings_of(pid: u32) -> Result<Vec<maps::Mapping>> {
+    process::status(pid).ok_or_else(|| missing(pid))?;
+    match maps::measured_mappings(pid) {
         Err(error) if error.kind() == ErrorKind::PermissionDenied => {
             bail!("the memory map of process {pid} may not be read; {PERMISSION_REMEDY}")
         }
-        mappings => mappings.map_err(|_| missing())?,
-    };
+        mappings => mappings.map_err(|_| missing(pid)),
+    }
+}
+
+fn describe(pid: u32) -> Result<ProcessReport> {
+    let (mappings, status) = (mappings_of(pid)?, process::status(pid).ok_or_else(|| missing(pid))?);
     Ok(ProcessReport {
         pid,
         parent_pid: status.parent_pid,

@@ -3,7 +3,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::ThresholdFlags;
+use super::{ThresholdFlags, seconds};
 use crate::render::{self, Stream};
 use crate::supervisor::{self, Destination, Program};
 
@@ -13,7 +13,7 @@ const HAS_PROBLEM: u8 = 3;
 #[derive(clap::Args)]
 #[command(
     override_usage = "memwhy run [OPTIONS] (SCRIPT | -m MODULE | -- COMMAND) [ARG...]",
-    after_help = "Everything after SCRIPT, MODULE or COMMAND goes to the program. memwhy exits as the program did."
+    after_help = EXAMPLES
 )]
 pub struct Arguments {
     /// Where to record [default: a new file named after the program]
@@ -31,26 +31,31 @@ pub struct Arguments {
     /// Walk the heap this often, whatever it costs [default: when something has grown]
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     walk_every: Option<f64>,
+    /// For `try`, which would miss a Ctrl-C if it unblocked them itself while it starts this
+    #[arg(long, hide = true)]
+    unblock_signals: bool,
     #[command(flatten)]
     thresholds: ThresholdFlags,
 }
 
-fn seconds(text: &str) -> Result<f64, &'static str> {
-    text.parse()
-        .ok()
-        .filter(|seconds: &f64| seconds.is_finite() && *seconds >= 0.0)
-        .ok_or("expected a number of seconds")
-}
+const EXAMPLES: &str = "\
+Everything after SCRIPT, MODULE or COMMAND goes to the program. memwhy exits as the program did.
 
-/// Takes the program and its arguments off a `run` command line, so that none of them is taken for memwhy's own.
+Examples:
+  memwhy run train.py --epochs 3
+  memwhy run -o job.memwhy -- torchrun --nproc-per-node 8 train.py
+  memwhy run --fail-on problem -m pytest";
+
+/// Takes the program and its arguments off a `run` or `try` command line, so that none of them is taken for memwhy's own.
 pub fn split_off_program(cli: &clap::Command, words: &mut Vec<OsString>) -> Vec<OsString> {
-    let Some(run) = cli.find_subcommand("run").filter(|_| words.get(1).is_some_and(|verb| verb == "run")) else {
+    let verb = words.get(1).filter(|verb| *verb == "run" || *verb == "try");
+    let Some(run) = verb.and_then(|verb| cli.find_subcommand(verb)) else {
         return Vec::new();
     };
     let takes_value = |word: &str| {
         run.get_arguments().filter(|option| option.get_action().takes_values()).any(|option| {
             match word.strip_prefix("--") {
-                Some(long) => option.get_long() == Some(long),
+                Some(long) => option.get_long_and_visible_aliases().is_some_and(|names| names.contains(&long)),
                 None => option.get_short().is_some_and(|short| word.find(short) == Some(word.len() - 1)),
             }
         })
@@ -66,21 +71,30 @@ pub fn split_off_program(cli: &clap::Command, words: &mut Vec<OsString>) -> Vec<
 }
 
 pub fn main(arguments: Arguments, words: Vec<OsString>) -> Result<u8> {
+    if arguments.unblock_signals {
+        nix::sys::signal::SigSet::empty().thread_set_mask()?;
+    }
     let program = Program::from_words(words, arguments.python.as_deref())?;
     let destination = Destination::prepare(arguments.output.as_deref(), &program)?;
-    let ended = supervisor::run(&program, destination, arguments.walk_every)?;
+    let thresholds = arguments.thresholds.thresholds();
+    let warn_at = (!arguments.quiet).then_some(thresholds);
+    let ended = supervisor::run(&program, destination, arguments.walk_every, warn_at)?;
     if arguments.quiet && arguments.fail_on.is_none() {
         return Ok(ended.exit_code);
     }
-    let report =
-        ended.recording.map(|recording| memwhy_analysis::analyse(&[recording], arguments.thresholds.thresholds()));
+    let report = ended.read().map(|recording| memwhy_analysis::analyse(&[recording], thresholds));
     if !arguments.quiet {
         let verdict = report
             .as_ref()
             .map_or(String::new(), |report| format!("\n{}", render::verdict(report, Stream::Err.width())));
         // A closed stderr must not change how the run exits.
-        let _ =
-            Stream::Err.print(&(verdict + &render::whereabouts(ended.saved_as.as_deref(), ended.trouble.as_deref())));
+        let _ = Stream::Err.print(
+            &(verdict
+                + &render::whereabouts(
+                    ended.saved_as.as_deref().filter(|_| report.is_some()),
+                    ended.trouble.as_deref(),
+                )),
+        );
     }
     let fails =
         arguments.fail_on.is_some() && ended.exit_code == 0 && report.is_some_and(|report| report.has_problem());

@@ -60,7 +60,7 @@ fn write_finding(page: &mut Page, change: &FindingChange) {
     let (style, fate) = match change.fate {
         Fate::Gone => (GREEN, "gone"),
         Fate::New => (if is_problem { RED } else { BLUE }, "new"),
-        Fate::Remains => (YELLOW, "still"),
+        Fate::Remains => (YELLOW, "remaining"),
     };
     let title = format!("{fate} {}[{}]", if is_problem { "problem" } else { "note" }, finding.cause.name);
     page.gap();

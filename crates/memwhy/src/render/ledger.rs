@@ -30,12 +30,15 @@ pub fn write(page: &mut Page, process: &ProcessReport, name_it: bool) {
     for ledger in last_ledgers(process) {
         let peak = process.ledgers.iter().find(|other| other.moment == Moment::Peak && other.device == ledger.device);
         let higher = peak.filter(|peak| peak.total_bytes > ledger.total_bytes + ledger.total_bytes / 20);
-        let mut heading = format!("{}  {}", paint(BOLD, &ledger.device.to_string()), bytes(ledger.total_bytes));
-        heading += &format!(" {}", ledger.measure);
+        let lead = format!("{}  ", paint(BOLD, &ledger.device.to_string()));
+        let mut heading = format!("{} {}", bytes(ledger.total_bytes), ledger.measure);
         heading +=
             &higher.map_or(String::new(), |peak| format!(" at the last look, {} at the peak", bytes(peak.total_bytes)));
         page.gap();
-        page.line(if name_it { format!("{heading}  {}", paint(DIM, &process_name(process))) } else { heading });
+        match name_it {
+            true => page.with_aside(&lead, 2, &heading, &process_name(process)),
+            false => page.wrapped(&lead, 2, &heading),
+        }
         write_rows(page, &ledger.rows);
         let tensors_now: i64 =
             ledger.rows.iter().filter(|row| matches!(row.kind, "tensors" | "arrays")).map(|row| row.bytes).sum();

@@ -4,7 +4,7 @@ use memwhy_analysis::units::{self, bytes};
 use memwhy_analysis::{Listed, Listing};
 
 use super::ledger;
-use super::page::{BOLD, DIM, Page, paint, plain};
+use super::page::{BOLD, Page, paint, plain};
 
 const MOST_LINES: usize = 40;
 
@@ -18,11 +18,8 @@ pub fn holders(listings: &[Listing], pattern: Option<&str>, width: usize) -> Str
         let when = |seconds: f64| {
             listing.seconds.map_or(String::new(), |_| format!(", {} into the run", units::duration(seconds)))
         };
-        page.line(format!(
-            "{}  holders{process}{}",
-            paint(BOLD, &listing.device.to_string()),
-            when(listing.seconds.unwrap_or(0.0))
-        ));
+        let heading = format!("holders{process}{}", when(listing.seconds.unwrap_or(0.0)));
+        page.wrapped(&format!("{}  ", paint(BOLD, &listing.device.to_string())), 2, &heading);
         listing.holders.iter().take(MOST_LINES).for_each(|holder| write_holder(&mut page, holder));
         if listing.holders.len() > MOST_LINES {
             page.line(format!(
@@ -33,7 +30,7 @@ pub fn holders(listings: &[Listing], pattern: Option<&str>, width: usize) -> Str
         }
         if let Some(peak) = &listing.peak {
             page.gap();
-            page.line(format!("Tensors and arrays peaked at {}{}.", bytes(peak.bytes), when(peak.seconds)));
+            page.wrapped("", 0, &format!("Tensors and arrays peaked at {}{}.", bytes(peak.bytes), when(peak.seconds)));
             for (label, parts) in
                 [("by role", &peak.by_role), ("by module", &peak.by_module), ("by line", &peak.by_line)]
             {
@@ -53,7 +50,7 @@ pub fn holders(listings: &[Listing], pattern: Option<&str>, width: usize) -> Str
     }
 }
 
-fn write_holder(page: &mut Page, holder: &Listed) {
+pub fn write_holder(page: &mut Page, holder: &Listed) {
     let what = if holder.members > 1 {
         format!("{} x {}", units::count(holder.members), holder.description)
     } else {
@@ -63,11 +60,6 @@ fn write_holder(page: &mut Page, holder: &Listed) {
         (!holder.also_held_by.is_empty()).then(|| format!("shared with {}", units::list(&holder.also_held_by)));
     let details = [Some(what), holder.allocated_at.as_ref().map(|place| place.short()), holder.trend.clone(), shared];
     let details = details.into_iter().flatten().collect::<Vec<_>>().join(", ");
-    page.line(format!(
-        "{:>10}  {}{}  {}",
-        bytes(holder.bytes),
-        "  ".repeat(holder.depth),
-        plain(&holder.path),
-        paint(DIM, &details)
-    ));
+    let lead = format!("{:>10}  {}", bytes(holder.bytes), "  ".repeat(holder.depth));
+    page.with_aside(&lead, lead.len() + 2, &holder.path, &details);
 }

@@ -7,10 +7,13 @@ mod excerpt;
 pub mod html;
 mod ledger;
 mod listing;
+pub mod live;
 mod page;
 pub mod perfetto;
 pub mod size;
+pub mod trials;
 mod verdict;
+mod warning;
 
 use std::io::{self, Write};
 use std::path::Path;
@@ -18,9 +21,12 @@ use std::path::Path;
 use anyhow::Context;
 pub use diff::diff;
 pub use listing::holders;
-use memwhy_analysis::SCHEMA;
+use memwhy_analysis::{HostLimit, SCHEMA, units};
+use memwhy_record::Device;
+pub use page::plain;
 use page::{DIM, Page, RED, paint};
 pub use verdict::{processes, verdict};
+pub use warning::warning;
 
 #[derive(Clone, Copy)]
 pub enum Stream {
@@ -39,6 +45,7 @@ impl Stream {
 
     /// Colours are dropped unless this is a terminal that wants them. A reader that has gone away is no error.
     pub fn print(self, text: &str) -> anyhow::Result<()> {
+        crate::progress::end();
         let written = match self {
             Self::Out => anstream::stdout().write_all(text.as_bytes()),
             Self::Err => anstream::stderr().write_all(text.as_bytes()),
@@ -68,6 +75,36 @@ fn signal_name(signal: i32) -> String {
     nix::sys::signal::Signal::try_from(signal).map_or_else(|_| format!("signal {signal}"), |signal| signal.to_string())
 }
 
+/// Quoted if a shell would need that.
+fn shell_word(word: &str) -> String {
+    let is_plain =
+        !word.is_empty() && word.chars().all(|letter| letter.is_alphanumeric() || "/._-+:,=@".contains(letter));
+    if is_plain { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+}
+
+fn place_of(device: Device) -> String {
+    if device == Device::HOST { "the host".to_owned() } else { device.to_string() }
+}
+
+/// What fills up: `the cgroup's 4.0 GiB`, `cuda:0`.
+fn limit_name(device: Device, host: Option<&HostLimit>) -> String {
+    let limit = host.filter(|_| device == Device::HOST);
+    limit.map_or_else(|| place_of(device), |limit| format!("the {}'s {}", limit.kind, units::bytes(limit.bytes)))
+}
+
+/// `30 MiB/s`, for a column.
+fn short_rate(bytes_per_second: f64) -> String {
+    units::rate(bytes_per_second).replace(" per second", "/s").replace(" per minute", "/min").replace(" per hour", "/h")
+}
+
+fn clipped(text: &str, most: usize) -> String {
+    if text.chars().count() <= most {
+        text.to_owned()
+    } else {
+        text.chars().take(most.saturating_sub(3)).chain("...".chars()).collect()
+    }
+}
+
 /// The last lines of `run`.
 pub fn whereabouts(recording: Option<&Path>, trouble: Option<&str>) -> String {
     let mut page = Page::new(usize::MAX);
@@ -75,8 +112,7 @@ pub fn whereabouts(recording: Option<&Path>, trouble: Option<&str>) -> String {
         page.line(format!("{}: {}", paint(RED, "memwhy"), page::plain(trouble)));
     }
     if let Some(name) = recording.map(|path| path.to_string_lossy()) {
-        let is_plain = name.chars().all(|letter| letter.is_alphanumeric() || "/._-+".contains(letter));
-        let quoted = if is_plain { name.to_string() } else { format!("'{}'", name.replace('\'', r"'\''")) };
+        let quoted = shell_word(&name);
         page.gap();
         page.line(paint(DIM, &format!("Recorded. For every holder: memwhy why {quoted}")));
     }

@@ -42,7 +42,7 @@ impl Page {
 
     /// An empty line between sections.
     pub fn gap(&mut self) {
-        if !self.text.ends_with("\n\n") {
+        if !self.text.ends_with("\n\n") && self.text != "\n" {
             self.text.push('\n');
         }
     }

@@ -5,10 +5,28 @@ use std::path::{Path, PathBuf};
 use std::{fs, path};
 
 use anyhow::{Result, anyhow, ensure};
-use memwhy_record::{Body, SUPERVISOR_STREAM, Writer, parts_folder};
+use memwhy_record::{Body, Recording, SUPERVISOR_STREAM, Writer, parts_folder};
 use tempfile::TempDir;
 
-use super::{Ended, Program, naming};
+use super::lookout::EXCERPT_FOLDER;
+use super::{Program, naming};
+
+pub struct Ended {
+    /// As a shell would give it.
+    pub exit_code: u8,
+    pub saved_as: Option<PathBuf>,
+    /// What went wrong with the recording.
+    pub trouble: Option<String>,
+    path: PathBuf,
+    /// The folder that `path` may be in, which goes when this does.
+    _scratch: Option<TempDir>,
+}
+
+impl Ended {
+    pub fn read(&self) -> Option<Recording> {
+        memwhy_record::read(&self.path).ok()
+    }
+}
 
 #[derive(Default)]
 pub struct Destination {
@@ -99,6 +117,7 @@ impl Destination {
         // The folder comes first, so that an old recording is not emptied for a run that cannot start.
         let parts = parts_folder(&path);
         if replace {
+            let _ = fs::remove_dir_all(parts.join(EXCERPT_FOLDER));
             fs::read_dir(&parts).into_iter().flatten().flatten().for_each(|stale| _ = fs::remove_file(stale.path()));
             let _ = fs::remove_dir(&parts);
         }
@@ -110,6 +129,11 @@ impl Destination {
     /// `None` if nothing is being recorded.
     pub fn parts_folder(&self) -> Option<PathBuf> {
         (!self.path.as_os_str().is_empty()).then(|| parts_folder(&self.path))
+    }
+
+    /// What the user can give another command. A device or a pipe has no such name.
+    pub fn name(&self) -> Option<&Path> {
+        (self.writer.is_some() && self.scratch.is_none()).then_some(&self.shown)
     }
 
     /// A failure leaves a gap; later records are still tried, since the last one says how the program ended.
@@ -130,13 +154,7 @@ impl Destination {
     }
 
     pub fn finish(mut self, exit_code: u8) -> Ended {
-        if self.writer.is_none() {
-            return Ended { exit_code, recording: None, saved_as: None, trouble: self.trouble };
-        }
-        let names = memwhy_record::read(&self.path)
-            .map(|recording| naming::FunctionNames::find(&recording))
-            .unwrap_or_default();
-        if let Err(error) = memwhy_record::join(&self.path, |body| names.fill_in(body)) {
+        if let Some(Err(error)) = self.writer.is_some().then(|| self.join()) {
             self.note(&error);
         }
         if let Some(Err(error)) =
@@ -144,8 +162,16 @@ impl Destination {
         {
             self.note(&error);
         }
-        let recording = memwhy_record::read(&self.path).ok();
-        let saved_as = (recording.is_some() && self.scratch.is_none()).then_some(self.shown);
-        Ended { exit_code, recording, saved_as, trouble: self.trouble }
+        let saved_as = self.name().map(Path::to_owned);
+        Ended { exit_code, saved_as, trouble: self.trouble, path: self.path, _scratch: self.scratch }
+    }
+
+    /// Few recordings have native functions to name, and only those take a second pass.
+    fn join(&self) -> io::Result<()> {
+        let mut wanted = naming::Wanted::default();
+        memwhy_record::join(&self.path, |body| wanted.note(body))?;
+        // The recording is whole without the names.
+        let _ = wanted.look_up().map(|names| memwhy_record::join(&self.path, |body| names.fill_in(body)));
+        Ok(())
     }
 }

@@ -2,38 +2,49 @@
 
 mod destination;
 mod injection;
+mod lookout;
 mod naming;
 mod privacy;
 mod program;
+mod rerun;
 mod signals;
 mod sweeper;
+mod walk_request;
 
 use std::os::unix::process::ExitStatusExt;
-use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
-pub use destination::Destination;
-use memwhy_record::{Body, Clock, Recording, RunEnd, RunStart};
+pub use destination::{Destination, Ended};
+use memwhy_analysis::Thresholds;
+use memwhy_record::{Body, Clock, RunEnd, RunStart};
+use nix::time::{ClockId, clock_gettime};
 pub use program::{Program, find_python};
+pub use rerun::{Rerun, Stop};
+pub use walk_request::WalkRequest;
 
+use self::lookout::Lookout;
 use self::signals::Relay;
 use self::sweeper::Sweeper;
+use crate::progress;
+use crate::render::{self, Stream};
 
-pub struct Ended {
-    /// As a shell would give it.
-    pub exit_code: u8,
-    pub recording: Option<Recording>,
-    pub saved_as: Option<PathBuf>,
-    /// What went wrong with the recording.
-    pub trouble: Option<String>,
+/// Those of the calling thread. Unlike the clock's, they say what a reading costs on a busy machine too.
+pub fn cpu_seconds() -> f64 {
+    clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).map_or(0.0, |time| Duration::from(time).as_secs_f64())
 }
 
 pub fn host_name() -> String {
     std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default().trim().to_owned()
 }
 
-pub fn run(program: &Program, mut destination: Destination, walk_every: Option<f64>) -> Result<Ended> {
+/// With `warn_at`, it speaks on stderr: an early warning, and progress at the end.
+pub fn run(
+    program: &Program,
+    mut destination: Destination,
+    walk_every: Option<f64>,
+    warn_at: Option<Thresholds>,
+) -> Result<Ended> {
     let clock = Clock::starting_now();
     destination.record([Body::RunStart(RunStart {
         memwhy_version: env!("CARGO_PKG_VERSION").to_owned(),
@@ -55,12 +66,21 @@ pub fn run(program: &Program, mut destination: Destination, walk_every: Option<f
         .with_context(|| format!("cannot start {}; check that it is a program for this machine", program.name()))?;
 
     let mut relay = Relay::to(child.id());
+    let mut lookout =
+        destination.parts_folder().zip(warn_at).map(|(parts, thresholds)| Lookout::new(parts, thresholds));
     let status = loop {
         if let Some(status) = child.try_wait().context("lost track of the program")? {
             break status;
         }
         if sweeper.seconds_until_due() <= 0.0 {
-            destination.record(sweeper.sweep(child.id()));
+            let (mut bodies, sweep) = sweeper.sweep(child.id(), || relay.has_news());
+            if let Some(forecast) = lookout.as_mut().and_then(|lookout| lookout.consider(&sweep)) {
+                let text = render::warning(&forecast, destination.name(), Stream::Err.width());
+                // A stderr that nobody reads must not hold up the signals.
+                progress::in_background(move || _ = Stream::Err.print(&text));
+            }
+            bodies.push(Body::Sweep(sweep));
+            destination.record(bodies);
         }
         relay.wait(Duration::from_secs_f64(sweeper.seconds_until_due().max(0.0)));
     };
@@ -69,5 +89,8 @@ pub fn run(program: &Program, mut destination: Destination, walk_every: Option<f
     destination.record(sweeper.last_words(child.id(), exit_code));
     let notes = destination.parts_folder().map(|parts| injection::notes(&parts)).unwrap_or_default();
     destination.record(notes.into_iter().map(Body::BlindSpot).chain([Body::RunEnd(end)]));
+    if warn_at.is_some() {
+        progress::begin("memwhy is finishing the recording", progress::PATIENCE);
+    }
     Ok(destination.finish(exit_code))
 }

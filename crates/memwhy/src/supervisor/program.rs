@@ -53,6 +53,11 @@ impl Program {
         command
     }
 
+    /// The folder above the executable's `bin`.
+    pub fn prefix(&self) -> Option<PathBuf> {
+        Some(std::path::absolute(&self.executable).ok()?.parent()?.parent()?.to_owned())
+    }
+
     pub fn name(&self) -> String {
         self.words[0].to_string_lossy().into_owned()
     }

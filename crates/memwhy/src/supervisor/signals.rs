@@ -45,6 +45,14 @@ impl Relay {
         Self { program: Pid::from_raw(program as i32), incoming, witness: start_witness() }
     }
 
+    /// Whether [`Self::wait`] has something to do.
+    pub fn has_news(&self) -> bool {
+        let is_ready = |incoming: &SignalFd| {
+            poll(&mut [PollFd::new(incoming.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) == Ok(1)
+        };
+        self.incoming.as_ref().is_some_and(is_ready)
+    }
+
     /// Returns early if the program ends or a signal comes.
     pub fn wait(&mut self, longest: Duration) {
         let Some(incoming) = &self.incoming else { return std::thread::sleep(longest.min(SPREAD_TIME)) };

@@ -6,20 +6,45 @@ use memwhy_record::{Body, Clock, Limit, OutOfMemoryKill, OutsideLook, ProcessSam
 use memwhy_system::limits::Limits;
 use memwhy_system::{maps, process};
 
+use super::cpu_seconds;
+
 /// A child is recorded once it has lived this long, so that thousands of brief ones leave no trace.
 const WORTH_RECORDING: f64 = 1.0;
-/// Each of the three kinds of reading waits this many times as long as it took.
+/// A launcher's script becomes its program within this time. Later names are not followed, since some change often.
+const TIME_TO_EXEC: f64 = 10.0;
+/// A reading is followed by a rest this many times as long as its CPU time.
 const REST_FACTOR: f64 = 160.0;
+/// Over the whole run, each kind of costly reading rests this many times as long.
+const COSTLY_REST_FACTOR: f64 = 300.0;
+/// CPU seconds that each kind of costly reading may take beyond its share, so that a short run gets some.
+const HEAD_START: f64 = 0.15;
 /// The kernel counts a kill just before its victim dies.
 const TIME_TO_DIE: f64 = 2.0;
 const KILLED_BY_SIGKILL: u8 = 128 + 9;
 
+#[derive(Default)]
 struct Watched {
     first_seen: f64,
-    recorded: bool,
+    /// The name under which it has been recorded.
+    recorded: Option<String>,
     resident: u64,
     /// When its mappings were last read, and its size then.
     looked: Option<(f64, u64)>,
+}
+
+/// When a kind of reading for which the kernel visits every page may next be taken.
+#[derive(Default)]
+struct Allowance {
+    spent: f64,
+    next: f64,
+}
+
+impl Allowance {
+    fn spend(&mut self, cost: f64, now: f64) {
+        self.spent += cost;
+        let rest = (REST_FACTOR * cost).min(0.5 + now / 4.0);
+        self.next = (now + rest).max(COSTLY_REST_FACTOR * (self.spent - HEAD_START));
+    }
 }
 
 pub struct Sweeper {
@@ -31,8 +56,9 @@ pub struct Sweeper {
     /// When the count of kills last rose, until a victim is found.
     kill_noticed: Option<f64>,
     next_sweep: f64,
-    next_costly: f64,
-    next_look: f64,
+    totals: Allowance,
+    looks: Allowance,
+    is_newcomers_turn: bool,
 }
 
 impl Sweeper {
@@ -47,8 +73,9 @@ impl Sweeper {
             kills,
             kill_noticed: None,
             next_sweep: 0.01,
-            next_costly: 0.0,
-            next_look: 0.0,
+            totals: Allowance::default(),
+            looks: Allowance::default(),
+            is_newcomers_turn: false,
         }
     }
 
@@ -56,8 +83,9 @@ impl Sweeper {
         self.next_sweep - self.clock.now()
     }
 
-    pub fn sweep(&mut self, root: u32) -> Vec<Body> {
-        let time = self.clock.now();
+    /// Gives what it noticed, and the sweep itself. Costly readings give way when `is_wanted_elsewhere`.
+    pub fn sweep(&mut self, root: u32, is_wanted_elsewhere: impl Fn() -> bool) -> (Vec<Body>, Sweep) {
+        let (time, began) = (self.clock.now(), cpu_seconds());
         let mut bodies = Vec::new();
         // A launcher may move the program into a cgroup of its own.
         if let Some(limits) =
@@ -75,15 +103,15 @@ impl Sweeper {
 
         let mut samples = Vec::new();
         for (pid, status) in alive {
-            let watched = self.watched.entry(pid).or_insert(Watched {
-                first_seen: time,
-                recorded: false,
-                resident: 0,
-                looked: None,
-            });
+            let watched = self.watched.entry(pid).or_insert(Watched { first_seen: time, ..Watched::default() });
             watched.resident = status.sample.resident;
-            if !watched.recorded && (pid == root || time - watched.first_seen >= WORTH_RECORDING) {
-                watched.recorded = true;
+            let age = time - watched.first_seen;
+            let is_news = match &watched.recorded {
+                None => pid == root || age >= WORTH_RECORDING,
+                Some(name) => *name != status.name && age < TIME_TO_EXEC,
+            };
+            if is_news {
+                watched.recorded = Some(status.name.clone());
                 let (time, descriptor_limit) = (watched.first_seen, process::descriptor_limit(pid));
                 bodies.push(Body::ProcessSeen(ProcessSeen {
                     time,
@@ -93,55 +121,48 @@ impl Sweeper {
                     descriptor_limit,
                 }));
             }
-            samples.extend(watched.recorded.then_some(status.sample));
+            samples.extend(watched.recorded.is_some().then_some(status.sample));
         }
         self.last_limit = self.limits.as_ref().and_then(Limits::tightest);
         let (dev_shm_used, dev_shm_size) = process::dev_shm();
-        self.next_sweep =
-            time + (time / 200.0).clamp(0.1, 5.0).max((REST_FACTOR * (self.clock.now() - time)).min(0.2 + time / 20.0));
+        let rest = (REST_FACTOR * (cpu_seconds() - began)).min(0.2 + time / 20.0);
+        self.next_sweep = time + (time / 200.0).clamp(0.1, 5.0).max(rest);
 
-        self.add_costly_readings(&mut samples);
-        bodies.extend(self.look_at_one(&samples));
-        bodies.push(Body::Sweep(Sweep {
-            time,
-            processes: samples,
-            limit: self.last_limit.clone(),
-            dev_shm_used,
-            dev_shm_size,
-        }));
-        bodies
+        self.add_costly_readings(&mut samples, &is_wanted_elsewhere);
+        if !is_wanted_elsewhere() {
+            bodies.extend(self.look_at_one(&samples));
+        }
+        (bodies, Sweep { time, processes: samples, limit: self.last_limit.clone(), dev_shm_used, dev_shm_size })
     }
 
-    /// When the next reading of a kind may begin, after one that began at `began`. A short run cannot wait for long.
-    fn rest_until(&self, began: f64) -> f64 {
-        let now = self.clock.now();
-        now + (REST_FACTOR * (now - began)).min(0.5 + now / 4.0)
-    }
-
-    fn add_costly_readings(&mut self, samples: &mut [ProcessSample]) {
-        let (began, is_tree) = (self.clock.now(), samples.len() > 1);
-        if began >= self.next_costly {
-            for sample in samples {
+    fn add_costly_readings(&mut self, samples: &mut [ProcessSample], is_wanted_elsewhere: impl Fn() -> bool) {
+        let (began, is_tree) = (cpu_seconds(), samples.len() > 1);
+        if self.clock.now() >= self.totals.next {
+            for sample in samples.iter_mut().take_while(|_| !is_wanted_elsewhere()) {
                 sample.proportional = is_tree.then(|| process::proportional_size(sample.pid)).flatten();
                 sample.descriptors = process::open_descriptors(sample.pid);
             }
-            self.next_costly = self.rest_until(began);
+            self.totals.spend(cpu_seconds() - began, self.clock.now());
         }
     }
 
-    /// Reads the mappings of the process that has grown most since they were last read.
+    /// Reads the mappings of the process that has grown most since they were last read. Every other turn
+    /// goes to one that has had none, or a process that keeps growing would take them all.
     fn look_at_one(&mut self, samples: &[ProcessSample]) -> Option<Body> {
-        let time = Some(self.clock.now()).filter(|&now| now >= self.next_look)?;
+        let time = Some(self.clock.now()).filter(|&now| now >= self.looks.next)?;
+        let began = cpu_seconds();
         let growth = |sample: &ProcessSample| {
-            let (then, size) = self.watched[&sample.pid].looked.unwrap_or((0.0, 0));
+            let looked = self.watched[&sample.pid].looked;
+            let (then, size) = looked.unwrap_or((0.0, 0));
             let is_due = sample.resident > size + size / 8 || time > 2.0 * then && sample.resident >= size;
-            is_due.then(|| (sample.resident - size, sample.pid))
+            is_due.then(|| (self.is_newcomers_turn && looked.is_none(), sample.resident - size, sample.pid))
         };
-        let (_, pid) = samples.iter().filter_map(growth).max()?;
+        let (.., pid) = samples.iter().filter_map(growth).max()?;
+        self.is_newcomers_turn = !self.is_newcomers_turn;
         let census = maps::measured_mappings(pid).ok().map(|mappings| maps::outside_census(&mappings));
         let watched = self.watched.get_mut(&pid)?;
         watched.looked = Some((time, watched.resident));
-        self.next_look = self.rest_until(time);
+        self.looks.spend(cpu_seconds() - began, self.clock.now());
         Some(Body::OutsideLook(OutsideLook { time, pid, census: Some(census.filter(|census| census.resident > 0)?) }))
     }
 
@@ -160,7 +181,7 @@ impl Sweeper {
     }
 
     pub fn last_words(&mut self, root: u32, exit_code: u8) -> Option<Body> {
-        self.watched.entry(root).or_insert(Watched { first_seen: 0.0, recorded: false, resident: 0, looked: None });
+        self.watched.entry(root).or_default();
         self.check_for_kill(|pid| {
             if pid == root { exit_code == KILLED_BY_SIGKILL } else { exit_code != 0 && process::status(pid).is_none() }
         })

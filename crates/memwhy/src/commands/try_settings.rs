@@ -1,0 +1,158 @@
+use std::collections::VecDeque;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use memwhy_analysis::trials::{self, Ending, Setting, Surroundings, Trial};
+
+use super::{ThresholdFlags, read_recording, seconds};
+use crate::progress;
+use crate::render::{self, Stream};
+use crate::supervisor::{Program, Rerun, Stop};
+
+/// Run a program again under each setting that its findings suggest, and show what each saves and costs
+#[derive(clap::Args)]
+#[command(override_usage = "memwhy try [OPTIONS] (SCRIPT | -m MODULE | -- COMMAND) [ARG...]", after_help = EXAMPLES)]
+pub struct Arguments {
+    /// Stop each run after this long; 0 for no limit
+    #[arg(short, long, visible_alias = "timeout", value_name = "SECONDS", default_value_t = 300.0, value_parser = seconds)]
+    time_limit: f64,
+    /// Also try the settings that the findings give no reason for
+    #[arg(long)]
+    all: bool,
+    /// Keep each run's recording and output in this folder
+    #[arg(long, value_name = "FOLDER")]
+    keep: Option<PathBuf>,
+    /// The Python for SCRIPT or MODULE, as for `run`
+    #[arg(long, value_name = "PATH")]
+    python: Option<PathBuf>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    thresholds: ThresholdFlags,
+}
+
+const EXAMPLES: &str = "\
+The program runs several times, with no input and its output hidden.
+
+Examples:
+  memwhy try train.py --epochs 1
+  memwhy try -t 60 -- torchrun train.py   a minute of each run
+  memwhy try --keep trials serve.py       recordings for `memwhy diff`";
+
+pub fn main(arguments: Arguments, words: Vec<OsString>) -> Result<u8> {
+    ensure!(
+        !words.is_empty(),
+        "nothing to run; give a script, `-m MODULE` or `-- COMMAND`, as in `memwhy try train.py`"
+    );
+    ensure!(words[0] != "-", "a script on stdin can be run only once; save it to a file");
+    let program = Program::from_words(words, arguments.python.as_deref())?;
+    let scratch;
+    let folder = match &arguments.keep {
+        Some(folder) => prepare(folder).map(|()| folder.as_path())?,
+        None => {
+            scratch = tempfile::tempdir().context("cannot make a temporary folder; name one with --keep")?;
+            scratch.path()
+        }
+    };
+    let time_limit = Duration::try_from_secs_f64(arguments.time_limit).ok().filter(|limit| !limit.is_zero());
+    let rerun = Rerun::new(&program, time_limit)?;
+    tell(&render::trials::announcement(time_limit, Stream::Err.width()));
+
+    let mut done: Vec<Trial> = Vec::new();
+    let mut waiting: VecDeque<Option<Setting>> = [None].into();
+    let (mut interruption, mut may_combine) = (None, true);
+    while let Some(setting) = waiting.front().cloned() {
+        let number = done.len() + 1;
+        let title = render::trials::title(number, done.len() + waiting.len(), setting.as_ref());
+        let [file, log] = ["memwhy", "log"].map(|end| folder.join(format!("trial-{number}.{end}")));
+        progress::begin(&title, Duration::ZERO);
+        let stop = rerun.once(setting.iter().flat_map(|setting| &setting.variables), &file, &log)?;
+        if let Some(Stop::Interrupted(signal)) = stop {
+            interruption = Some(signal);
+            break;
+        }
+        waiting.pop_front();
+        let recording =
+            read_recording(&file).with_context(|| format!("run {number} left no recording{}", tail(&log)))?;
+        let report = memwhy_analysis::analyse(std::slice::from_ref(&recording), arguments.thresholds.thresholds());
+        let trial = Trial::new(setting, &recording, &report, stop.is_some());
+        tell(&render::trials::step(&title, &trial, Stream::Err.width()));
+        if done.is_empty() {
+            if trial.ending == Ending::Failed {
+                tell(&render::trials::last_words(&read_end(&log)));
+                anyhow::bail!("the program fails as it is, so there is nothing to compare; make it run first");
+            }
+            waiting.extend(
+                trials::suggest(&recording, &report, &surroundings(&program), arguments.all).into_iter().map(Some),
+            );
+        }
+        done.push(trial);
+        if waiting.is_empty() && std::mem::take(&mut may_combine) {
+            waiting.extend(trials::combination(&done).map(Some));
+        }
+    }
+    let comparison = trials::compare(done, waiting.into_iter().flatten().collect());
+    let text = match arguments.json {
+        true => render::json(&comparison)?,
+        false => render::trials::table(&comparison, &program.words, Stream::Out.width()),
+    };
+    Stream::Out.print(&text)?;
+    Ok(interruption.map_or(0, |signal| 128 + signal as u8))
+}
+
+/// A closed stderr must not end the trials.
+fn tell(text: &str) {
+    let _ = Stream::Err.print(text);
+}
+
+fn prepare(folder: &Path) -> Result<()> {
+    let name = folder.display();
+    std::fs::create_dir_all(folder).with_context(|| format!("cannot make {name}; give --keep another folder"))?;
+    let is_used = ["trial-1.memwhy", "trial-1.log"].iter().any(|file| folder.join(file).exists());
+    ensure!(!is_used, "{name} has earlier trials in it, which were left alone; give --keep another folder");
+    Ok(())
+}
+
+/// The last lines of a run's output, which may be large.
+fn read_end(log: &Path) -> Vec<String> {
+    use std::io::{Read, Seek, SeekFrom};
+    let mut bytes = Vec::new();
+    if let Ok(mut file) = std::fs::File::open(log) {
+        let _ = file.seek(SeekFrom::End(-4096));
+        let _ = file.take(4096).read_to_end(&mut bytes);
+    }
+    let mut lines: Vec<String> = String::from_utf8_lossy(&bytes).lines().map(str::to_owned).collect();
+    lines.split_off(lines.len().saturating_sub(12))
+}
+
+fn tail(log: &Path) -> String {
+    read_end(log).pop().map_or(String::new(), |line| format!(" ({line})"))
+}
+
+fn surroundings(program: &Program) -> Surroundings {
+    let variables =
+        std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+    let searched = std::env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
+    let prefixes = [std::env::var_os("CONDA_PREFIX").map(PathBuf::from), program.prefix()];
+    let multiarch = format!("/usr/lib/{}-linux-gnu", std::env::consts::ARCH);
+    let folders: Vec<PathBuf> = std::env::split_paths(&searched)
+        .chain(prefixes.into_iter().flatten().map(|prefix| prefix.join("lib")))
+        .chain(["/usr/local/lib", &multiarch, "/usr/lib64", "/usr/lib"].map(PathBuf::from))
+        .filter(|folder| folder.is_absolute())
+        .collect();
+    let find = |names: &[&str]| {
+        let paths = folders.iter().flat_map(|folder| names.iter().map(|name| folder.join(name)));
+        // The loader splits `LD_PRELOAD` at these.
+        paths
+            .filter(|path| path.is_file())
+            .find_map(|path| path.to_str().filter(|it| !it.contains([' ', ':'])).map(str::to_owned))
+    };
+    Surroundings {
+        variables: variables.collect(),
+        jemalloc: find(&["libjemalloc.so.2", "libjemalloc.so"]),
+        tcmalloc: find(&["libtcmalloc_minimal.so.4", "libtcmalloc.so.4"]),
+    }
+}
