@@ -5,6 +5,8 @@ import importlib
 import json
 import os
 import random
+import re
+import subprocess
 import sys
 import time
 from collections.abc import Callable
@@ -61,6 +63,12 @@ def pause_of_memwhy() -> float:
     return wait_until_probe_rests()
 
 
+def probe_at_rest() -> int:
+    """What the probe had mapped for itself before its latest look, by its own count."""
+    dump = subprocess.check_output(["memwhy", "dump", os.environ["MEMWHY_PARTS"].removesuffix(".parts")], text=True)
+    return int(re.findall(r"own_bytes_before: (\d+)", dump)[-1])
+
+
 def pause_of_objgraph() -> float:
     objgraph = importlib.import_module("objgraph")
     return seconds_of(lambda: objgraph.find_backref_chain(target, objgraph.is_proper_module))
@@ -82,4 +90,6 @@ Path("/proc/self/clear_refs").write_text("5")
 before = memory("VmRSS")
 pause = min(globals()[f"pause_of_{tool}"]() for _ in range(3 if tool == "memwhy" else 1))
 scratch, kept = memory("VmHWM") - before, memory("VmRSS") - before
-print(json.dumps({"objects": objects, "collection": collection, "pause": pause, "scratch": scratch, "kept": kept}))
+at_rest = probe_at_rest() if tool == "memwhy" else 0
+figures = {"objects": objects, "collection": collection, "pause": pause, "scratch": scratch, "kept": kept}
+print(json.dumps(figures | {"at_rest": at_rest}))

@@ -19,7 +19,6 @@ HAS_GPU = Path("/dev/nvidiactl").exists() and os.environ.get("CUDA_VISIBLE_DEVIC
 ENVIRONMENT = {
     **os.environ,
     "OMP_NUM_THREADS": "1",
-    
     "VIRTUAL_ENV": sys.prefix,
     "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
 }

@@ -62,10 +62,7 @@ def test_another_librarys_gpu_and_pinned_memory_is_seen(work, keep):
             "cc", "-std=gnu11", "-shared", "-fPIC", "-Wl,-Bsymbolic", work.write(source, "mock.c"), "-o", name
         )
         assert built.returncode == 0, built.stderr
-    assert (
-        work.assert_unchanged(PROGRAM, keep, walk_every=0.5).stdout
-        == "13003 1\n"
-    )
+    assert work.assert_unchanged(PROGRAM, keep, walk_every=0.5).stdout == "13003 1\n"
     report = work.report()
     found = [
         (each["cause"], each["device"], each["bytes"] / MIB, each["allocated_at"]["line"]) for each in problems(report)

@@ -2,10 +2,12 @@
 
 import os
 import pty
+import re
+import shutil
 import sys
 
 import pytest
-from support import ENVIRONMENT, MEMWHY, require_python
+from support import ENVIRONMENT, MEMWHY, problems, require_python
 
 
 def test_arguments_paths_input_and_tracebacks_are_the_same(work, python):
@@ -175,3 +177,41 @@ def test_an_old_python_runs_and_gets_the_outside_ledger(work, version):
     assert [caveat for caveat in report["caveats"] if f"Python {version} is too old" in caveat]
     assert report["processes"][0]["ledgers"][0]["total_bytes"] > 64 << 20
     assert "no verdict" in work.memwhy("report", "run.memwhy").stdout
+
+
+TRACED = """
+    import time
+    def collect(kept):
+        for _ in range(50):
+            kept.append(b"1" * (2 << 20))
+            time.sleep(0.03)
+    kept = []
+    collect(kept)
+"""
+
+
+def test_coverage_measures_the_same_lines_and_the_leak_is_still_named(work):
+    pytest.importorskip("coverage")
+    script = work.write(TRACED)
+    assert work.run("--walk-every", "0.1", "-m", "coverage", "run", "--branch", script).returncode == 0
+    assert [finding["holder"] for finding in problems(work.report())] == ["kept[*]"]
+    observed = work.call("coverage", "report").stdout
+    work.call("coverage", "run", "--branch", script)
+    assert observed == work.call("coverage", "report").stdout != ""
+
+
+def test_pdb_steps_and_changes_a_local_during_walks(work, python):
+    commands = "break 5\ncontinue\nnext\n!_ = 'changed'\np _, len(kept)\nclear 1\nreturn\np len(kept)\nquit\n"
+    bare = work.call(python, "-m", "pdb", work.write(TRACED), input=commands)
+    observed = work.run("--python", python, "--walk-every", "0", "-m", "pdb", "program.py", input=commands)
+    assert (observed.stdout, observed.stderr, observed.returncode) == (bare.stdout, bare.stderr, bare.returncode)
+    assert "('changed', 1)" in observed.stdout
+
+
+@pytest.mark.skipif(not shutil.which("gdb"), reason="needs gdb")
+def test_gdb_stops_the_program_and_lets_it_go_on(work):
+    commands = ["set breakpoint pending on", "break getloadavg", "run", "backtrace 1", "continue"]
+    script = work.write(TRACED + "    import os; os.getloadavg(); print('went on')")
+    result = work.run("--", "gdb", "-batch", "-nx", *(f"-ex={each}" for each in commands), "--args", "python", script)
+    assert re.search(r"(?s)#0 .*getloadavg.*went on.*exited normally", result.stdout), result.stdout
+    assert [finding["holder"] for finding in problems(work.report())] == ["kept[*]"]

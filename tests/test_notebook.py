@@ -49,7 +49,9 @@ def test_a_shown_result_is_found_in_out_and_the_advice_frees_it(notebook):
     assert "Out[" not in notebook.verdict().split("holders")[0]
     notebook.run("del batch")
     verdict = notebook.verdict()
-    assert "problem[growing-holder]: 300 MiB on the host is results that the notebook has shown held by Out[3]" in verdict
+    assert (
+        "problem[growing-holder]: 300 MiB on the host is results that the notebook has shown held by Out[3]" in verdict
+    )
     assert "at In[2]:3, in __init__() 3 | self.data = bytes([1]) * (300 << 20)" in verdict
     notebook.run(verdict.split("fix Run `")[1].split("`")[0])
     assert "300 MiB" not in notebook.verdict()

@@ -46,7 +46,15 @@ PROJECT_TESTS = """
 
 
 def test_limits_and_leaks_fail_with_their_lines_and_holders(work):
-    result = work.call(sys.executable, "-m", "pytest", "-rf", "--show-capture=no",  "--strict-markers", work.write(PROJECT_TESTS, "test_it.py"))
+    result = work.call(
+        sys.executable,
+        "-m",
+        "pytest",
+        "-rf",
+        "--show-capture=no",
+        "--strict-markers",
+        work.write(PROJECT_TESTS, "test_it.py"),
+    )
     lines = [line.split() for line in result.stdout.splitlines()]
     failed = {words[1].split("::")[-1] for words in lines if words[:1] == ["FAILED"]}
     assert failed == {"test_over", "test_own_failure", "test_bad_limit", "test_leak"}, result.stdout

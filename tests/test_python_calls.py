@@ -138,7 +138,8 @@ def test_an_error_passes_through_watch_and_still_gets_its_report(evaluate):
 
 
 def test_threads_and_forked_workers_can_ask_at_once(evaluate):
-    assert evaluate("""
+    assert (
+        evaluate("""
         import json, multiprocessing, memwhy
         from concurrent.futures import ThreadPoolExecutor
         def ask(_):
@@ -149,7 +150,9 @@ def test_threads_and_forked_workers_can_ask_at_once(evaluate):
         with ThreadPoolExecutor(3) as threads:
             answers += threads.map(ask, range(3))
         print(json.dumps(answers))
-    """) == [[["ask().own[*]"], True]] * 5
+    """)
+        == [[["ask().own[*]"], True]] * 5
+    )
 
 
 def test_release_gives_back_garbage_and_free_pages(evaluate):

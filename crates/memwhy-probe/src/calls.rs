@@ -60,7 +60,7 @@ fn walk<'py>(py: Python<'py>, reach: Reach<'py>) -> PyResult<Heap> {
     if !cpython::is_known() {
         return Err(PyRuntimeError::new_err("memwhy does not know this Python's layout; upgrade memwhy"));
     }
-    let (torch, headroom) = with_observer(py, |observer| Ok((look::torch_reader()?, observer.headroom())))?;
+    let (torch, headroom) = with_observer(py, |observer| Ok((look::torch_reader()?, observer.room.headroom())))?;
     let memory_budget = own_heap::mapped_bytes() + headroom / 4;
     heap::walk(py, Walk { torch, at_exit: false, memory_budget, reach }).map_err(|_| out_of_room())
 }

@@ -15,8 +15,6 @@ use crate::layout::cpython::frames::PythonStack;
 use crate::observer::{Observer, Settings};
 use crate::{alloc, look};
 
-const POLL_INTERVAL: Duration = Duration::from_millis(25);
-
 enum State {
     Off,
     Resting(Box<Observer>),
@@ -92,7 +90,7 @@ fn guarded(observer: &mut Observer, step: impl FnOnce(&mut Observer)) -> bool {
 fn observe(mut observer: Box<Observer>) -> Option<Box<Observer>> {
     THREAD_ID.store(rustix::thread::gettid().as_raw_nonzero().get(), SeqCst);
     loop {
-        thread::park_timeout(POLL_INTERVAL);
+        thread::park_timeout(observer.time_to_rest());
         if STOP.load(SeqCst) {
             return Some(observer);
         }

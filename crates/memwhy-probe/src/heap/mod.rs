@@ -2,6 +2,7 @@
 
 mod ahead;
 mod labels;
+mod objects;
 mod roots;
 mod tensors;
 mod walker;

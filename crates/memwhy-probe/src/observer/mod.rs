@@ -1,21 +1,22 @@
 //! What the probe's thread does each time that it wakes.
 
-use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
-use std::time::SystemTime;
+mod cuda_costs;
+mod room;
+mod settings;
 
-use memwhy_record::{
-    BlindSpot, Body, Clock, Device, LookReason, Milestone, Peak, Phase, ProbeStart, SiteKind, Stage, Tick,
-};
-use memwhy_system::limits::Limits;
+use std::time::{Duration, SystemTime};
+
+use memwhy_record::{BlindSpot, Body, Device, LookReason, Peak, Phase, SiteKind, Tick};
 use memwhy_system::pages::Pages;
 use memwhy_system::process;
-use rustix::process::{Resource, getppid, getrlimit};
+pub use settings::Settings;
 
+use self::cuda_costs::CudaCosts;
+use self::room::Room;
 use crate::alloc::sampler::Tuner;
 use crate::alloc::{self, TRACKER, Via};
 use crate::holders::{Detail, ModuleNames};
-use crate::inventory::{Imports, Inventory};
+use crate::inventory::Imports;
 use crate::journal::Journal;
 use crate::look::{self, Request};
 use crate::schedule::{Measure, Schedule};
@@ -26,58 +27,27 @@ const MIB: u64 = 1 << 20;
 const WORTH_RECORDING: f64 = 1.0;
 
 const ERRAND_INTERVAL: f64 = 0.5;
-
-#[derive(Clone)]
-pub struct Settings {
-    pub parts_folder: PathBuf,
-    pub clock: Clock,
-    pub python_version: String,
-    pub rank: Option<u32>,
-    pub look_interval: Option<f64>,
-    /// `import memwhy` started the probe, with no supervisor. Then it looks only when it is asked, or a GPU runs out.
-    pub is_alone: bool,
-    pub started: SystemTime,
-    /// A forked process carries on with its copy.
-    pub inventory: Arc<Mutex<Inventory>>,
-}
-
-impl Settings {
-    pub fn describe_process(&self, forked: bool) -> ProbeStart {
-        ProbeStart {
-            time: self.clock.now(),
-            pid: std::process::id(),
-            parent_pid: getppid().map_or(0, |parent| parent.as_raw_nonzero().get() as u32),
-            forked,
-            python_version: self.python_version.clone(),
-            allocator: alloc::allocator().map_or("", |allocator| allocator.library.name()).to_owned(),
-            rank: self.rank,
-        }
-    }
-}
+const STEADY_AFTER: f64 = 10.0;
 
 pub struct Observer {
     pub settings: Settings,
     pub journal: Journal,
     schedule: Schedule,
     tuner: Tuner,
-    limits: Option<Limits>,
+    pub room: Room,
     began: f64,
     /// The serial number of the last block that came through `fork`; zero if the process was not forked.
     inherited: u64,
     last_tick: Tick,
     importing: (u64, bool),
     next_copy_check: f64,
-    anonymous_at_look: u64,
-    anonymous_at_limit_check: u64,
+
     module_names: ModuleNames,
     peaks: Vec<Peak>,
     failures_written: u32,
     has_walked: bool,
     watches_cuda: bool,
-    has_cuda_setup: bool,
-    /// The overheads when they were last written.
-    cuda_overhead: Option<Milestone>,
-    next_cuda_check: f64,
+    cuda_costs: CudaCosts,
     post_mortems: u32,
     next_errands: f64,
     last_request: Option<SystemTime>,
@@ -90,27 +60,24 @@ impl Observer {
         if forked {
             cuda::begin_child();
         }
-        let anonymous = process::own_memory().anonymous;
+
         let mut observer = Self {
             journal: Journal::new(&settings.parts_folder, start, settings.started),
             schedule: Schedule::new(now, settings.look_interval),
             tuner: Tuner::default(),
-            limits: None,
+            room: Room::new(now),
             began: now,
             inherited: if forked { TRACKER.with(|tracker| tracker.begin_child()).unwrap_or(0) } else { 0 },
             last_tick: Tick::default(),
             importing: (0, false),
             next_copy_check: now + 0.5,
-            anonymous_at_look: anonymous,
-            anonymous_at_limit_check: anonymous,
+
             module_names: ModuleNames::default(),
             peaks: Vec::new(),
             failures_written: 0,
             has_walked: false,
             watches_cuda: false,
-            cuda_overhead: None,
-            next_cuda_check: now,
-            has_cuda_setup: false,
+            cuda_costs: CudaCosts::default(),
             post_mortems: 0,
             next_errands: now,
             last_request: request_time(&settings),
@@ -124,6 +91,11 @@ impl Observer {
         observer
     }
 
+    /// A process that has stopped growing need not be woken as often.
+    pub fn time_to_rest(&self) -> Duration {
+        Duration::from_millis(if self.settings.clock.now() - self.room.last_rise < STEADY_AFTER { 25 } else { 100 })
+    }
+
     pub fn poll(&mut self) {
         alloc::patch_new_libraries();
         let now = self.settings.clock.now();
@@ -133,7 +105,7 @@ impl Observer {
         }
         self.watches_cuda = self.watches_cuda || cuda::watch_for_out_of_memory(lifecycle::on_out_of_memory);
         let failed = self.write_failures();
-        let short_of_room = self.is_short_of_room();
+        let short_of_room = self.room.is_short(now);
         if now - self.last_tick.time >= (age / 200.0).clamp(0.09, 10.0) || short_of_room || self.has_jumped() {
             self.tuner.tune(now);
             self.tick();
@@ -162,12 +134,7 @@ impl Observer {
         self.next_errands = now + ERRAND_INTERVAL;
         self.write_marks();
         self.write_software(Imports::default(), false);
-        if now >= self.next_cuda_check && cuda::has_started() {
-            self.write_cuda_overhead(false);
-            // NVML's answer can be slow on a machine with many GPUs.
-            let (age, took) = (now - self.began, self.settings.clock.now() - now);
-            self.next_cuda_check = now + (500.0 * took).clamp(age / 50.0, age / 10.0).min(60.0);
-        }
+        self.cuda_costs.check(self.settings.clock, now - self.began, &mut self.journal);
         let request = request_time(&self.settings);
         std::mem::replace(&mut self.last_request, request) != request && request.is_some()
     }
@@ -267,29 +234,6 @@ impl Observer {
         jumped == Some(true)
     }
 
-    /// Whether the process has taken, since the last look, as much memory as it has left.
-    fn is_short_of_room(&mut self) -> bool {
-        let anonymous = process::own_memory().anonymous;
-        if anonymous < self.anonymous_at_limit_check + 8 * MIB {
-            return false;
-        }
-        self.anonymous_at_limit_check = anonymous;
-        let grown = anonymous.saturating_sub(self.anonymous_at_look);
-        let headroom = self.headroom();
-        grown >= 32 * MIB && grown >= headroom || headroom < 256 * MIB && grown >= 96 * MIB
-    }
-
-    pub fn headroom(&mut self) -> u64 {
-        if self.limits.is_none() {
-            self.limits = Limits::of(std::process::id());
-        }
-        let physical = self.limits.as_ref().and_then(Limits::tightest).map(|limit| limit.headroom);
-        let taken = process::own_memory().address_space;
-        let address_space =
-            [Resource::As, Resource::Data].map(|limit| getrlimit(limit).current.map(|most| most.saturating_sub(taken)));
-        address_space.into_iter().chain([physical]).flatten().min().unwrap_or(u64::MAX / 2)
-    }
-
     /// Copy-on-read allocates nothing and leaves RSS as it was, so it has to be sought.
     fn measure_copies(&mut self) {
         let began = self.settings.clock.now();
@@ -340,36 +284,21 @@ impl Observer {
         }
     }
 
-    fn write_cuda_costs(&mut self, setup: memwhy_record::CudaSetup) {
-        if !std::mem::replace(&mut self.has_cuda_setup, true) {
-            self.journal.write(Body::CudaSetup(setup));
-        }
-        self.write_cuda_overhead(true);
-    }
-
-    /// The context and the kernels grow without any allocation that the hooks could see, so they have to be measured.
-    fn write_cuda_overhead(&mut self, even_if_unchanged: bool) {
-        let mut milestones = TRACKER.with(|tracker| std::mem::take(&mut tracker.cuda.milestones)).unwrap_or_default();
-        let has_grown = |now: &Milestone| {
-            let then = self.cuda_overhead.as_ref().and_then(|then| then.gpu_overhead);
-            now.gpu_overhead > Some(then.unwrap_or(0) + 8 * MIB)
-        };
-        if let Some(now) = cuda::measure_overhead(Stage::Look).filter(|now| even_if_unchanged || has_grown(now)) {
-            self.cuda_overhead = Some(now.clone());
-            milestones.push(now);
-        }
-        milestones.into_iter().for_each(|milestone| self.journal.write(Body::Milestone(milestone)));
-    }
-
     pub fn request(&mut self, reason: LookReason, detail: Detail) -> Request {
-        Request { reason, clock: self.settings.clock, inherited: self.inherited, headroom: self.headroom(), detail }
+        Request {
+            reason,
+            clock: self.settings.clock,
+            inherited: self.inherited,
+            headroom: self.room.headroom(),
+            detail,
+        }
     }
 
     fn look(&mut self, reason: LookReason) {
         self.journal.open();
         let clock = self.settings.clock;
         let (began, request) = (clock.now(), self.request(reason, Detail::FOR_RECORDING));
-        self.anonymous_at_look = process::own_memory().anonymous;
+        self.room.looking();
         match look::look(&request) {
             Ok(None) => {}
             // A census without holders is of no use where an earlier look has both.
@@ -380,7 +309,7 @@ impl Observer {
                 self.journal.write(Body::Look(outcome.look));
                 self.write_software(outcome.imports, false);
                 if let Some(setup) = outcome.cuda_setup {
-                    self.write_cuda_costs(setup);
+                    self.cuda_costs.at_look(setup, &mut self.journal);
                 }
                 // The model may be gone by the last look, and the peak still has its modules' addresses.
                 if self.module_names.len() > 100_000 {
