@@ -13,11 +13,11 @@ const WORTH_RECORDING: f64 = 1.0;
 /// A launcher's script becomes its program within this time. Later names are not followed, since some change often.
 const TIME_TO_EXEC: f64 = 10.0;
 /// A reading is followed by a rest this many times as long as its CPU time.
-const REST_FACTOR: f64 = 160.0;
+const REST_FACTOR: f64 = 200.0;
 /// Over the whole run, each kind of costly reading rests this many times as long.
 const COSTLY_REST_FACTOR: f64 = 300.0;
 /// CPU seconds that each kind of costly reading may take beyond its share, so that a short run gets some.
-const HEAD_START: f64 = 0.15;
+const HEAD_START: f64 = 0.1;
 /// The kernel counts a kill just before its victim dies.
 const TIME_TO_DIE: f64 = 2.0;
 const KILLED_BY_SIGKILL: u8 = 128 + 9;
