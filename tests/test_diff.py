@@ -89,7 +89,8 @@ def test_a_switch_with_no_telling_name_outranks_variables_with_unknown_values(di
 def test_a_library_that_grew_and_changed_its_file_name_is_one_culprit(diff):
     culprit = diff("healthy", "upgraded")["environment"][0]
     assert culprit["name"] == "libsensor.so"
-    assert culprit["before"].startswith(OLD[2:]) and culprit["after"].startswith(NEW[2:])
+    assert culprit["before"].startswith(OLD[2:])
+    assert culprit["after"].startswith(NEW[2:])
     found = diff("traced", "upgraded")
     (row,) = [row for row in found["ledger"] if "libsensor" in (row["label"] or "")]
     assert (row["before_label"], row["label"], found["verdict"]) == (OLD[2:], NEW[2:], "not-fixed")
@@ -101,12 +102,15 @@ def test_a_fix_is_confirmed_with_the_holder_that_went(diff):
     assert [(change["fate"], change["before"]["cause"]) for change in found["findings"]] == [("gone", "growing-holder")]
     assert (found["holders"][0]["holder"][:8], found["holders"][0]["after_bytes"]) == ("history[", 0)
     text = diff("keeping", "healthy", flags=["--all"])
-    assert text.startswith("fixed: ") and "history[" in text and "\x1b" not in text
+    assert text.startswith("fixed: ")
+    assert "history[" in text
+    assert "\x1b" not in text
 
 
 def test_a_run_that_crashed_early_confirms_nothing(diff):
     found = diff("keeping", "crashed")
-    assert found["verdict"] == "unconfirmed" and "the later run failed" in found["summary"]
+    assert found["verdict"] == "unconfirmed"
+    assert "the later run failed" in found["summary"]
 
 
 def test_a_run_does_not_differ_from_itself(diff):

@@ -96,7 +96,8 @@ def finished(work):
 def test_the_live_view_follows_a_job_to_its_end(work, job, terminal):
     terminal.type(f"{MEMWHY} top run.memwhy")
     terminal.expect("problem[growing-holder]", "kept[*]", "rank 1 only", "time left", "growers", "python-objects", "█")
-    assert "job\\u{1b}]2;owned\\u{7}\\u{1b}[2J.py:8" in terminal.screen() and terminal.ask("pane_title") != "owned"
+    assert "job\\u{1b}]2;owned\\u{7}\\u{1b}[2J.py:8" in terminal.screen()
+    assert terminal.ask("pane_title") != "owned"
     assert "\x1b[38;5;" in terminal.screen("-e")
 
     terminal.tmux("send-keys", "BTab")
@@ -121,14 +122,16 @@ def test_a_walk_on_request_shows_what_is_there_now(work, job):
     (work.folder / "more").touch()
     wait_until((work.folder / "made").exists)
     walked = work.memwhy("walk", "run.memwhy")
-    assert walked.returncode == 0 and "late" in walked.stdout, walked
+    assert "late" in walked.stdout, walked
     for target in (["run.memwhy"], ["--pid", job.pid]):
         plain = work.memwhy("top", *target).stdout
-        assert "as of the last walk" in plain and "\x1b" not in plain
+        assert "as of the last walk" in plain
+        assert "\x1b" not in plain
     (work.folder / "stop").touch()
     assert job.wait() == 0
     refused = work.memwhy("walk", "run.memwhy")
-    assert refused.returncode == 2 and "no program is writing" in refused.stderr
+    assert refused.returncode == 2
+    assert "no program is writing" in refused.stderr
 
 
 def test_any_process_can_be_watched_and_the_terminal_is_always_restored(work, terminal):
@@ -184,7 +187,8 @@ def test_output_suits_a_narrow_terminal_without_colour_and_a_closed_pipe(work, f
 def test_top_refuses_what_it_cannot_watch(work):
     for target, reason in [([SNAPSHOT], "memwhy report"), (["--pid", 2**22 + 1], "pgrep"), (["gone"], "no such file")]:
         result = work.memwhy("top", *target)
-        assert (result.returncode, result.stdout) == (2, "") and reason in result.stderr
+        assert (result.returncode, result.stdout) == (2, "")
+        assert reason in result.stderr
 
 
 def test_bash_completes_verbs_and_options(work):
@@ -201,8 +205,10 @@ def test_a_leak_is_warned_of_once_before_the_memory_runs_out(work, limited):  # 
         warning = next(line for line in run.stderr if line.strip())
         was_early = not work.report()["outcome"]["finished"]
         rest = run.stderr.read()
-    assert warning.startswith("memwhy: warning: if this goes on, the cgroup's 400 MiB will be full") and was_early
-    assert "serve().kept[*]" in rest.split("out of memory")[0] and "memwhy: warning" not in rest
+    assert warning.startswith("memwhy: warning: if this goes on, the cgroup's 400 MiB will be full")
+    assert was_early
+    assert "serve().kept[*]" in rest.split("out of memory")[0]
+    assert "memwhy: warning" not in rest
 
 
 @pytest.mark.parametrize(
@@ -216,4 +222,5 @@ def test_a_leak_is_warned_of_once_before_the_memory_runs_out(work, limited):  # 
 )
 def test_no_warning_when_quiet_or_healthy(work, limited, flags, source):  # noqa: F811
     result = work.call(*limited, MEMWHY, "run", *flags, work.write(f"import time\nkept = []\n{source}"))
-    assert result.returncode == 0 and "warning" not in result.stderr
+    assert result.returncode == 0
+    assert "warning" not in result.stderr

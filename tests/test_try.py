@@ -44,8 +44,10 @@ def is_running(pid):
 def test_the_line_to_paste_removes_most_of_the_waste(work):
     script = work.write(SURVIVORS + "    print(open('/proc/self/statm').read().split()[1]); time.sleep(0.3)")
     result = work.memwhy("try", script, "an argument", env=ON)
-    assert result.returncode == 0 and result.stderr.startswith("The command will run several times")
-    assert "run 2 of " in result.stderr and "chatter" not in result.stdout + result.stderr
+    assert result.returncode == 0
+    assert result.stderr.startswith("The command will run several times")
+    assert "run 2 of " in result.stderr
+    assert "chatter" not in result.stdout + result.stderr
     assert result.stdout.split()[:6] == ["host", "peak", "at", "end", "growth", "time"]
     assert "MALLOC_ARENA_MAX" not in result.stdout
     line = result.stdout.splitlines()[-1]
@@ -59,10 +61,12 @@ def test_it_says_when_nothing_helps(work):
     script = work.write("import time; table = b'1' * (100 << 20); time.sleep(0.3)")
     assert "nothing helps: No setting was worth a run" in work.memwhy("try", script).stdout
     found, settings = tried(work, "--all", "--keep", "kept", script, env={**ON, "MALLOC_MMAP_THRESHOLD_": "65536"})
-    assert found["best"] is None and settings[0] == "MALLOC_MMAP_THRESHOLD_=16384"
+    assert found["best"] is None
+    assert settings[0] == "MALLOC_MMAP_THRESHOLD_=16384"
     assert work.report("kept/trial-2.memwhy")["outcome"]["exit_code"] == 0
     again = work.memwhy("try", "--keep", "kept", script)
-    assert again.returncode == 2 and "left alone" in again.stderr
+    assert again.returncode == 2
+    assert "left alone" in again.stderr
 
 
 def test_a_setting_that_breaks_the_program_is_not_advised(work):
@@ -75,18 +79,22 @@ def test_a_setting_that_breaks_the_program_is_not_advised(work):
 def test_a_program_that_fails_as_it_is_gets_one_run(work):
     result = work.memwhy("try", work.write("raise KeyError('\\x1b[2J')"))
     assert (result.returncode, result.stdout) == (2, "")
-    assert "KeyError" in result.stderr and "run 2" not in result.stderr and "\x1b" not in result.stderr
+    assert "KeyError" in result.stderr
+    assert "run 2" not in result.stderr
+    assert "\x1b" not in result.stderr
 
 
 def test_a_setting_can_save_a_program_from_running_out_of_memory(work, limited):  # noqa: F811
     script = work.write(SURVIVORS + "    time.sleep(0.3); table = b'3' * (260 << 20); time.sleep(0.3)")
     result = work.call(*limited, MEMWHY, "try", script, env=ON)
-    assert "ran out of memory" in result.stdout and "keeps the program from running out" in result.stdout
+    assert "ran out of memory" in result.stdout
+    assert "keeps the program from running out" in result.stdout
 
 
 def test_the_time_limit_ends_all_of_a_run(work):
     found, _ = tried(work, "--time-limit", "1", work.write(STUBBORN))
-    assert found["trials"][0]["ending"] == "time-limit" and found["trials"][0]["seconds"] < 10
+    assert found["trials"][0]["ending"] == "time-limit"
+    assert found["trials"][0]["seconds"] < 10
     assert (work.folder / "asked").exists()
     assert not any(map(is_running, (work.folder / "pids").read_text().split()))
 
@@ -98,4 +106,5 @@ def test_ctrl_c_gives_the_results_so_far(work):
         os.killpg(trying.pid, signal.SIGINT)
         table = trying.communicate(timeout=30)[0]
     assert trying.returncode == 130
-    assert "as it is" in table and "Interrupted before MALLOC_MMAP_THRESHOLD_=65536" in table
+    assert "as it is" in table
+    assert "Interrupted before MALLOC_MMAP_THRESHOLD_=65536" in table
