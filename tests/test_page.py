@@ -9,6 +9,7 @@ import pytest
 from browser import chromium, opened
 from marks import add_marks
 from support import MEMWHY, TESTS
+from test_endings import limited  # noqa: F401
 
 expect = pytest.importorskip("playwright.sync_api").expect
 
@@ -191,6 +192,22 @@ def test_a_run_that_is_still_going_and_then_killed(work, show):
     page = show("report", "run.memwhy")
     expect(page.locator("#verdict")).to_contain_text("ended by SIGKILL")
     expect(page.locator(".flag.death").first).to_have_text("ended by signal 9")
+
+
+def test_a_kill_for_memory_is_drawn_at_the_limit(work, show, limited):  # noqa: F811
+    script = work.write(LEAK.replace("KEY", "'key'").replace("range(40)", "range(200)").replace("0.04", "0.02"))
+    assert work.call(*limited, MEMWHY, "run", "-o", "run.memwhy", script).returncode == 137
+    page = show("report", "run.memwhy")
+    expect(page.locator("h1")).to_contain_text("out-of-memory killer")
+    expect(page.locator(".limit")).to_have_text("the cgroup's limit, 400 MiB")
+    expect(page.locator(".flag.death").first).to_have_text("killed by the kernel: out of memory")
+
+
+@pytest.mark.parametrize("share", [0.02, 0.5])
+def test_a_recording_that_was_cut_short_says_so(work, show, share):
+    whole = OUT_OF_MEMORY.read_bytes()
+    (work.folder / "cut.memwhy").write_bytes(whole[: int(share * len(whole))])
+    expect(show("report", "cut.memwhy").locator("#verdict")).to_contain_text("damaged")
 
 
 def test_a_program_that_is_not_python_has_its_ledger_from_outside(work, show):

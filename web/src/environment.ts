@@ -11,7 +11,7 @@ const SUBJECTS: Record<string, string> = {
   gpu: "GPU",
   variable: "Variables",
   package: "Packages",
-  library: "Libraries",
+  library: "Libraries' builds",
 };
 /** A longer list starts folded. */
 const LONGEST_OPEN = 12;
@@ -45,7 +45,7 @@ export function environmentSection(job: Job): Searchable & { element: HTMLElemen
       });
       rows.push(...own);
       const title = el("summary", {}, `${SUBJECTS[subject] ?? subject} `, el("span.dim", {}, count(facts.length)));
-      const open = facts.length <= LONGEST_OPEN ? "" : undefined;
+      const open = facts.length <= LONGEST_OPEN && subject !== "library" ? "" : undefined;
       return el("details", { open }, title, el("div.scroller", {}, ...own.map(({ row }) => row)));
     });
     const run = fields(

@@ -29,9 +29,12 @@ interface Link extends Holder {
 type Chain = Box<Link[]>;
 
 function build({ job, findings }: Scope, walk: Walk): Chain {
-  // A snapshot's findings name a line, as its holders do.
+  // Where no object is known, a finding has only a line.
   const isAbout = (finding: Finding, holder: Holder, path: string) =>
-    job.is_snapshot ? finding.place !== null && finding.place === holder.places[0]?.[0] : finding.holder === path;
+    finding.holder === path ||
+    ((job.is_snapshot || holder.kind === "unheld") &&
+      finding.holder === null &&
+      finding.place === holder.places[0]?.[0]);
   const links: Link[] = [];
   for (const holder of walk.holders) {
     const above = holder.kind === "unheld" ? "" : (links[holder.parent ?? -1]?.path ?? "");

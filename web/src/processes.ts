@@ -10,6 +10,7 @@ import { clock, count } from "./units";
 /** More curves than this are a blur. Those with problems and the largest are drawn. */
 const MOST_CURVES = 128;
 const MOST_TREES = 2;
+const GRID_STEPS = 600;
 
 interface Side {
   name: string;
@@ -37,6 +38,16 @@ export function problemsOf(job: Job, index: number) {
   return job.findings.filter((finding) => finding.severity === "problem" && finding.processes.includes(index));
 }
 
+/** Curves that share their times are far cheaper to draw together. Of points that fall together, the highest stays. */
+function onGrid(curve: [number, number][], step: number): [number, number][] {
+  const points = new Map<number, number>();
+  for (const [seconds, bytes] of curve) {
+    const time = Math.round(seconds / step) * step || 0;
+    points.set(time, Math.max(bytes, points.get(time) ?? 0));
+  }
+  return [...points];
+}
+
 function overlaidCurves(job: Job, side: Side, view: View, open: (index: number, device: string) => void): HTMLElement {
   const all = job.processes.flatMap((process, index) => {
     const outline = outlineOn(process, side);
@@ -45,7 +56,9 @@ function overlaidCurves(job: Job, side: Side, view: View, open: (index: number, 
   });
   all.sort((a, b) => Number(a.isBlamed) - Number(b.isBlamed) || a.outline.peak - b.outline.peak);
   const drawn = all.slice(-MOST_CURVES);
-  const { seconds, values } = align(drawn.map(({ outline }) => outline[side.curve]));
+  const { seconds, values } = align(
+    drawn.map(({ outline }) => onGrid(outline[side.curve], job.outcome.seconds / GRID_STEPS)),
+  );
   let nearest: (typeof drawn)[number] | undefined;
   const hover = (index: number | null, bytes: number): Child => {
     const heights = values.map((curve) => (index === null ? null : valueAt(curve, index)));

@@ -11,6 +11,14 @@ import { mount } from "./shell";
 import { TimelineSection } from "./timeline";
 import { proofOf, verdictSection } from "./verdict";
 
+const KEY_HELP: [string, string][] = [
+  ["[ ]", "In the timeline: an earlier or a later look"],
+  ["← → ↑ ↓", "Among boxes: go to a neighbour, the parent or the largest child"],
+  ["Enter Esc", "Among boxes: zoom in, zoom out"],
+  ["d", "The next device"],
+  ["n p", "The next or the previous process"],
+];
+
 /** The process that was examined and is largest. */
 function mainProcess({ processes }: Job): number {
   const weights = processes.map(({ examined, outlines }) => {
@@ -118,6 +126,7 @@ export async function showReport(job: Job): Promise<void> {
       version: job.version,
       sections: ["Verdict", "Timeline", "Holders", "Peak", ...(processes ? ["Processes"] : []), "Environment"],
       search,
+      keyHelp: KEY_HELP,
       keys: {
         d: () => inspector.nextDevice(),
         n: () => void inspector.open(inspector.index + 1),

@@ -8,13 +8,8 @@ const KEYS: [string, string][] = [
   ["/", "Search. ↑ ↓ and Enter go to a result; Esc clears"],
   ["1 2 3 …", "Go to a section"],
   ["t", "Light or dark"],
-  ["d", "The next device"],
-  ["n p", "The next or the previous process"],
   ["+ - 0", "In a chart: zoom in, zoom out, show all. Ctrl with the wheel zooms too"],
   ["← →", "In a chart: move along"],
-  ["[ ]", "In the timeline: an earlier or a later look"],
-  ["← → ↑ ↓", "Among boxes: go to a neighbour, the parent or the largest child"],
-  ["Enter Esc", "Among boxes: zoom in, zoom out"],
 ];
 
 interface Shell {
@@ -24,15 +19,25 @@ interface Shell {
   /** Their titles. A section's id is its title in lower case. */
   sections: string[];
   search: Search;
+  /** The page's own keys, and what the help says of them. */
   keys?: Record<string, () => void>;
+  keyHelp?: [string, string][];
 }
 
-export function mount({ title, subtitle, version, sections, search, keys }: Shell, ...content: Child[]): void {
+export function mount(
+  { title, subtitle, version, sections, search, keys, keyHelp = [] }: Shell,
+  ...content: Child[]
+): void {
   document.title = plain(`memwhy: ${title}`);
   const theme = themeButton();
-  const rows = KEYS.map(([keys, action]): [string, Child] => [keys, action]);
+
   const close = el("button", { click: () => help.close() }, "Close");
-  const help = el("dialog", {}, el("header", {}, el("h2", {}, "Keys"), close), fields(...rows)) as HTMLDialogElement;
+  const help = el(
+    "dialog",
+    {},
+    el("header", {}, el("h2", {}, "Keys"), close),
+    fields(...KEYS, ...keyHelp),
+  ) as HTMLDialogElement;
   const links = sections.map((name) => el("a", { href: `#${name.toLowerCase()}` }, name));
   const bar = el(
     "header.top",

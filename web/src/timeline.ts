@@ -62,8 +62,9 @@ export class TimelineSection implements Searchable {
     const behind = backdrop(scope);
     const most = highest([...device.columns.map((column) => column.total), highest(behind.bands[0]?.values ?? [])]);
     this.showsLimit = device.limit !== null && device.limit.bytes <= NEAR_LIMIT * most;
-    if (device.columns.some(({ rows }) => rows.filter((row) => row.kind === "tensors").length > 1))
-      this.opened.add("tensors");
+    const last = device.columns.find((column) => column.is_last) ?? device.columns.at(-1);
+    const roles = last?.rows.filter((row) => row.kind === "tensors" && row.bytes > last.total / 200) ?? [];
+    if (roles.some((row) => row.label !== "other")) this.opened.add("tensors");
     this.view = new View(timeline.began, timeline.ended, job.is_snapshot ? progress : clock);
     this.chart = new Chart(
       {
@@ -84,6 +85,8 @@ export class TimelineSection implements Searchable {
     key.prepend(
       el("li", {}, el("span.swatch.looks"), job.is_snapshot ? "the snapshot" : "a look, with its full ledger"),
     );
+    if (device.columns.some((column) => column.is_estimate))
+      key.append(el("li", {}, el("span.swatch.looks.estimate"), "the peak, estimated"));
     const side = el("aside.ledger", {}, el("header", {}, this.title, el("div.choice", {}, this.steps)), this.rows);
     const subtitle = job.is_snapshot
       ? "A snapshot has no clock, so this runs over the events of its trace."
@@ -97,7 +100,7 @@ export class TimelineSection implements Searchable {
         hint(`${count(timeline.marks_left_out)} more marks are left out. A Perfetto export has them all.`),
     );
     onKeys(this.element, { "[": () => this.step(-1), "]": () => this.step(1) });
-    this.choose(device.columns.find((column) => column.is_last) ?? device.columns.at(-1));
+    this.choose(last);
   }
 
   showLook(seconds: number): void {
