@@ -106,7 +106,7 @@ function layOut({ job }: Scope, top: Chain, width: number): Cell<Link[]>[] {
     (node.x1 - node.x0 > 110 && node.y1 - node.y0 > 56 && node.parent !== null && isOpen(node.parent));
   const laidOut = treemap<Chain>()
     .tile(treemapSquarify.ratio(2))
-    .size([width, everyBox(top).filter((box) => box.bytes > top.bytes / 50).length > 6 ? 460 : 320])
+    .size([width, everyBox(top).filter((box) => box.bytes > top.bytes / 50).length > 6 ? 460 : 380])
     .paddingInner(2)
     .paddingOuter((node) => (node.data.parent ? 3 : 0))
     .paddingTop((node) => (node.data.parent && hasTitle(node) ? TITLE_HEIGHT : 0))
@@ -132,7 +132,8 @@ function layOut({ job }: Scope, top: Chain, width: number): Cell<Link[]>[] {
           more.slice(0, (height - 40) / 18).map((line) => el("div.more", {}, line)),
         ]
       : el("div", {}, name, node.x1 - x > 110 && size(box.bytes));
-    return { box, x, y, width: node.x1 - x, height, label: box.parent && hasTitle(node) && lines };
+    const upright = node.x1 - x >= 18 && height >= 70 && el("div.upright", {}, size(box.bytes), name.cloneNode(true));
+    return { box, x, y, width: node.x1 - x, height, label: box.parent && (hasTitle(node) ? lines : upright) };
   });
 }
 
@@ -244,7 +245,9 @@ export class HoldersSection implements Searchable {
     if (!root) return;
     if (this.menu) this.menu.selectedIndex = index;
     const boxes = everyBox(root);
-    const kinds = [...new Map(Object.values(KINDS))].filter(([, colour]) => boxes.some((box) => box.colour === colour));
+    const kinds = [...new Map(Object.values(KINDS))].filter(([, colour]) =>
+      boxes.some((box) => box.colour === colour && box.style !== "blamed"),
+    );
     const blamed = boxes.find((box) => box.style === "blamed");
     fill(this.key, legend(blamed ? [["named by a problem", "blamed"], ...kinds] : kinds));
     this.explorer?.show(root, blamed ?? root.children[0] ?? root);
