@@ -7,7 +7,6 @@ import time
 
 import pytest
 from browser import chromium, opened
-from marks import add_marks
 from support import MEMWHY, TESTS
 from test_endings import limited  # noqa: F401
 
@@ -219,9 +218,9 @@ def test_a_program_that_is_not_python_has_its_ledger_from_outside(work, show):
 
 def test_the_users_text_stays_text(work, show):
     source = LEAK.replace("KEY", repr(MARKUP)).replace("COMMENT", f"{MARKUP} \u202e\x1b[31m")
+    source += f"import memwhy; memwhy.mark({MARKUP!r})"
     script = work.write(source, "<img src=x onerror=alert(2)>.py")
     assert work.run(script, MARKUP, env={"OMP_MARKUP": MARKUP}).returncode == 0
-    add_marks(work.folder / "run.memwhy", 0.5, lambda pid: MARKUP)
     page = show("report", "run.memwhy")
     page.locator("#holders .cell").nth(1).click()
     expect(page.locator("#holders .details .holder")).to_contain_text(f"kept['{MARKUP}']")

@@ -3,7 +3,6 @@
 from collections import defaultdict
 
 import pytest
-from marks import add_marks
 from support import TESTS, ledger
 
 protos = pytest.importorskip("perfetto.protos.perfetto.trace.perfetto_trace_pb2")
@@ -55,15 +54,14 @@ def test_the_trace_has_the_counters_looks_findings_and_death(work):
 
 def test_marks_of_every_process_or_of_one(work):
     source = """
-        import os, time
+        import memwhy, os, time
         child = os.fork()
+        memwhy.mark("parent é" if child else "child")
         kept = bytearray(b"x") * (64 << 20)
         time.sleep(1.2)
         child and os.wait()
         """
     assert work.run("--walk-every", 0.3, work.write(source)).returncode == 0
-    parent = work.report()["processes"][0]["pid"]
-    add_marks(work.folder / "run.memwhy", 0.5, lambda pid: "parent é" if pid == parent else "child")
     marks = {events[0][1].name: path[0] for path, events in export(work, "run.memwhy").items() if path[1] == "marks"}
     assert set(marks) == {"parent é", "child"}
     assert {path[0] for path in export(work, "run.memwhy", "--pid", marks["child"])} == {marks["child"]}
