@@ -108,7 +108,9 @@ impl LiveProcess {
         } else {
             growing_lines(observed, end - window)
         };
-        growers.retain(|grower| grower.gained >= MIB.max(grower.bytes / 50));
+        // Late in a long run, even a steady leak gains a small share of its size in one window.
+        let least_share = (0.1 * window / life.max(1e-3)).min(0.02);
+        growers.retain(|grower| grower.gained >= MIB.max((least_share * grower.bytes as f64) as u64));
         growers.sort_by_key(|grower| Reverse(grower.gained));
         let last_sweep = observed.run.recording.sweeps.last().map_or(0.0, |sweep| sweep.time);
         Self {

@@ -18,9 +18,9 @@ use crate::progress::in_background;
 
 /// Within the parts folder: a recording made of links to some of the parts.
 pub const EXCERPT_FOLDER: &str = "excerpt";
-/// Records take several times their size once they are read. One part is taken even if it is larger, up to a point.
+/// Records take about eight times their size once they are read. One part is taken even if it is larger, up to a point.
 const BUDGET: u64 = 2 << 20;
-const LARGEST_PART: u64 = 9 << 20;
+const LARGEST_PART: u64 = 6_000_000;
 /// An analysis is followed by a rest this many times as long.
 const REST_FACTOR: f64 = 300.0;
 
