@@ -104,3 +104,9 @@ def test_an_export_suits_pytorchs_viewer(work):
     assert "total_allocated: 160.0MiB" in _memory_viz.segsum(snapshot)
     assert "cudaMalloc" in _memory_viz.trace(snapshot)
     assert [each["allocated_at"]["line"] for each in problems(work.report("out.pickle"))] == [2]
+
+
+def test_long_strings_numbers_and_lists_anywhere_in_the_stream_change_nothing(work):
+    padding = ["x" * length for length in (0, 1023, 1025, 64_000, 200_000)]
+    snapshot = {"padding": [*padding, 1 << 4000, -(1 << 40), 1.5, list(range(70_000))], **load("leak")}
+    assert summary(report_on(work, snapshot)) == SNAPSHOTS["leak"]

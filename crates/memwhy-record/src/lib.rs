@@ -4,6 +4,7 @@
 
 mod framing;
 mod join;
+mod plausible;
 mod reader;
 mod recording;
 mod schema;
@@ -13,9 +14,9 @@ mod writer;
 
 use std::path::{Path, PathBuf};
 
-pub use framing::FORMAT_VERSION;
+pub use framing::{FORMAT_VERSION, begins_like_recording, encode, records};
 pub use join::join;
-pub use reader::{ReadError, is_recording, read};
+pub use reader::{ReadError, is_recording, read, read_from};
 pub use recording::{Process, Recording};
 pub use schema::*;
 pub use writer::{Writer, out_of_the_way};

@@ -1,27 +1,63 @@
-//! Opens what the user gives: a recording, or a snapshot of PyTorch's.
+//! Opens what the user gives: a recording, or a snapshot of PyTorch's. Either may be gzipped, or come through a pipe.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, ErrorKind, Read};
+use std::io::{self, ErrorKind, Read};
 use std::path::Path;
 
 use anyhow::{Result, anyhow};
-use flate2::bufread::MultiGzDecoder;
+use flate2::read::MultiGzDecoder;
 use memwhy_analysis::snapshot;
-use memwhy_record::{ReadError, Recording};
+use memwhy_record::{ReadError, Recording, begins_like_recording};
 
-/// PyTorch's own viewer gives up at a quarter of this.
-const LARGEST_SNAPSHOT: u64 = 4 << 30;
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+/// What gzip may unpack to: this much, and this many times what it has read. Real snapshots come to under 20 times.
+const UNPACKED_AT_FIRST: u64 = 64 << 20;
+const UNPACKED_PER_BYTE: u64 = 200;
 
 pub fn read_recording(path: &Path) -> Result<Recording> {
-    let read = match memwhy_record::read(path) {
-        Err(ReadError::NotARecording) => read_snapshot(path),
-        Err(ReadError::Io(error)) => Err(describe(&error)),
-        read => read.map_err(|error| error.to_string()),
-    };
-    read.map_err(|reason| anyhow!("cannot read {}: {reason}", path.display()))
+    read(path).map_err(|reason| anyhow!("cannot read {}: {reason}", path.display()))
 }
 
-fn describe(error: &io::Error) -> String {
+fn read(path: &Path) -> Result<Recording, String> {
+    let (start, file) = File::open(path).and_then(peek).map_err(describe)?;
+    if start.starts_with(&GZIP_MAGIC) {
+        let (start, unpacked) = peek(Unpacker::new(file)).map_err(describe)?;
+        read_stream(&start, unpacked)
+    } else if begins_like_recording(&start) && path.is_file() {
+        // It may have parts beside it.
+        memwhy_record::read(path).map_err(describe_reading)
+    } else {
+        read_stream(&start, file)
+    }
+}
+
+/// The first few bytes, and the whole.
+fn peek(mut source: impl Read) -> io::Result<(Vec<u8>, impl Read)> {
+    let mut start = Vec::new();
+    source.by_ref().take(8).read_to_end(&mut start)?;
+    Ok((start.clone(), io::Cursor::new(start).chain(source)))
+}
+
+fn read_stream(start: &[u8], source: impl Read) -> Result<Recording, String> {
+    match start {
+        [] => Err("it is empty; copy it again, or make a recording with `memwhy run -o FILE SCRIPT`".to_owned()),
+        _ if begins_like_recording(start) => memwhy_record::read_from(source).map_err(describe_reading),
+        _ if snapshot::is_pickle(start) => snapshot::import(source).map_err(|error| error.to_string()),
+        _ => {
+            Err("it is not a memwhy recording or a PyTorch snapshot; make one with `memwhy run -o FILE SCRIPT`"
+                .to_owned())
+        }
+    }
+}
+
+fn describe_reading(error: ReadError) -> String {
+    match error {
+        ReadError::Io(error) => describe(error),
+        other => other.to_string(),
+    }
+}
+
+fn describe(error: io::Error) -> String {
     match error.kind() {
         ErrorKind::NotFound => "there is no such file; `memwhy run` prints where it put its recording".to_owned(),
         ErrorKind::IsADirectory => "it is a folder; name the .memwhy file itself".to_owned(),
@@ -30,30 +66,29 @@ fn describe(error: &io::Error) -> String {
     }
 }
 
-fn read_snapshot(path: &Path) -> Result<Recording, String> {
-    let bytes = read_pickle(path).map_err(|error| describe(&error))?;
-    match bytes.as_slice() {
-        [b'M', b'E'] => Err("it is a gzipped recording; unpack it with gunzip".to_owned()),
-        _ if !snapshot::is_pickle(&bytes) => {
-            Err("it is not a memwhy recording or a PyTorch snapshot; make one with `memwhy run -o FILE SCRIPT`"
-                .to_owned())
-        }
-        _ if bytes.len() as u64 > LARGEST_SNAPSHOT => {
-            Err("it is a pickle of over 4 GiB; record it with a smaller `max_entries`".to_owned())
-        }
-        _ => snapshot::import(&bytes).map_err(|error| error.to_string()),
+/// Gunzips, and fails once a small file turns out to stand for an enormous one.
+struct Unpacker<R> {
+    /// What is left of the limit tells how much has been read.
+    decoder: MultiGzDecoder<io::Take<R>>,
+    unpacked: u64,
+}
+
+impl<R: Read> Unpacker<R> {
+    fn new(packed: R) -> Self {
+        Self { decoder: MultiGzDecoder::new(packed.take(u64::MAX)), unpacked: 0 }
     }
 }
 
-/// Stops after the first two bytes unless they begin a pickle.
-fn read_pickle(path: &Path) -> io::Result<Vec<u8>> {
-    let mut file = BufReader::new(File::open(path)?);
-    let mut source: Box<dyn Read> =
-        if file.fill_buf()?.starts_with(&[0x1f, 0x8b]) { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) };
-    let mut bytes = Vec::new();
-    source.by_ref().take(2).read_to_end(&mut bytes)?;
-    if snapshot::is_pickle(&bytes) {
-        source.take(LARGEST_SNAPSHOT).read_to_end(&mut bytes)?;
+impl<R: Read> Read for Unpacker<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        // One call must not unpack much before it is counted.
+        let most = buffer.len().min(1 << 20);
+        let count = self.decoder.read(&mut buffer[..most])?;
+        self.unpacked += count as u64;
+        let packed = u64::MAX - self.decoder.get_ref().limit();
+        if self.unpacked > UNPACKED_AT_FIRST + UNPACKED_PER_BYTE * packed {
+            return Err(io::Error::other(format!("it unpacks to over {UNPACKED_PER_BYTE} times its size")));
+        }
+        Ok(count)
     }
-    Ok(bytes)
 }

@@ -2,32 +2,36 @@
 //! live blocks stand in for a holder.
 
 use std::collections::BTreeMap;
+use std::io::Read;
 
-use memwhy_record::source::{self, Ownership};
 use memwhy_record::*;
 
-use super::SnapshotError;
 use super::lifetimes::{History, Lifetime, Survivor, replay};
-use super::pickle::{Pickle, Value};
+use super::pickle::Value;
+use super::sites::Sites;
+use super::{SnapshotError, unpickle};
 
 /// The events are spread over this many ticks of a second each.
 const TICKS: usize = 100;
-const MOST_FRAMES: usize = 200;
 const MOST_DEVICES: usize = 128;
+/// Of all the blocks that a device ever had.
+const MOST_BYTES: u128 = 1 << 56;
 /// Expandable segments are given back in pages of this size.
 const PAGE: u64 = 20 << 20;
 
-pub fn import(bytes: &[u8]) -> Result<Recording, SnapshotError> {
-    let pickle = Pickle::read(bytes)?;
-    let root = pickle.root();
+pub fn import(source: impl Read) -> Result<Recording, SnapshotError> {
+    let (pickle, root) = unpickle::read(source)?;
+    let root = pickle.value(root);
     // `torch.cuda.memory_snapshot()` gives the segments alone.
     let is_bare = root.items().next().is_some_and(|first| first.get("blocks").identity().is_some());
     let segments = Some(if is_bare { root } else { root.get("segments") })
         .filter(|list| list.identity().is_some())
         .ok_or(SnapshotError::NotASnapshot)?;
-    // A shared list could be made to stand for more blocks than any file holds.
-    if segments.items().map(|segment| segment.get("blocks").items().size_hint().0).sum::<usize>() > bytes.len() {
-        return Err(SnapshotError::NotASnapshot);
+    // Each block and event is a dictionary of its own. Shared ones could stand for more than any file holds.
+    let blocks = segments.items().map(|segment| 1 + segment.get("blocks").items().len());
+    let events = root.get("device_traces").items().map(|trace| trace.items().len());
+    if blocks.chain(events).sum::<usize>() > pickle.containers() {
+        return Err(SnapshotError::Outlandish("repeats the same blocks or events"));
     }
 
     let end = (TICKS + 1) as f64;
@@ -43,16 +47,28 @@ pub fn import(bytes: &[u8]) -> Result<Recording, SnapshotError> {
     };
     let mut sites = Sites::default();
     let device_of = |segment: Value| segment.get("device").number().unwrap_or(0) as usize;
-    for index in 0..MOST_DEVICES {
-        let own: Vec<Value> = segments.items().filter(|&segment| device_of(segment) == index).collect();
+    let mut by_device = vec![Vec::new(); MOST_DEVICES];
+    for segment in segments.items() {
+        by_device.get_mut(device_of(segment)).into_iter().for_each(|own| own.push(segment));
+    }
+    for (index, own) in by_device.into_iter().enumerate() {
         let trace = root.get("device_traces").items().nth(index).unwrap_or(root.get(""));
         if own.is_empty() && trace.items().next().is_none() {
             continue;
         }
         let device = Device::cuda(index as u8);
-        let mut site_of = |frames: Value| sites.id(device, frames);
+        let mut site_of = |frames| sites.id(device, frames);
         let (gpu, survivors, segment_ends) = read_segments(device, &own, &mut site_of);
         let history = replay(trace, survivors, segment_ends, &mut site_of);
+        sites.check()?;
+        let all_sizes = history
+            .blocks
+            .iter()
+            .map(|block| u128::from(block.size))
+            .chain(gpu.parts.iter().map(|part| part.bytes.into()));
+        if all_sizes.sum::<u128>() + u128::from(gpu.reserved) > MOST_BYTES {
+            return Err(SnapshotError::Outlandish("has blocks larger than any GPU"));
+        }
         add_history(&mut process, &sites, device, &history);
         add_holders(&mut look, &sites, device, &history);
         look.gpus.push(gpu);
@@ -73,65 +89,6 @@ pub fn import(bytes: &[u8]) -> Result<Recording, SnapshotError> {
     })
 }
 
-/// Files and lines.
-type Places = Vec<(String, u32)>;
-
-#[derive(Default)]
-struct Sites {
-    all: Vec<Site>,
-    by_list: BTreeMap<(Device, Option<usize>), u32>,
-    by_places: BTreeMap<(Device, Phase, Places), u32>,
-}
-
-impl Sites {
-    fn id(&mut self, device: Device, list: Value) -> u32 {
-        if let Some(&id) = self.by_list.get(&(device, list.identity())) {
-            return id;
-        }
-        let in_python = |frame: &Value| {
-            frame.get("filename").text().ends_with(".py") || frame.get("filename").text().starts_with('<')
-        };
-        let describe = |frame: Value| {
-            let (file, function) = (frame.get("filename").text().to_owned(), frame.get("name").text().to_owned());
-            Frame {
-                own: source::ownership(&file) == Ownership::Own,
-                line: frame.get("line").number().unwrap_or(0) as u32,
-                file,
-                function,
-                source_checksum: None,
-            }
-        };
-        let frames: Vec<Frame> =
-            list.items().take(10 * MOST_FRAMES).filter(in_python).take(MOST_FRAMES).map(describe).collect();
-        let phase = frames
-            .iter()
-            .map(|frame| source::phase(&frame.file, &frame.function))
-            .find(|&phase| !matches!(phase, Phase::Other | Phase::Import));
-        // Only the autograd threads have stacks with no Python in them.
-        let phase = phase.unwrap_or(if frames.is_empty() && list.items().next().is_some() {
-            Phase::Backward
-        } else {
-            Phase::Other
-        });
-        let telling = frames.iter().take(1).chain(frames.iter().filter(|frame| frame.own).take(2));
-        let key = (device, phase, telling.map(|frame| (frame.file.clone(), frame.line)).collect());
-        let id = *self.by_places.entry(key).or_insert_with(|| {
-            let id = self.all.len() as u32;
-            self.all.push(Site {
-                id,
-                device: device.0,
-                kind: SiteKind::Tensor as i32,
-                phase: phase as i32,
-                library: String::new(),
-                frames,
-            });
-            id
-        });
-        self.by_list.insert((device, list.identity()), id);
-        id
-    }
-}
-
 fn read_segments<'a>(
     device: Device,
     segments: &[Value<'a>],
@@ -145,7 +102,7 @@ fn read_segments<'a>(
             (segment.get("address").number().unwrap_or(0), segment.get("total_size").number().unwrap_or(0));
         let (expandable, for_graph) = (
             segment.get("is_expandable").number() == Some(1),
-            segment.get("segment_pool_id").items().any(|id| id.number() > Some(0)),
+            segment.get("segment_pool_id").items().take(2).any(|id| id.number() > Some(0)),
         );
         gpu.reserved = gpu.reserved.saturating_add(total);
         ends.extend((!expandable).then_some((address, address.saturating_add(total))));
@@ -166,7 +123,7 @@ fn read_segments<'a>(
                 }
                 "inactive" => {
                     (free, whole_pages) =
-                        (free.saturating_add(size), whole_pages + size.saturating_sub(PAGE) / PAGE * PAGE)
+                        (free.saturating_add(size), (whole_pages + size.saturating_sub(PAGE) / PAGE * PAGE).min(total))
                 }
                 _ => add(Region::Cache, "waiting for a stream", size),
             }
@@ -180,7 +137,8 @@ fn read_segments<'a>(
         add(Region::Cache, cache::RELEASABLE, releasable);
         add(Region::Cache, cache::STRANDED, free.saturating_sub(releasable));
         for &site in live_sites.iter().filter(|_| 2 * free.saturating_sub(releasable) > total) {
-            *pinning.entry(site).or_default() += free.min(total) / live_sites.len() as u64;
+            let pinned = pinning.entry(site).or_default();
+            *pinned = pinned.saturating_add(free.min(total) / live_sites.len() as u64);
         }
     }
     gpu.parts = parts
@@ -197,32 +155,23 @@ fn time_of(history: &History, event: usize) -> f64 {
 
 /// Adds the device's levels to the ticks, and its peak and its refusal to the process.
 fn add_history(process: &mut Process, sites: &Sites, device: Device, history: &History) {
-    let changes = history
-        .blocks
-        .iter()
-        .flat_map(|block| [Some((block.born, true, block)), block.freed.map(|event| (event, false, block))]);
-    let mut changes: Vec<(usize, bool, &Lifetime)> = changes.flatten().collect();
-    changes.sort_by_key(|&(event, ..)| event);
-    let mut changes = changes.into_iter().peekable();
-    let (mut live, mut total, mut peak) = (BTreeMap::<u32, u64>::new(), 0u64, (0, 0));
+    let mut changes = history.changes().peekable();
+    let (mut live, mut total, mut peak) = (vec![0u64; sites.all.len()], 0u64, (0, 0));
     for tick in &mut process.ticks {
-        let mut levels: BTreeMap<u32, Level> =
-            live.iter().map(|(&of, &bytes)| (of, Level { of, lowest: bytes, highest: bytes })).collect();
+        let mut levels: Vec<Level> =
+            (0..).zip(&live).map(|(of, &bytes)| Level { of, lowest: bytes, highest: bytes }).collect();
         while let Some((event, is_birth, block)) = changes.next_if(|&(event, ..)| time_of(history, event) <= tick.time)
         {
             let change =
                 |bytes: u64| if is_birth { bytes.saturating_add(block.size) } else { bytes.saturating_sub(block.size) };
-            let (bytes, level) = (
-                live.entry(block.site).or_default(),
-                levels.entry(block.site).or_insert(Level { of: block.site, ..Level::default() }),
-            );
+            let (bytes, level) = (&mut live[block.site as usize], &mut levels[block.site as usize]);
             (*bytes, total) = (change(*bytes), change(total));
             (level.lowest, level.highest) =
                 (if event == 0 { *bytes } else { level.lowest.min(*bytes) }, level.highest.max(*bytes));
             peak = if total > peak.0 { (total, event) } else { peak };
             tick.phases |= u32::from(is_birth && event > 0) << sites.all[block.site as usize].phase;
         }
-        tick.sites.extend(levels.into_values().filter(|level| level.highest > 0));
+        tick.sites.extend(levels.into_iter().filter(|level| level.highest > 0));
     }
     let mut shares: BTreeMap<u32, PeakShare> = BTreeMap::new();
     for block in

@@ -1,187 +1,183 @@
-//! Reads and writes pickles of plain data, protocols 2 to 5. Anything that would import or call is refused.
+//! Pickles of plain data in memory, and how to write one.
 //!
-//! A snapshot refers to each stack thousands of times, so containers are kept once and shared by number.
+//! A snapshot has millions of events that repeat a few keys and stacks. So an item is four bytes, and equal strings and
+//! equal lists are kept once.
 
-use super::SnapshotError;
+use std::hash::BuildHasher;
 
-#[derive(Clone, Copy, Default)]
-enum Item<'a> {
-    /// None, and what snapshots have no use for, such as floats.
-    #[default]
-    Other,
-    Number(i64),
-    Text(&'a [u8]),
-    /// A list, a tuple, or a dictionary's keys and values in turn.
-    Container(usize),
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+/// Two bits of kind, then a small number or an index.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Item(u32);
+
+const SMALL: u32 = 0;
+const LARGE: u32 = 1;
+const TEXT: u32 = 2;
+/// A list, a tuple, or a dictionary's keys and values in turn.
+const CONTAINER: u32 = 3;
+
+impl Item {
+    /// None, and what snapshots have no use for, such as floats and negative numbers.
+    pub const OTHER: Self = Self(u32::MAX);
+
+    fn new(kind: u32, index: usize) -> Self {
+        Self((index as u32) << 2 | kind)
+    }
+
+    fn index(self, kind: u32) -> Option<usize> {
+        (self.0 & 3 == kind && self != Self::OTHER).then_some(self.0 as usize >> 2)
+    }
 }
 
-pub struct Pickle<'a> {
-    containers: Vec<Vec<Item<'a>>>,
-    root: Item<'a>,
+/// Where a container's items are.
+#[derive(Clone, Copy, Default)]
+struct Span {
+    start: u32,
+    /// `GROWN` if `start` is an index into those that were filled in several steps.
+    len: u32,
+}
+
+const GROWN: u32 = u32::MAX;
+const MOST_KEYS: usize = 64;
+
+#[derive(Default)]
+pub struct Pickle {
+    numbers: Vec<u64>,
+    texts: Vec<Box<str>>,
+    text_items: FxHashMap<Box<[u8]>, Item>,
+    spans: Vec<Span>,
+    items: Vec<Item>,
+    grown: Vec<Vec<Item>>,
+    /// By the hash of their items.
+    lists: FxHashMap<u64, Span>,
+    /// The bytes in strings and grown containers.
+    scattered: usize,
+}
+
+impl Pickle {
+    /// Sizes and addresses are far below the bound, which keeps their sums from overflowing.
+    #[inline]
+    pub(super) fn number(&mut self, number: u64) -> Item {
+        match number {
+            ..0x4000_0000 => Item::new(SMALL, number as usize),
+            0x4000_0000..0x1_0000_0000_0000 => {
+                self.numbers.push(number);
+                Item::new(LARGE, self.numbers.len() - 1)
+            }
+            _ => Item::OTHER,
+        }
+    }
+
+    pub(super) fn text(&mut self, bytes: &[u8]) -> Item {
+        self.text_items.get(bytes).copied().unwrap_or_else(|| {
+            let item = Item::new(TEXT, self.texts.len());
+            self.texts.push(String::from_utf8_lossy(bytes).into());
+            self.text_items.insert(bytes.into(), item);
+            self.scattered += 2 * bytes.len() + 96;
+            item
+        })
+    }
+
+    #[inline]
+    pub(super) fn container(&mut self) -> Item {
+        self.spans.push(Span::default());
+        Item::new(CONTAINER, self.spans.len() - 1)
+    }
+
+    /// `None` if `container` is none.
+    pub(super) fn extend(&mut self, container: Item, more: &[Item], is_list: bool) -> Option<()> {
+        let span = self.spans.get_mut(container.index(CONTAINER)?)?;
+        if span.len == 0 {
+            let fresh = Span { start: self.items.len() as u32, len: more.len() as u32 };
+            *span = if is_list { *self.lists.entry(FxBuildHasher.hash_one(more)).or_insert(fresh) } else { fresh };
+            if span.start == fresh.start || self.items.get(span.range()) != Some(more) {
+                *span = fresh;
+                self.items.extend_from_slice(more);
+            }
+            return Some(());
+        }
+        if span.len != GROWN {
+            self.grown.push(self.items[span.range()].to_vec());
+            self.scattered += size_of::<Item>() * span.len as usize + 48;
+            *span = Span { start: self.grown.len() as u32 - 1, len: GROWN };
+        }
+        self.grown[span.start as usize].extend_from_slice(more);
+        self.scattered += size_of_val(more);
+        Some(())
+    }
+
+    /// About how much memory it takes.
+    pub(super) fn footprint(&self) -> usize {
+        let lists = size_of_val(&*self.numbers) + size_of_val(&*self.spans) + size_of_val(&*self.items);
+        lists + 32 * self.lists.len() + self.scattered
+    }
+
+    pub fn containers(&self) -> usize {
+        self.spans.len()
+    }
+
+    pub fn value(&self, item: Item) -> Value<'_> {
+        Value { pickle: self, item }
+    }
+}
+
+impl Span {
+    fn range(self) -> std::ops::Range<usize> {
+        self.start as usize..self.start as usize + self.len as usize
+    }
 }
 
 #[derive(Clone, Copy)]
 pub struct Value<'a> {
-    pickle: &'a Pickle<'a>,
-    item: Item<'a>,
-}
-
-pub fn is_pickle(bytes: &[u8]) -> bool {
-    matches!(bytes, [0x80, 2..=5, ..])
-}
-
-struct Machine<'a> {
-    rest: &'a [u8],
-    stack: Vec<Item<'a>>,
-    marks: Vec<usize>,
-    memo: Vec<Item<'a>>,
-    containers: Vec<Vec<Item<'a>>>,
-}
-
-impl<'a> Machine<'a> {
-    fn take(&mut self, count: usize) -> Option<&'a [u8]> {
-        let taken;
-        (taken, self.rest) = self.rest.split_at_checked(count)?;
-        Some(taken)
-    }
-
-    fn unsigned(&mut self, width: usize) -> Option<usize> {
-        Some(self.take(width)?.iter().rev().fold(0, |number, &byte| number << 8 | usize::from(byte)))
-    }
-
-    fn sized(&mut self, width: usize) -> Option<&'a [u8]> {
-        let length = self.unsigned(width)?;
-        self.take(length)
-    }
-
-    fn last(&mut self, count: usize) -> Option<usize> {
-        self.stack.len().checked_sub(count)
-    }
-
-    fn gather(&mut self, from: usize) -> Option<Item<'a>> {
-        self.containers.push(self.stack.get(from..)?.to_vec());
-        self.stack.truncate(from);
-        Some(Item::Container(self.containers.len() - 1))
-    }
-
-    fn extend(&mut self, from: usize) -> Option<()> {
-        let &Item::Container(container) = self.stack.get(from.checked_sub(1)?)? else { return None };
-        self.containers[container].extend(self.stack.drain(from..));
-        Some(())
-    }
-
-    /// Pickle numbers its memo in order, so a larger index is damage and must not size the table.
-    fn remember(&mut self, index: usize) -> Option<()> {
-        self.memo
-            .resize(self.memo.len().max(Some(index + 1).filter(|&length| length <= self.memo.len() + 2)?), Item::Other);
-        self.memo[index] = *self.stack.last()?;
-        Some(())
-    }
-
-    /// Runs one opcode that only builds data. `None` for damage.
-    fn step(&mut self, opcode: u8) -> Option<()> {
-        let signed = |bytes: &[u8]| match bytes.last() {
-            Some(&top) if bytes.len() <= 8 => Item::Number(
-                bytes.iter().rev().fold(i64::from(top as i8) >> 8, |number, &byte| number << 8 | i64::from(byte)),
-            ),
-            Some(_) => Item::Other,
-            None => Item::Number(0),
-        };
-        let item = match opcode {
-            0x80 => return self.take(1).map(drop),
-            0x95 => return self.take(8).map(drop),
-            b'(' => {
-                self.marks.push(self.stack.len());
-                return Some(());
-            }
-            b'a' | b's' => return self.last(if opcode == b'a' { 1 } else { 2 }).and_then(|from| self.extend(from)),
-            b'e' | b'u' | 0x90 => return self.marks.pop().and_then(|from| self.extend(from)),
-            b'q' | b'r' => {
-                return self.unsigned(if opcode == b'q' { 1 } else { 4 }).and_then(|index| self.remember(index));
-            }
-            0x94 => return self.remember(self.memo.len()),
-            b'h' | b'j' => {
-                self.unsigned(if opcode == b'h' { 1 } else { 4 }).and_then(|index| self.memo.get(index).copied())?
-            }
-            b'N' => Item::Other,
-            0x88 | 0x89 => Item::Number((opcode == 0x88).into()),
-            b'K' => Item::Number(self.unsigned(1)? as i64),
-            b'M' => Item::Number(self.unsigned(2)? as i64),
-            b'J' => signed(self.take(4)?),
-            0x8a => signed(self.sized(1)?),
-            0x8b => signed(self.sized(4)?),
-            b'G' => self.take(8).map(|_| Item::Other)?,
-            0x8c | b'C' | b'U' => Item::Text(self.sized(1)?),
-            b'X' | b'B' | b'T' => Item::Text(self.sized(4)?),
-            0x8d | 0x8e | 0x96 => Item::Text(self.sized(8)?),
-            b']' | b'}' | b')' | 0x8f => self.gather(self.stack.len())?,
-            0x85..=0x87 => self.last(usize::from(opcode - 0x84)).and_then(|from| self.gather(from))?,
-            b't' | b'l' | b'd' | 0x91 => self.marks.pop().and_then(|from| self.gather(from))?,
-            _ => return None,
-        };
-        self.stack.push(item);
-        Some(())
-    }
-}
-
-impl<'a> Pickle<'a> {
-    pub fn read(bytes: &'a [u8]) -> Result<Self, SnapshotError> {
-        let mut machine =
-            Machine { rest: bytes, stack: Vec::new(), marks: Vec::new(), memo: Vec::new(), containers: Vec::new() };
-        loop {
-            let damaged = SnapshotError::Damaged(bytes.len() - machine.rest.len());
-            match machine.take(1).map(|opcode| opcode[0]) {
-                Some(b'.') => {
-                    return Ok(Self { root: machine.stack.pop().ok_or(damaged)?, containers: machine.containers });
-                }
-                Some(b'c' | b'i' | b'o' | b'R' | b'b' | b'P' | b'Q' | 0x81..=0x84 | 0x92 | 0x93) => {
-                    return Err(SnapshotError::NotData);
-                }
-                opcode => opcode.and_then(|opcode| machine.step(opcode)).ok_or(damaged)?,
-            }
-        }
-    }
-
-    pub fn root(&self) -> Value<'_> {
-        Value { pickle: self, item: self.root }
-    }
+    pickle: &'a Pickle,
+    item: Item,
 }
 
 /// What is missing or of another type reads as empty, so that fields which came or went in some release cost nothing.
 impl<'a> Value<'a> {
-    fn slice(self) -> &'a [Item<'a>] {
-        self.identity().map_or(&[], |container| &self.pickle.containers[container])
+    fn span(self) -> Option<Span> {
+        Some(self.pickle.spans[self.item.index(CONTAINER)?])
     }
 
-    /// Equal for references to the same container.
-    pub fn identity(self) -> Option<usize> {
-        if let Item::Container(container) = self.item { Some(container) } else { None }
-    }
-
-    pub fn items(self) -> impl Iterator<Item = Self> {
-        self.slice().iter().map(move |&item| Self { item, ..self })
-    }
-
-    pub fn get(self, key: &str) -> Self {
-        let entry = self
-            .slice()
-            .chunks_exact(2)
-            .take(64)
-            .find(|entry| matches!(entry[0], Item::Text(text) if text == key.as_bytes()));
-        Self { item: entry.map_or(Item::Other, |entry| entry[1]), ..self }
-    }
-
-    /// Sizes and addresses are far below the bound, which keeps their sums from overflowing.
-    pub fn number(self) -> Option<u64> {
-        if let Item::Number(number) = self.item {
-            u64::try_from(number).ok().filter(|&number| number < 1 << 48)
-        } else {
-            None
+    fn slice(self) -> &'a [Item] {
+        match self.span() {
+            Some(Span { start, len: GROWN }) => &self.pickle.grown[start as usize],
+            Some(span) => &self.pickle.items[span.range()],
+            None => &[],
         }
     }
 
+    /// `None` for all but a container. Containers with the same identity have the same items.
+    pub fn identity(self) -> Option<(u32, u32)> {
+        self.span().map(|span| (span.start, span.len))
+    }
+
+    pub fn items(self) -> impl ExactSizeIterator<Item = Self> {
+        self.slice().iter().map(move |&item| Self { item, ..self })
+    }
+
+    /// A string as this pickle knows it, for those that are looked up often.
+    pub fn key(self, text: &str) -> Option<Item> {
+        self.pickle.text_items.get(text.as_bytes()).copied()
+    }
+
+    pub fn at(self, key: Option<Item>) -> Self {
+        let entry = self.slice().chunks_exact(2).take(MOST_KEYS).find(|entry| Some(entry[0]) == key);
+        Self { item: entry.map_or(Item::OTHER, |entry| entry[1]), ..self }
+    }
+
+    pub fn get(self, key: &str) -> Self {
+        self.at(self.key(key))
+    }
+
+    pub fn number(self) -> Option<u64> {
+        let small = self.item.index(SMALL).map(|number| number as u64);
+        small.or_else(|| Some(self.pickle.numbers[self.item.index(LARGE)?]))
+    }
+
     pub fn text(self) -> &'a str {
-        if let Item::Text(text) = self.item { str::from_utf8(&text[..text.len().min(4096)]).unwrap_or("?") } else { "" }
+        self.item.index(TEXT).map_or("", |index| &self.pickle.texts[index])
     }
 }
 

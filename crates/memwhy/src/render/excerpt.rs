@@ -18,9 +18,29 @@ pub(super) fn source_line(place: &Place) -> Option<String> {
     if crc32fast::hash(&bytes) != checksum {
         return None;
     }
-    let text = String::from_utf8_lossy(&bytes).replace("\r\n", "\n");
+    let text = decode(&bytes).replace("\r\n", "\n");
     let line = text.trim_start_matches('\u{feff}').split(['\n', '\r']).nth((place.line as usize).checked_sub(1)?)?;
     Some(line.trim().replace('\t', " "))
+}
+
+/// By the `coding:` comment in the first two lines. Of an encoding that is not known here, only ASCII is shown.
+fn decode(source: &[u8]) -> String {
+    let lines = source
+        .split(|byte| b"\r\n".contains(byte))
+        .filter(|line| !line.is_empty())
+        .take(2)
+        .map(String::from_utf8_lossy);
+    let declared = lines.filter(|line| line.trim_start().starts_with('#')).find_map(|line| {
+        let name = line.split_once("coding")?.1.strip_prefix([':', '='])?.split_whitespace().next()?;
+        Some(name.to_lowercase().replace(['-', '_'], ""))
+    });
+    let first_as_in_unicode = match declared.as_deref().unwrap_or("utf8") {
+        name if name.starts_with("utf8") => return String::from_utf8_lossy(source).into_owned(),
+        "latin1" | "latin" | "iso88591" | "cp1252" | "windows1252" => 0xa0,
+        _ => 0x100,
+    };
+    let is_known = |byte: u8| byte.is_ascii() || u32::from(byte) >= first_as_in_unicode;
+    source.iter().map(|&byte| if is_known(byte) { byte.into() } else { char::REPLACEMENT_CHARACTER }).collect()
 }
 
 pub fn write(page: &mut Page, place: &Place) {

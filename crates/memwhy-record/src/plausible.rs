@@ -1,0 +1,199 @@
+//! The one check between a file and the analysis. A checksum shows that a record is as it was written, not that it makes
+//! sense, so the analysis may rely on this instead: times are finite, sums of sizes do not overflow, trees are trees.
+
+use crate::schema::*;
+
+/// More than an address space holds.
+const LARGEST_SIZE: u64 = 1 << 50;
+const LARGEST_SUM: u64 = 1 << 58;
+/// Three centuries.
+const LONGEST_TIME: f64 = 1e10;
+const MOST_DEVICES: u32 = 256;
+const MOST_HOLDERS: usize = 20_000;
+const DEEPEST_HOLDER: usize = 128;
+/// Of all a look's paths when they are spelt out.
+const MOST_PATH_BYTES: usize = 16 << 20;
+
+#[derive(Default)]
+pub(crate) struct Check {
+    pub(crate) is_absurd: bool,
+    /// About what the record's lists take in memory.
+    pub(crate) weight: usize,
+    sum: u64,
+}
+
+impl Check {
+    /// Also bounds the figures that may rightly be enormous, such as the size of a refused request.
+    pub(crate) fn of(body: &mut Body) -> Self {
+        let mut check = Self { weight: size_of::<Record>(), ..Self::default() };
+        check.body(body);
+        check
+    }
+
+    fn require(&mut self, holds: bool) {
+        self.is_absurd |= !holds;
+    }
+
+    fn time(&mut self, seconds: f64) {
+        self.require(seconds.abs() <= LONGEST_TIME);
+    }
+
+    fn sizes(&mut self, sizes: impl IntoIterator<Item = u64>) {
+        for size in sizes {
+            self.sum = self.sum.saturating_add(size);
+            self.require(size <= LARGEST_SIZE && self.sum <= LARGEST_SUM);
+        }
+    }
+
+    fn device(&mut self, device: u32) {
+        self.require(device <= MOST_DEVICES);
+    }
+
+    fn each<T>(&mut self, list: &[T], mut check: impl FnMut(&mut Self, &T)) {
+        self.weigh(list);
+        list.iter().for_each(|item| check(self, item));
+    }
+
+    fn weigh<T>(&mut self, list: &[T]) {
+        self.weight += size_of_val(list);
+    }
+
+    fn body(&mut self, body: &mut Body) {
+        match body {
+            Body::RunStart(start) => {
+                self.time(start.unix_time);
+                self.weigh(&start.command);
+                self.weigh(&start.variables);
+            }
+            Body::RunEnd(RunEnd { time, .. })
+            | Body::ProcessSeen(ProcessSeen { time, .. })
+            | Body::ProbeStart(ProbeStart { time, .. })
+            | Body::Mark(Mark { time, .. }) => self.time(*time),
+            Body::Sweep(sweep) => {
+                self.time(sweep.time);
+                self.each(&sweep.processes, |check, sample| {
+                    check.sizes([sample.resident, sample.anonymous, sample.peak_resident]);
+                    check.sizes(sample.proportional);
+                });
+                (sweep.dev_shm_used, sweep.dev_shm_size) =
+                    (sweep.dev_shm_used.min(LARGEST_SIZE), sweep.dev_shm_size.min(LARGEST_SIZE));
+                bound_limit(&mut sweep.limit);
+            }
+            Body::OutsideLook(look) => {
+                self.time(look.time);
+                self.census(&look.census);
+            }
+            Body::OutOfMemoryKill(kill) => {
+                self.time(kill.time);
+                self.weigh(&kill.victims);
+                bound_limit(&mut kill.limit);
+            }
+            Body::Site(site) => {
+                self.device(site.device);
+                self.weigh(&site.frames);
+            }
+            Body::Tick(tick) => {
+                self.time(tick.time);
+                self.sizes([tick.anonymous]);
+                for levels in [&tick.sites, &tick.devices] {
+                    self.each(levels, |check, level| check.sizes([level.lowest, level.highest]));
+                }
+                tick.devices.iter().for_each(|level| self.device(level.of));
+            }
+            Body::Look(look) => self.look(look),
+            Body::Peak(peak) => {
+                self.time(peak.time);
+                self.device(peak.device);
+                self.sizes([peak.bytes, peak.exact_bytes.unwrap_or(0)]);
+                self.each(&peak.shares, |check, share| check.sizes([share.bytes, share.bytes_like_weights]));
+            }
+            Body::FailedAllocation(failure) => {
+                self.time(failure.time);
+                self.device(failure.device);
+                failure.bytes = failure.bytes.min(i64::MAX as u64);
+            }
+            Body::Milestone(milestone) => {
+                self.time(milestone.time);
+                self.sizes([milestone.host_overhead, milestone.gpu_overhead.unwrap_or(0), milestone.in_driver]);
+            }
+            Body::CudaSetup(setup) => self.each(&setup.gpus, |check, gpu| check.device(gpu.device)),
+            Body::Software(software) => {
+                self.weigh(&software.packages);
+                self.weigh(&software.modules);
+                self.each(&software.libraries, |check, library| check.sizes([library.file_bytes]));
+            }
+            Body::Machine(_) | Body::BlindSpot(_) => {}
+        }
+    }
+
+    fn look(&mut self, look: &Look) {
+        [look.time, look.pause, look.duration].into_iter().for_each(|seconds| self.time(seconds));
+        self.sizes([look.objects, look.own_bytes_before, look.own_bytes_most]);
+        self.tree(&look.holders);
+        self.each(&look.holders, Self::holder);
+        self.each(&look.unheld, |check, unheld| {
+            check.sizes([unheld.resident]);
+            check.origins(&unheld.origins);
+            check.weigh(&unheld.native_stack);
+        });
+        self.site_bytes(&look.site_bytes);
+        self.census(&look.census);
+        self.each(&look.gpus, |check, gpu| {
+            check.device(gpu.device);
+            check.sizes([gpu.reported, gpu.card_bytes, gpu.card_used, Some(gpu.reserved)].into_iter().flatten());
+            check.each(&gpu.parts, |check, part| check.sizes([part.bytes]));
+            check.site_bytes(&gpu.pinning);
+        });
+    }
+
+    fn tree(&mut self, holders: &[Holder]) {
+        self.require(holders.len() <= MOST_HOLDERS);
+        // Each holder's depth and the length of its path. Parents come first, so there is no cycle.
+        let (mut paths, mut path_bytes): (Vec<(usize, usize)>, usize) = (Vec::new(), 0);
+        for holder in holders {
+            let above = holder.parent.map_or(Some((0, 0)), |parent| paths.get(parent as usize).copied());
+            let Some((depth, length)) = above.filter(|&(depth, _)| depth < DEEPEST_HOLDER) else {
+                return self.require(false);
+            };
+            paths.push((depth + 1, length + holder.step.len()));
+            path_bytes += length + holder.step.len();
+        }
+        self.require(path_bytes <= MOST_PATH_BYTES);
+    }
+
+    fn holder(&mut self, holder: &Holder) {
+        self.sizes([holder.members]);
+        self.weigh(&holder.lineage);
+        self.weigh(&holder.also_held_by);
+        self.each(&holder.holdings, |check, holding| {
+            check.device(holding.device);
+            check.sizes([holding.bytes, holding.exclusive, holding.buffers, holding.unviewed, holding.copied]);
+            check.sizes([holding.through_graph, holding.graph_nodes, holding.through_traceback]);
+            check.origins(&holding.origins);
+        });
+    }
+
+    fn origins(&mut self, origins: &Option<Origins>) {
+        let Some(origins) = origins else { return };
+        self.each(&origins.births, |check, &birth| check.time(birth.into()));
+        self.sizes([origins.blocks, origins.bytes, origins.error]);
+        self.site_bytes(&origins.sites);
+    }
+
+    fn site_bytes(&mut self, sites: &[SiteBytes]) {
+        self.each(sites, |check, site| check.sizes([site.bytes]));
+    }
+
+    fn census(&mut self, census: &Option<Census>) {
+        let Some(census) = census else { return };
+        self.sizes([census.resident]);
+        self.each(&census.parts, |check, part| check.sizes([part.bytes]));
+    }
+}
+
+/// A cgroup with no limit has one near the largest number.
+fn bound_limit(limit: &mut Option<Limit>) {
+    if let Some(limit) = limit {
+        (limit.bytes, limit.headroom) = (limit.bytes.min(LARGEST_SIZE), limit.headroom.min(LARGEST_SIZE));
+    }
+}
