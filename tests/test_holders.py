@@ -199,3 +199,18 @@ def test_why_lists_holders_by_size_and_filters_by_path_or_line(work):
 
     small, large = ["4.0", "MiB", "small"], ["32", "MiB", "large['table']"]
     assert (listed(), listed("tab"), listed("program.py:1"), listed("absent")) == ([large, small], [large], [small], [])
+
+
+def test_each_kind_of_byte_buffer_has_its_line(work, python):
+    source = """
+        import array, io, time
+        plain, typed, streams = [], [], []
+        for _ in range(40):
+            plain.append(bytearray(b"1") * (2 << 20))
+            typed.append(array.array("b", [1]) * (2 << 20))
+            streams.append(io.BytesIO()), streams[-1].write(plain[-1])
+            time.sleep(0.03)
+    """
+    found = problems(work.diagnose(source, "--python", python))
+    lines = {each["holder"]: each["allocated_at"]["line"] for each in found}
+    assert lines == {"plain[*]": 4, "typed[*]": 5, "streams[*]": 6}

@@ -1,5 +1,6 @@
 //! A recording's processes, with the questions that every rule asks of them.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use memwhy_record::{
@@ -20,6 +21,21 @@ pub struct Run<'a> {
     pub limit: Option<&'a Limit>,
     /// The processes that ran out of memory, and on which device.
     exhausted: BTreeMap<u32, Device>,
+    /// Of the process last asked about. Each holder asks for its sites' levels, and a long run has thousands of ticks.
+    indexed: RefCell<Option<(*const Process, LevelsBySite)>>,
+}
+
+/// Each site's ticks, by index, with its lowest and highest level in them.
+type LevelsBySite = BTreeMap<u32, Vec<(usize, u64, u64)>>;
+
+fn levels_by_site(ticks: &[Tick]) -> LevelsBySite {
+    let mut by_site = LevelsBySite::new();
+    for (index, tick) in ticks.iter().enumerate() {
+        for level in &tick.sites {
+            by_site.entry(level.of).or_default().push((index, level.lowest, level.highest));
+        }
+    }
+    by_site
 }
 
 impl<'a> Run<'a> {
@@ -57,7 +73,7 @@ impl<'a> Run<'a> {
             }),
             killed_for_memory: kill.is_some(),
         };
-        Self { recording, thresholds, outcome, limit, exhausted }
+        Self { recording, thresholds, outcome, limit, exhausted, indexed: RefCell::default() }
     }
 
     pub fn processes(&self) -> impl Iterator<Item = Observed<'_>> {
@@ -222,14 +238,18 @@ impl<'a> Observed<'a> {
     }
 
     /// For each tick: when its interval began, and the sums of the sites' lowest and highest levels in it.
-    pub fn levels<'s>(&'s self, sites: &'s BTreeSet<u32>) -> impl Iterator<Item = (f64, u64, u64)> + 's {
-        let starts = [self.process.began].into_iter().chain(self.process.ticks.iter().map(|tick| tick.time));
-        starts.zip(&self.process.ticks).map(|(start, tick)| {
-            let levels = tick.sites.iter().filter(|level| sites.contains(&level.of));
-            levels.fold((start, 0u64, 0u64), |(start, lowest, highest), level| {
-                (start, lowest.saturating_add(level.lowest), highest.saturating_add(level.highest))
-            })
-        })
+    pub fn levels(&self, sites: &BTreeSet<u32>) -> impl Iterator<Item = (f64, u64, u64)> + use<> {
+        let ticks = &self.process.ticks;
+        let starts = [self.process.began].into_iter().chain(ticks.iter().map(|tick| tick.time));
+        let mut sums: Vec<_> = starts.take(ticks.len()).map(|start| (start, 0u64, 0u64)).collect();
+        let mut indexed = self.run.indexed.borrow_mut();
+        indexed.take_if(|(process, _)| !std::ptr::eq(*process, self.process));
+        let (_, by_site) = indexed.get_or_insert_with(|| (self.process, levels_by_site(ticks)));
+        for &(tick, lowest, highest) in sites.iter().filter_map(|site| by_site.get(site)).flatten() {
+            let sum = &mut sums[tick];
+            (sum.1, sum.2) = (sum.1.saturating_add(lowest), sum.2.saturating_add(highest));
+        }
+        sums.into_iter()
     }
 
     /// All that the process has on a device at a look.

@@ -46,6 +46,7 @@ impl Point {
                 ((3, look.pid), look.time, 0.5, look.census.iter().map(|census| (0, census.resident)).collect())
             }
             Body::Peak(peak) => ((4, peak.device), peak.time, 1.0, Vec::new()),
+            Body::Mark(mark) => ((5, 0), mark.time, 0.001, Vec::new()),
             _ => return None,
         };
         Some(Self { series, time, gap_share, heights })

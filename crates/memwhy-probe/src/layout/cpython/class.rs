@@ -120,6 +120,8 @@ pub struct Class {
     dict_offset: isize,
     slots: Vec<(String, usize)>,
     size_of: Option<ffi::PyCFunction>,
+    /// Where it points to the separate block with its items.
+    buffer_offset: Option<usize>,
 }
 
 type Traverse = unsafe extern "C" fn(usize, extern "C" fn(usize, *mut c_void) -> c_int, *mut c_void) -> c_int;
@@ -213,6 +215,12 @@ impl Class {
                 prefix: 16 * (usize::from(flags & ffi::Py_TPFLAGS_HAVE_GC != 0) + usize::from(managed)),
                 dict_offset: read(address, DICT_OFFSET),
                 slots,
+                buffer_offset: match (shape, (base != 0).then(|| name_of(base))) {
+                    (Shape::Dict, _) | (Shape::ByteBuffer, Some("bytearray")) => Some(32),
+                    (Shape::ByteBuffer, Some("_io.BytesIO")) => Some(16),
+                    (Shape::List | Shape::ByteBuffer, _) => Some(24),
+                    _ => None,
+                },
                 size_of: method.flatten().map(|(_, entry)| read(entry, 8)),
             }
         }
@@ -301,14 +309,8 @@ impl Class {
     /// Where the object's allocation begins, and where that of its separate buffer does, if it has one.
     pub fn allocations(&self, object: Object) -> [usize; 2] {
         let address = self.check(object);
-        // SAFETY: a list has its items at 24, a `bytearray` its bytes, and a dictionary its table at 32.
-        let buffer = unsafe {
-            match self.shape {
-                Shape::List | Shape::ByteBuffer => read(address, 24),
-                Shape::Dict => read(address, 32),
-                _ => 0,
-            }
-        };
+        // SAFETY: the offset was chosen by the built-in type whose layout the object has.
+        let buffer = self.buffer_offset.map_or(0, |offset| unsafe { read(address, offset) });
         [address - self.prefix, buffer]
     }
 
