@@ -39,7 +39,8 @@ gives a note. The driver's libraries, plug-ins, and libraries that an installed 
 const DRIVER_LIBRARIES: [&str; 4] = ["libcuda.so", "libnvidia-", "libnvcuvid.so", "libnvoptix.so"];
 
 /// Those that slim images most often lack, with their Debian packages.
-const SYSTEM_LIBRARIES: [(&str, &str); 9] = [
+const SYSTEM_LIBRARIES: [(&str, &str); 11] = [
+    ("libavutil.so.57", "ffmpeg"),
     ("libGL.so.1", "libgl1"),
     ("libglib-2.0.so.0", "libglib2.0-0"),
     ("libgthread-2.0.so.0", "libglib2.0-0"),
@@ -48,6 +49,7 @@ const SYSTEM_LIBRARIES: [(&str, &str); 9] = [
     ("libnuma.so.1", "libnuma1"),
     ("libsndfile.so.1", "libsndfile1"),
     ("libstdc++.so.6", "libstdc++6"),
+    ("libtbb.so.12", "libtbb12"),
     ("libxcb.so.1", "libxcb1"),
 ];
 
