@@ -25,7 +25,7 @@ step is not waste, so what the tracked blocks reached late in the run is taken o
 ## What to change
 
 - Set `MALLOC_MMAP_THRESHOLD_=65536`, so that larger blocks get a mapping each and go straight back. It costs time in
-  page faults.
+  page faults, and does nothing for smaller blocks. `memwhy try` measures it, a lower one, and other allocators.
 - Call `ctypes.CDLL(None).malloc_trim(0)` after freeing a lot at once.
 - Keep `.item()` rather than small tensors, or copy results into one tensor that is allocated beforehand.
 - With many threads, set `MALLOC_ARENA_MAX=2`, or preload jemalloc or tcmalloc.
@@ -104,7 +104,7 @@ pub(super) fn detect(observed: &Observed, verdict: &mut Verdict) {
         let threshold = if has_threshold {
             ""
         } else {
-            "Run with `MALLOC_MMAP_THRESHOLD_=65536`, so that larger blocks go straight back. "
+            "`MALLOC_MMAP_THRESHOLD_=65536` makes blocks above that size go straight back; `memwhy try` measures it and others. "
         };
         (
             "glibc's malloc shrinks a heap only from its top, and small blocks that live on are scattered between the freed ones.".to_owned(),

@@ -27,7 +27,7 @@ pub struct Detail {
 impl Detail {
     pub const FOR_RECORDING: Self = Self { least_bytes: 512 << 10, most_groups: 1000 };
     /// Enough to tell what a few calls have added.
-    pub const FOR_COMPARING: Self = Self { least_bytes: 8 << 10, most_groups: 50_000 };
+    pub const FOR_COMPARING: Self = Self { least_bytes: 8 << 10, most_groups: 10_000 };
 }
 
 pub fn summarize(heap: &Heap, held_outside: &[Node], samples: &[Sample], detail: Detail) -> Vec<Holder> {
