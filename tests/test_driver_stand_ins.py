@@ -18,6 +18,7 @@ DRIVER = """
     int cuDeviceGetCount(int *count) { *count = 1; return started ? 0 : 3; }
     int cuDevicePrimaryCtxGetState(int device, unsigned *flags, int *active) { *active = 1; return 0; }
     int cuDeviceGetUuid(char *uuid, int device) { memset(uuid, 7, 16); return 0; }
+    int cuThreadExchangeStreamCaptureMode(int *mode) { return 0; }
     int cuDriverGetVersion(int *version) { *version = 13000; return 0; }
     int cuModuleGetLoadingMode(int *mode) { *mode = 2; return 0; }
     int cuGetProcAddress_v2(const char *name, void **out, int version, unsigned long flags, int *status) {

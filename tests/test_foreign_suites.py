@@ -7,8 +7,13 @@ import pytest
 
 pytestmark = pytest.mark.slow
 
-CPYTHON = ["threading", "gc", "weakref", "subprocess", "multiprocessing_fork", "multiprocessing_spawn", "asyncio"]
+CPYTHON = ["threading", "gc", "weakref", "subprocess", "multiprocessing", "asyncio"]
 NUMPY = ["_core.tests.test_indexing", "_core.tests.test_nditer", "_core.tests.test_memmap", "lib.tests.test_io"]
+# Some releases install these tests without the module that runs them.
+FORKING = """
+    from test._test_multiprocessing import install_tests_in_module_dict
+    install_tests_in_module_dict(globals(), "fork")
+"""
 ENDINGS = {"failure", "error", "skipped"}
 
 
@@ -48,6 +53,9 @@ def test_cpythons_own_tests(work, python, module):
     if work.call(python, "-c", "import test.test_gc").returncode != 0:
         pytest.skip("this Python was installed without its tests")
     command = [python, "-m", "test", "--junit-xml", work.folder / "junit.xml", f"test_{module}"]
+    if module == "multiprocessing":
+        work.write(FORKING, "tests/test_multiprocessing.py")
+        command += ["--testdir", work.folder / "tests"]
     assert_same_results(work, command, lambda names: [f"--match={name.rsplit('.')[-1]}" for name in names])
 
 

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from support import HAS_GPU, MIB, assert_explained, ledger, mib_of, problems
+from support import HAS_GPU, MIB, TESTS, assert_explained, ledger, mib_of, problems
 
 pytestmark = pytest.mark.skipif(not HAS_GPU, reason="needs a GPU")
 
@@ -110,3 +110,52 @@ def test_another_process_on_the_card_is_blamed(work):
         assert work.run(work.write(source)).returncode == 1
     (finding,) = problems(work.report())
     assert "Other processes had" in finding["why"]
+
+
+def test_the_python_calls_see_the_gpu_and_release_gives_it_back(work):
+    source = """
+        import json, memwhy, torch
+        net, kept = torch.nn.Linear(4096, 4096, device="cuda"), []
+        with memwhy.watch() as watch, torch.no_grad():
+            kept.append(net(torch.ones(8192, 4096, device="cuda")))
+        torch.ones(64 << 20).pin_memory()
+        left = [(each.holder, each.device, each.bytes >> 20) for each in watch.report.findings if each.holder == "kept[*]"]
+        print(json.dumps([left, memwhy.sizeof(net)["cuda:0"], memwhy.holders(kept[0]), memwhy.release()]))
+    """
+    result = work.call("python", work.write(source))
+    left, size, holders, given = json.loads(result.stdout or result.stderr)
+    assert (left, size, holders) == ([["kept[*]", "cuda:0", 128]], 4097 * 4096 * 4, ["kept[*]"])
+    assert min(given["workspaces"] / 32, given["cuda-cache"] / 160, given["pinned"] / 250) >= MIB
+
+
+def test_try_finds_that_expandable_segments_let_a_fragmented_program_finish(work):
+    tried = json.loads(work.memwhy("try", "--json", TESTS / "cases/cuda_fragmentation.py").stdout)
+    assert "expandable_segments:True" in str(tried["trials"][tried["best"]]["setting"])
+
+
+@pytest.mark.parametrize("allocator", ALLOCATORS)
+def test_no_question_of_memwhys_ruins_a_capture(work, allocator):
+    source = """
+        import time, torch
+        value, graph = torch.ones(32 << 20, device="cuda"), torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            doubled = value * 2
+            time.sleep(2)
+        graph.replay()
+        print(doubled[0].item())
+    """
+    assert work.assert_unchanged(source, walk_every=0.3, env={"PYTORCH_CUDA_ALLOC_CONF": allocator}).stdout == "2.0\n"
+
+
+def test_an_import_after_cuda_has_started_sees_the_gpu_and_spares_a_graphs_workspace(work):
+    source = """
+        import gc, json, torch
+        table, graph = torch.ones(8192, 8192, device="cuda"), torch.cuda.CUDAGraph()
+        (table[:8] @ table).sum().item()
+        import memwhy
+        gc.freeze()
+        print(json.dumps([json.loads(memwhy.why().to_json()), memwhy.release()["workspaces"]]))
+    """
+    result = work.call("python", work.write(source))
+    report, given = json.loads(result.stdout or result.stderr)
+    assert (mib_of(ledger(report, "cuda:0"), "tensors") >= 256, given) == (True, 0)

@@ -1,7 +1,9 @@
 """The calls of the Python package, with and without `memwhy run`."""
 
+import importlib.util
 import json
 import sys
+from pathlib import Path
 
 import pytest
 from support import MIB, assert_explained, ledger, mib_of
@@ -98,10 +100,10 @@ def test_holders_and_sizes_of_plain_objects(evaluate):
         size, lost = memwhy.sizeof(cycle), weakref.ref(cycle)
         del cycle
         holders = [memwhy.holders(name), memwhy.holders(lost().payload)]
-        print(json.dumps([holders, [size, memwhy.sizeof(bytes(5000)), memwhy.sizeof([sys, Node, json.dumps])]]))
+        print(json.dumps([holders, [size, memwhy.sizeof(bytes(5000)), memwhy.sizeof([sys, Node])]]))
     """)
     assert holders == [["name", "names['first']"], ["Node.next -> Node.payload"]]
-    assert [size["host"] for size in sizes] == pytest.approx([MIB, 5000, 1000], abs=1000)
+    assert [size["host"] for size in sizes] == pytest.approx([MIB, 5000, 100], abs=200)
 
 
 def test_watch_tells_what_a_block_left_and_what_made_its_peak(evaluate):
@@ -175,3 +177,84 @@ def test_marks_reach_the_timeline(work):
     assert work.memwhy("export", "run.memwhy", "--format", "perfetto", "-o", "trace").returncode == 0
     assert b"loading" in (work.folder / "trace").read_bytes()
     assert work.memwhy("dump", "run.memwhy").stdout.count("Mark {") == 2
+
+
+def test_a_walk_sets_off_no_collection(work, python):
+    """Measuring a `BytesIO` makes an object, and before 3.12 that can start a collection at once."""
+    source = """
+        import gc, io, memwhy
+        stream, collections = io.BytesIO(), []
+        stream.write(b"1" * 100)
+        gc.callbacks.append(lambda *_: collections.append(walking))
+        walk, walking = memwhy._connection.current().probe.size_of, False
+        gc.disable()
+        garbage = [[] for _ in range(5000)]
+        gc.enable(); walking = True; walk(stream); walking = False
+        print(any(collections))
+    """
+    result = work.call(python, work.write(source), env={"PYTHONPATH": package_folder(work)})
+    assert (result.stdout, result.stderr) == ("False\n", "")
+
+
+def package_folder(work):
+    """memwhy alone, for a Python that does not have it installed."""
+    (work.folder / "packages").mkdir()
+    (work.folder / "packages/memwhy").symlink_to(Path(importlib.util.find_spec("memwhy").origin).parent)
+    return str(work.folder / "packages")
+
+
+def test_shared_strings_count_whole_and_a_passed_tuple_once(work, python):
+    source = """
+        import gc, json, memwhy
+        def outer():
+            table = tuple(range(10**6, 10**6 + 10**5))
+            gc.collect()
+            return inner(table)
+        def inner(argument):
+            return memwhy.holders(argument)
+        words = [str(index).zfill(50) for index in range(10**4)]
+        alone, copies = memwhy.sizeof(words), [list(words) for _ in range(9)]
+        print(json.dumps([alone == memwhy.sizeof(words), sorted(outer())]))
+    """
+    result = work.call(python, work.write(source), env={"PYTHONPATH": package_folder(work)})
+    assert json.loads(result.stdout) == [True, ["inner().argument", "outer().table"]]
+
+
+def test_without_room_for_a_walk_the_calls_raise_and_the_program_lives(evaluate):
+    source = """
+        import json, resource, memwhy
+        wide, said = [[]] * 20_000_000, []
+        memwhy.why()
+        taken = int(open("/proc/self/statm").read().split()[0]) * 4096
+        resource.setrlimit(resource.RLIMIT_AS, (taken + (150 << 20), -1))
+        for call in (lambda: memwhy.sizeof(wide), memwhy.why, memwhy.watch().__enter__):
+            try:
+                call()
+            except MemoryError as error:
+                said.append(str(error))
+        print(json.dumps(said))
+    """
+    assert evaluate(source) == ["too little memory is left for memwhy to walk the heap"] * 3
+
+
+def test_a_daemon_a_reload_and_a_mocked_subprocess_all_get_answers(work):
+    source = """
+        import importlib, os, subprocess, sys, time, memwhy
+        subprocess.run = subprocess.Popen = None
+        importlib.reload(memwhy)
+        with memwhy.watch() as watch:
+            _1 = bytes([1]) * (40 << 20)
+            os.fork() or sys.exit()
+            os.wait()
+        os.fork() and sys.exit()
+        time.sleep(0.5)
+        report = memwhy.why()
+        print(watch.report.findings[0].holder, report.findings, " _1  bytes" in str(report))
+    """
+    result = work.call(sys.executable, work.write(source))
+    assert (result.stdout, result.stderr) == ("_1 [] True\n", "")
+
+
+def test_frequent_calls_do_not_hold_up_the_recording(work):
+    work.diagnose("import memwhy, time\nfor _ in range(200): memwhy.sizeof([]), time.sleep(0.005)")
+    assert work.memwhy("dump", "run.memwhy").stdout.count(" Tick {") > 8

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-import tempfile
+
 from types import TracebackType
 from typing import Any
 
@@ -59,22 +59,29 @@ class Watch:
 
     def __enter__(self) -> Watch:
         probe = _connection.current().probe
-        self._folder = tempfile.TemporaryDirectory(prefix="memwhy-")
-        self._recording = os.path.join(self._folder.name, "block.memwhy")
-        self._report, self._stretch = None, probe.Stretch(self._recording, self._walks)
+        self._recording, self._pid = _connection.temporary_recording(), os.getpid()
+        try:
+            self._report, self._stretch = None, probe.Stretch(self._recording, self._walks)
+        except Exception:
+            _connection.remove(self._recording)
+            raise
         return self
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        with self._folder:
-            try:
-                self._stretch.end()
-                self._report = analyse(self._recording, f"--least-bytes={self._least_bytes}")
-            except Exception:
-                # The block's own error matters more than a missing report.
-                if error is None:
-                    raise
+        # A process that was forked inside the block leaves it too.
+        if os.getpid() != self._pid:
+            return
+        try:
+            self._stretch.end()
+            self._report = analyse(self._recording, f"--least-bytes={self._least_bytes}")
+        except Exception:
+            # The block's own error matters more than a missing report.
+            if error is None:
+                raise
+        finally:
+            _connection.remove(self._recording)
 
 
 def watch(*, least_bytes: int = 512 << 10, holders: bool = True) -> Watch:

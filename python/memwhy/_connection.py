@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import os
 import shutil
+import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,6 +34,8 @@ _state: Connection | str = "memwhy has not started"
 def establish() -> None:
     """Never raises: a program that merely imports memwhy must run wherever it would without."""
     global _state
+    if is_established():
+        return
     try:
         _state = boot.why_unsupported() or _join_run() or _start_alone()
     except Exception as error:
@@ -61,13 +64,29 @@ def _join_run() -> Connection | str | None:
 
 
 def _start_alone() -> Connection:
-    probe, folder = boot.load_probe(boot.HERE), tempfile.mkdtemp(prefix="memwhy-")
-    atexit.register(_remove, folder, os.getpid())
-    recording = os.path.join(folder, "process.memwhy")
+    probe, recording = boot.load_probe(boot.HERE), temporary_recording()
+    atexit.register(_remove_unless_in_use, recording, os.getpid())
     boot.start_probe(boot.gather_options(recording, None), probe)
+    if torch_with_cuda_started():
+        probe.join_cuda()
     return Connection(probe, boot.HERE, recording)
 
 
-def _remove(folder: str, owner: int) -> None:
-    if os.getpid() == owner:
-        shutil.rmtree(folder, ignore_errors=True)
+def temporary_recording() -> str:
+    """A name in a folder that the probe will make."""
+    return os.path.join(tempfile.gettempdir(), f"memwhy-{os.urandom(8).hex()}", "python.memwhy")
+
+
+def remove(recording: str) -> None:
+    shutil.rmtree(os.path.dirname(recording), ignore_errors=True)
+
+
+def _remove_unless_in_use(recording: str, owner: int) -> None:
+    """A forked process inherits this call, and the recording with it if it has outlived the owner."""
+    if os.getpid() == owner or not os.path.exists(f"/proc/{owner}"):
+        remove(recording)
+
+
+def torch_with_cuda_started() -> Any:
+    torch = sys.modules.get("torch")
+    return torch if torch and hasattr(torch, "cuda") and torch.cuda.is_initialized() else None

@@ -5,9 +5,10 @@ from __future__ import annotations
 import ctypes
 import gc
 import os
-import sys
+
 from collections.abc import Callable
-from typing import Any
+
+from . import _connection
 
 
 def release() -> dict[str, int]:
@@ -18,7 +19,7 @@ def release() -> dict[str, int]:
     empties that cache. Nothing that is still referred to is touched, and CUDA is not started. The workspaces stay if
     the program has a CUDA graph, which may use them.
     """
-    torch = _torch_with_cuda_started()
+    torch = _connection.torch_with_cuda_started()
 
     def on_gpus(counter: str) -> int:
         return sum(getattr(torch.cuda, counter)(index) for index in range(torch.cuda.device_count())) if torch else 0
@@ -27,8 +28,10 @@ def release() -> dict[str, int]:
         getattr(torch and torch._C, name, lambda: None)()
 
     def drop_workspaces() -> None:
-        if torch and not _has_cuda_graph(torch):
-            torch.cuda.synchronize()
+        if torch and not _may_have_cuda_graph():
+            # Waiting for a GPU that is not in use would make a context on it.
+            for index in filter(torch.cuda.memory_reserved, range(torch.cuda.device_count())):
+                torch.cuda.synchronize(index)
             call("_cuda_clearCublasWorkspaces")
 
     return {
@@ -46,14 +49,12 @@ def _fall(measure: Callable[[], int], step: Callable[[], object]) -> int:
     return max(before - measure(), 0)
 
 
-def _torch_with_cuda_started() -> Any:
-    torch = sys.modules.get("torch")
-    return torch if torch and hasattr(torch, "cuda") and torch.cuda.is_initialized() else None
-
-
-def _has_cuda_graph(torch: Any) -> bool:
+def _may_have_cuda_graph() -> bool:
     """A graph has the workspace's address built in, and would write to freed memory."""
-    return any(issubclass(type(each), torch._C._CUDAGraph) for each in gc.get_objects())
+    try:
+        return bool(_connection.current().probe.has_instance("torch._C._CUDAGraph"))
+    except (MemoryError, RuntimeError):
+        return True
 
 
 def _resident() -> int:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import shutil
-import subprocess
+
 from typing import Any
 
 from . import _cells, _connection
@@ -59,10 +59,10 @@ class Report:
 
 
 def analyse(recording: str, *options: str) -> Report:
-    binary, width = _connection.current().find_binary(), shutil.get_terminal_size((110, 24)).columns
-    command = [str(binary), "answer", f"--width={width}", *options, "--", recording]
-    answer = subprocess.run(command, input=json.dumps(_cells.describe()).encode(), capture_output=True, check=False)
-    if answer.returncode != 0:
-        raise RuntimeError(answer.stderr.decode(errors="replace").strip() or "memwhy's analysis was ended by a signal")
-    forms = json.loads(answer.stdout)
+    connection, width = _connection.current(), shutil.get_terminal_size((110, 24)).columns
+    arguments, cells = ["answer", f"--width={width}", *options, "--", recording], json.dumps(_cells.describe())
+    answer, complaint = connection.probe.run_binary(connection.find_binary(), arguments, cells)
+    if not answer:
+        raise RuntimeError(complaint.strip() or "memwhy's analysis was ended by a signal")
+    forms = json.loads(answer)
     return Report(forms["text"], forms["json"], forms["html"])

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import gc
+import json
 import logging
 import re
 import warnings
@@ -98,6 +99,9 @@ def _assert_no_leak(function: Callable[[], object], *, calls: int = 50, warm_up:
     def leavings() -> tuple[memwhy.Report, list[Finding]]:
         with memwhy.watch(least_bytes=allow * calls + 1) as watched:
             repeat(calls)
+        fields = json.loads(watched.report.to_json())
+        if fields["inconclusive"]:
+            pytest.fail(f"memwhy cannot tell whether this leaks. {' '.join(fields['caveats'])}", pytrace=False)
         return watched.report, watched.report.findings
 
     def identity(finding: Finding) -> tuple[str, str]:

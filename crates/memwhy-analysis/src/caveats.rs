@@ -33,7 +33,7 @@ pub fn of_run(run: &Run) -> Vec<String> {
     }
     if recording.unread_bytes > 0 {
         caveats.push(format!(
-            "The recording is cut or damaged; its last {} could not be read.",
+            "The recording is cut or damaged; {} of it could not be read.",
             units::bytes(recording.unread_bytes)
         ));
     }

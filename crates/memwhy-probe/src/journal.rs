@@ -60,6 +60,10 @@ impl Journal {
         let _ = std::fs::File::create(self.path.with_extension("stopped"));
     }
 
+    pub fn is_deferred(&self) -> bool {
+        matches!(self.file, File::Deferred(_))
+    }
+
     pub fn is_stopped(&self) -> bool {
         matches!(self.file, File::Stopped)
     }

@@ -116,7 +116,7 @@ fn is_started() -> bool {
 #[pymodule]
 mod _probe {
     #[pymodule_export]
-    use super::calls::{Stretch, look_now, mark, paths_to, size_of};
+    use super::calls::{Stretch, has_instance, join_cuda, look_now, mark, paths_to, run_binary, size_of};
     #[pymodule_export]
     use super::{after_fork_in_child, after_fork_in_parent, before_fork, finish, is_started, start};
 }

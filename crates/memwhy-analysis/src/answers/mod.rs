@@ -12,13 +12,13 @@ use crate::{Listing, Report, Thresholds, analyse, list_holders};
 const MOST_HOLDERS: usize = 8;
 
 /// The verdict on one process and its workers at its latest look, and its largest holders.
-pub fn now(mut recording: Recording, pid: u32) -> (Report, Vec<Listing>) {
+pub fn now(mut recording: Recording, pid: u32, in_ipython: bool) -> (Report, Vec<Listing>) {
     recording.processes.retain(|process| pid == process.pid || pid == process.parent_pid);
     let mut report = analyse(std::slice::from_ref(&recording), Thresholds::default());
     report.caveats.retain(|caveat| caveat != crate::caveats::NO_END);
     let run = Run::new(&recording, Thresholds::default());
     for observed in run.processes().filter(|observed| observed.process.pid == pid) {
-        notebook::add_findings(&observed, &mut report.findings);
+        notebook::add_findings(&observed, in_ipython, &mut report.findings);
     }
     report.sort_findings();
     let mut listings = list_holders(&recording, None);
@@ -26,7 +26,11 @@ pub fn now(mut recording: Recording, pid: u32) -> (Report, Vec<Listing>) {
     for listing in &mut listings {
         listing.holders.retain(|holder| holder.depth == 0);
         listing.holders.truncate(MOST_HOLDERS);
-        listing.holders.iter_mut().for_each(|holder| holder.path = notebook::familiar_name(&holder.path));
+        listing
+            .holders
+            .iter_mut()
+            .filter(|_| in_ipython)
+            .for_each(|holder| holder.path = notebook::familiar_name(&holder.path));
         listing.peak = None;
     }
     (report, listings)

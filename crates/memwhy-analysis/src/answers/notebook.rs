@@ -8,12 +8,12 @@ use crate::units::{self, bytes};
 use crate::{Finding, Severity};
 
 /// Such memory need not grow to be a fault, and these findings replace the general ones for the same holders.
-pub fn add_findings(observed: &Observed, findings: &mut Vec<Finding>) {
+pub fn add_findings(observed: &Observed, in_ipython: bool, findings: &mut Vec<Finding>) {
     let Some(look) = observed.walks().next_back() else { return };
     let trees = [HolderTree::new(look)];
     for device in trees[0].devices() {
         let search = Search::still(observed, &trees, device);
-        let outputs: Vec<Held> = search.owners().filter(|&owner| is_output(owner)).collect();
+        let outputs: Vec<Held> = search.owners().filter(|&owner| in_ipython && is_output(owner)).collect();
         let errors: Vec<Held> = search.owners().filter(|&owner| is_last_error(owner)).collect();
         for (owners, explain) in [(outputs, explain_outputs as fn(&mut Finding, &[Held])), (errors, explain_error)] {
             let total = owners.iter().map(|owner| owner.bytes()).sum();

@@ -160,6 +160,7 @@ fn add_history(process: &mut Process, sites: &Sites, device: Device, history: &H
     for tick in &mut process.ticks {
         let mut levels: Vec<Level> =
             (0..).zip(&live).map(|(of, &bytes)| Level { of, lowest: bytes, highest: bytes }).collect();
+        let mut overall = Level { of: device.0, lowest: total, highest: total };
         while let Some((event, is_birth, block)) = changes.next_if(|&(event, ..)| time_of(history, event) <= tick.time)
         {
             let change =
@@ -168,9 +169,12 @@ fn add_history(process: &mut Process, sites: &Sites, device: Device, history: &H
             (*bytes, total) = (change(*bytes), change(total));
             (level.lowest, level.highest) =
                 (if event == 0 { *bytes } else { level.lowest.min(*bytes) }, level.highest.max(*bytes));
+            (overall.lowest, overall.highest) =
+                (if event == 0 { total } else { overall.lowest.min(total) }, overall.highest.max(total));
             peak = if total > peak.0 { (total, event) } else { peak };
             tick.phases |= u32::from(is_birth && event > 0) << sites.all[block.site as usize].phase;
         }
+        tick.devices.push(overall);
         tick.sites.extend(levels.into_iter().filter(|level| level.highest > 0));
     }
     let mut shares: BTreeMap<u32, PeakShare> = BTreeMap::new();

@@ -10,11 +10,12 @@ use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::{PyCFunction, PyDict, PyModule};
 
-use super::events::{Segment, has_started};
+use super::events::{Segment, has_joined_late, has_started};
 use super::{driver, queries};
 use crate::alloc::TRACKER;
 use crate::blocks::Blocks;
 use crate::heap::Buffer;
+use crate::layout::cpython::without_collector;
 
 /// PyTorch rounds every block up to this.
 const GRANULE: u64 = 512;
@@ -36,16 +37,6 @@ fn from_module<'py>(py: Python<'py>, module: &str, name: &str) -> Option<Bound<'
     modules.cast::<PyDict>().ok()?.get_item(module).ok()??.cast::<PyModule>().ok()?.dict().get_item(name).ok()?
 }
 
-/// The objects that a call makes must not set off a collection. `action` must keep the GIL throughout.
-fn without_collector<R>(_: Python, action: impl FnOnce() -> R) -> R {
-    // SAFETY: the GIL is held.
-    let was_enabled = unsafe { ffi::PyGC_Disable() } != 0;
-    let result = action();
-    // SAFETY: as above.
-    was_enabled.then(|| unsafe { ffi::PyGC_Enable() });
-    result
-}
-
 /// PyTorch's counters. Its snapshot has more, but symbolizes every stack, noisily, if the user records a history.
 fn counters(py: Python, device: Device) -> Option<[u64; 3]> {
     let statistics = from_module(py, "torch._C", "_cuda_memoryStats")?.call1((device.0 - 1,)).ok()?;
@@ -60,13 +51,13 @@ fn has_tensors(device: Option<Device>) -> bool {
         tracker.devices.len() > 1
             && tracker.sites.all.iter().any(|site| on_device(site.device) && site.kind() == SiteKind::Tensor)
     });
-    tracked == Some(true) || device.is_some_and(|device| super::most_allocated(device).is_some())
+    has_joined_late() || tracked == Some(true) || device.is_some_and(|device| super::most_allocated(device).is_some())
 }
 
 pub fn read(py: Python) -> Vec<Reading> {
     let read_one = |(device, uuid): (Device, [u8; 16])| {
         let [reserved, active, stranded] = has_tensors(Some(device))
-            .then(|| without_collector(py, || counters(py, device)))
+            .then(|| queries::beside_capture(|| without_collector(py, || counters(py, device)))?)
             .flatten()
             .unwrap_or_default();
         let on_device = |tracker: &mut crate::alloc::Tracker| {
@@ -165,7 +156,7 @@ pub fn take_census(reading: &Reading, blocks: &Blocks, buffers: &[Buffer]) -> Gp
         reserved,
         parts: tally.into_census(0).parts,
         pinning: pinning.into_iter().map(|(site, bytes)| SiteBytes { site, bytes }).collect(),
-        driver_watched: driver::is_watched(),
+        driver_watched: driver::is_watched() && !has_joined_late(),
     }
 }
 

@@ -107,6 +107,19 @@ pub fn note_workspace(address: usize) {
 static REACHED: AtomicU8 = AtomicU8::new(0);
 static INHERITED: AtomicBool = AtomicBool::new(false);
 
+static JOINED_LATE: AtomicBool = AtomicBool::new(false);
+
+/// PyTorch had started CUDA before the probe came, so no stage can be measured and the driver is not watched.
+pub fn join_late() {
+    queries::connect();
+    JOINED_LATE.store(true, Relaxed);
+    REACHED.store(u8::MAX, Relaxed);
+}
+
+pub fn has_joined_late() -> bool {
+    JOINED_LATE.load(Relaxed)
+}
+
 pub fn has_started() -> bool {
     REACHED.load(Relaxed) != 0 && !INHERITED.load(Relaxed)
 }

@@ -10,7 +10,7 @@ use memwhy_record::{Device, GpuModel};
 use super::driver::Function;
 use crate::alloc::libraries;
 
-const QUESTIONS: [&CStr; 10] = [
+const QUESTIONS: [&CStr; 11] = [
     c"cuCtxGetDevice",
     c"cuDeviceGetCount",
     c"cuDevicePrimaryCtxGetState",
@@ -21,6 +21,7 @@ const QUESTIONS: [&CStr; 10] = [
     c"cuDeviceGetAttribute",
     c"cuDeviceGetDefaultMemPool",
     c"cuMemPoolGetAttribute",
+    c"cuThreadExchangeStreamCaptureMode",
 ];
 static ANSWERERS: OnceLock<[Option<usize>; QUESTIONS.len()]> = OnceLock::new();
 
@@ -107,10 +108,22 @@ pub fn default_pool(device: Device) -> Option<Pool> {
     const USED_AT_MOST: usize = 8;
     let (mut pool, mut reserved, mut most_used) = (0usize, 0u64, 0u64);
     // SAFETY: these are the documented arguments, and both attributes have 64 bits.
-    unsafe {
+    beside_capture(|| unsafe {
         ask(c"cuDeviceGetDefaultMemPool", [&raw mut pool as usize, device.0 as usize - 1, 0])?;
         ask(c"cuMemPoolGetAttribute", [pool, RESERVED_NOW, &raw mut reserved as usize])?;
-        ask(c"cuMemPoolGetAttribute", [pool, USED_AT_MOST, &raw mut most_used as usize])?;
-    }
+        ask(c"cuMemPoolGetAttribute", [pool, USED_AT_MOST, &raw mut most_used as usize])
+    })??;
     Some(Pool { reserved, most_used })
+}
+
+/// In a thread's usual mode, a question to a pool would ruin a CUDA graph that another thread is capturing.
+pub fn beside_capture<R>(action: impl FnOnce() -> R) -> Option<R> {
+    const RELAXED: i32 = 2;
+    let mut mode = RELAXED;
+    // SAFETY: the one argument is the mode to exchange with this thread's.
+    let mut exchange = || unsafe { ask(c"cuThreadExchangeStreamCaptureMode", [&raw mut mode as usize, 0, 0]) };
+    exchange()?;
+    let result = action();
+    exchange();
+    Some(result)
 }

@@ -12,9 +12,9 @@ use super::ahead::ahead;
 use super::objects::Names;
 use super::tensors::TensorState;
 use super::{Anchor, Form, Heap, Kind, Label};
-use crate::layout::cpython::Tracked;
 use crate::layout::cpython::class::{self, Class, Shape};
 use crate::layout::cpython::object::Object;
+use crate::layout::cpython::{Tracked, without_collector};
 use crate::layout::torch::Torch;
 use crate::{alloc, own_heap};
 
@@ -74,14 +74,26 @@ pub(super) struct Walker<'py> {
     recent_classes: Vec<(usize, usize)>,
     pub names: Names,
     bytes_since_anchor: u64,
+    memory_budget: u64,
+    is_over_budget: bool,
+    /// Where the walk is of one object, each of its leaves counts whole, the first time that it is met.
+    leaves_met: Option<FxHashSet<usize>>,
 }
 
 /// Runs no Python code and never lets go of the GIL.
-pub fn walk<'py>(
+pub fn walk<'py>(py: Python<'py>, plan: Walk<'py>) -> Result<Heap, OverBudget> {
+    without_collector(py, || copy_heap(py, plan))
+}
+
+fn has_room(memory_budget: u64, bytes: u64) -> bool {
+    own_heap::mapped_bytes() + bytes <= memory_budget && !own_heap::exhausted()
+}
+
+fn copy_heap<'py>(
     py: Python<'py>,
     Walk { torch, at_exit, memory_budget, reach }: Walk<'py>,
 ) -> Result<Heap, OverBudget> {
-    let has_room = |bytes: u64| own_heap::mapped_bytes() + bytes <= memory_budget && !own_heap::exhausted();
+    let has_room = |bytes: u64| has_room(memory_budget, bytes);
     let (tracked, subject) = match reach {
         Reach::Everything(subject) => (Tracked::gather(py, || has_room(0)), subject),
         Reach::From(subject) => (Some(Tracked::none(py)), Some(subject)),
@@ -103,6 +115,9 @@ pub fn walk<'py>(
         recent_classes: vec![(0, 0); RECENT_CLASSES],
         names: Names::default(),
         bytes_since_anchor: 0,
+        memory_budget,
+        is_over_budget: false,
+        leaves_met: matches!(reach, Reach::From(_)).then(FxHashSet::default),
     };
     walker.heap.reserve(tracked.count() + tracked.count() / 4);
     ahead(tracked.objects(), Object::prefetch).for_each(|object| walker.enter(object));
@@ -116,7 +131,7 @@ pub fn walk<'py>(
     let mut step = |walker: &mut Walker<'py>, object| {
         walker.expand(next, object);
         next += 1;
-        has_room(0).then_some(next).ok_or(OverBudget)
+        (has_room(0) && !walker.is_over_budget).then_some(next).ok_or(OverBudget)
     };
     let mut expanded =
         ahead(tracked.objects(), Object::prefetch).try_fold(0, |_, object| step(&mut walker, Some(object)))?;
@@ -228,20 +243,34 @@ impl<'py> Walker<'py> {
     /// Notes that `owner`, the node being expanded, holds a counted reference to `child`.
     #[inline]
     pub fn refer(&mut self, owner: Node, child: Object<'py>, label: impl FnOnce(&mut Self) -> Label) {
-        let Some(references) = child.references().filter(|&count| count > 0) else { return };
+        let Some(references) = child.references().filter(|&count| count > 0 && !self.is_over_budget) else { return };
         let class = self.class_of(child);
         if class.is_leaf() {
             let (size, allocations) = (class.size(child), class.allocations(child));
             if size < SMALLEST_LEAF_NODE
                 && self.heap.subject.is_none_or(|node| self.heap.addresses[node as usize] != child.address())
             {
-                return self.count_bytes(owner, u64::from(size as u32 / references), size, allocations);
+                let share = match &mut self.leaves_met {
+                    Some(met) if references > 1 => {
+                        let (is_new, count) = (met.insert(child.address()), met.len());
+                        self.check_budget(count);
+                        if is_new { size } else { 0 }
+                    }
+                    _ => u64::from(size as u32 / references),
+                };
+                return self.count_bytes(owner, share, size, allocations);
             }
         } else if class.shape == Shape::Type && !class.is_collectable(child) {
             return;
         }
-        // A tuple or a dictionary of plain values that has one reference will not be met again.
-        let is_met_once = references == 1 && matches!(self.class_of(child).shape, Shape::Tuple | Shape::Dict);
+        // A tuple or a dictionary of plain values that has one reference will not be met again, unless a frame has
+        // borrowed it, as from 3.14.
+        let is_met_once = references == 1
+            && matches!(self.class_of(child).shape, Shape::Tuple | Shape::Dict)
+            && !matches!(
+                self.heap.kind(owner).form,
+                Form::RunningFrame | Form::Python(Shape::Frame | Shape::Generator)
+            );
         let target = match self.known(child.address()) {
             None if is_met_once => self.add_untracked(child),
             known => known.unwrap_or_else(|| self.node_of(child)),
@@ -256,6 +285,15 @@ impl<'py> Walker<'py> {
         self.heap.outside_references[target as usize] -= 1;
         if !self.namespaces.contains(&target) {
             self.edges.push(Edge { target, label: label.pack() });
+            self.check_budget(self.edges.len());
+        }
+    }
+
+    /// One object can have millions of items, each of which takes room here before the next node's turn comes.
+    #[inline]
+    fn check_budget(&mut self, items: usize) {
+        if items.is_multiple_of(4096) {
+            self.is_over_budget |= !has_room(self.memory_budget, 16 * items as u64);
         }
     }
 

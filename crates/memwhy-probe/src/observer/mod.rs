@@ -49,6 +49,7 @@ pub struct Observer {
     watches_cuda: bool,
     cuda_costs: CudaCosts,
     post_mortems: u32,
+    polled: f64,
     next_errands: f64,
     last_request: Option<SystemTime>,
 }
@@ -79,6 +80,7 @@ impl Observer {
             watches_cuda: false,
             cuda_costs: CudaCosts::default(),
             post_mortems: 0,
+            polled: now,
             next_errands: now,
             last_request: request_time(&settings),
             settings,
@@ -93,7 +95,10 @@ impl Observer {
 
     /// A process that has stopped growing need not be woken as often.
     pub fn time_to_rest(&self) -> Duration {
-        Duration::from_millis(if self.settings.clock.now() - self.room.last_rise < STEADY_AFTER { 25 } else { 100 })
+        let now = self.settings.clock.now();
+        let interval = if now - self.room.last_rise < STEADY_AFTER { 0.025 } else { 0.1 };
+        // The thread starts afresh after each fork and each call of the program's, which may come faster than that.
+        Duration::from_secs_f64((self.polled + interval - now).clamp(0.0, interval))
     }
 
     pub fn poll(&mut self) {
@@ -101,7 +106,7 @@ impl Observer {
         let now = self.settings.clock.now();
         let age = now - self.began;
         if age >= WORTH_RECORDING {
-            self.journal.open();
+            self.open_journal();
         }
         self.watches_cuda = self.watches_cuda || cuda::watch_for_out_of_memory(lifecycle::on_out_of_memory);
         let failed = self.write_failures();
@@ -127,6 +132,7 @@ impl Observer {
         {
             self.look(reason);
         }
+        self.polled = self.settings.clock.now();
     }
 
     /// What can wait for a moment. Says whether a look has been asked for from outside.
@@ -139,17 +145,26 @@ impl Observer {
         std::mem::replace(&mut self.last_request, request) != request && request.is_some()
     }
 
+    fn open_journal(&mut self) {
+        // A daemon outlives the process that it was forked from, and that took the recording with it.
+        if self.settings.is_alone && self.journal.is_deferred() && !self.settings.parts_folder.exists() {
+            let _ = crate::calls::begin_recording(&self.settings.parts_folder.with_extension(""));
+        }
+        self.journal.open();
+    }
+
     fn write_marks(&mut self) {
         let marks = TRACKER.with(|tracker| std::mem::take(&mut tracker.marks)).unwrap_or_default();
         marks.into_iter().for_each(|mark| self.journal.write(Body::Mark(mark)));
     }
 
-    /// For `memwhy.why`.
-    pub fn look_now(&mut self) {
+    /// For `memwhy.why`. Says whether the heap was walked.
+    pub fn look_now(&mut self) -> bool {
         self.write_failures();
         self.tick();
-        self.look(LookReason::Request);
+        let walked = self.look(LookReason::Request);
         self.tick();
+        walked
     }
 
     fn write_software(&mut self, imports: Imports, complete: bool) {
@@ -259,7 +274,7 @@ impl Observer {
             return false;
         };
         self.failures_written += 1;
-        self.journal.open();
+        self.open_journal();
         let on_host = failure.device == Device::HOST.0;
         self.journal.write(Body::FailedAllocation(failure));
         on_host && self.failures_written <= 2
@@ -294,12 +309,15 @@ impl Observer {
         }
     }
 
-    fn look(&mut self, reason: LookReason) {
-        self.journal.open();
+    /// Says whether the heap was walked.
+    fn look(&mut self, reason: LookReason) -> bool {
+        self.open_journal();
         let clock = self.settings.clock;
         let (began, request) = (clock.now(), self.request(reason, Detail::FOR_RECORDING));
         self.room.looking();
-        match look::look(&request) {
+        let outcome = look::look(&request);
+        let walked = matches!(&outcome, Ok(Some(outcome)) if outcome.look.objects > 0);
+        match outcome {
             Ok(None) => {}
             // A census without holders is of no use where an earlier look has both.
             Ok(Some(outcome)) if outcome.look.objects == 0 && self.has_walked => {}
@@ -324,6 +342,7 @@ impl Observer {
             }),
         }
         self.schedule.looked(began, clock.now());
+        walked
     }
 }
 

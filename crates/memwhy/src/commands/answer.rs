@@ -36,7 +36,7 @@ pub fn main(Arguments { file, pid, least_bytes, width }: Arguments) -> Result<u8
     let mut recording = read_recording(&file)?;
     name_cells(&mut recording, &cells);
     let (mut report, listings) = match pid {
-        Some(pid) => answers::now(recording, pid),
+        Some(pid) => answers::now(recording, pid, !cells.is_empty()),
         None => (answers::of_stretch(&recording, least_bytes.unwrap_or(0)), Vec::new()),
     };
     quote_cells(&mut report, &cells);

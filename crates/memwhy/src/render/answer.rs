@@ -180,9 +180,8 @@ fn html(report: &Report, view: View) -> String {
         View::Now(listings) => {
             for listing in listings.iter().filter(|listing| !listing.holders.is_empty()) {
                 let rows = listing.holders.iter().map(|holder| {
-                    let count = (holder.members > 1)
-                        .then(|| format!("{} x ", units::count(holder.members)))
-                        .unwrap_or_default();
+                    let count =
+                        if holder.members > 1 { format!("{} x ", units::count(holder.members)) } else { String::new() };
                     let place =
                         holder.allocated_at.as_ref().map_or(String::new(), |place| format!(", {}", place.short()));
                     sized(

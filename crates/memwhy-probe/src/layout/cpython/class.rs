@@ -280,8 +280,8 @@ impl Class {
     /// The object's bytes, with the buffers that belong to it alone.
     pub fn size(&self, object: Object) -> u64 {
         let address = self.check(object);
-        // SAFETY: the shape proves each layout. `__sizeof__` of these types only makes an integer, which the
-        // collector does not track.
+        // SAFETY: the shape proves each layout. `__sizeof__` of these types runs no Python code. That of `BytesIO` makes
+        // a tracked object for a moment, which is why the collector is off during a walk.
         let size = unsafe {
             let count = || read::<isize>(address, ITEM_COUNT).unsigned_abs();
             match (self.shape, self.size_of) {

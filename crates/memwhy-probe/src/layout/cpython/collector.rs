@@ -136,3 +136,17 @@ impl<'py> Tracked<'py> {
         })
     }
 }
+
+/// An object that `action` makes, however briefly, must not set off a collection. `action` must keep the GIL throughout.
+pub fn without_collector<R>(_: Python, action: impl FnOnce() -> R) -> R {
+    struct Restore(bool);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            // SAFETY: the GIL is still held.
+            self.0.then(|| unsafe { pyo3::ffi::PyGC_Enable() });
+        }
+    }
+    // SAFETY: the GIL is held.
+    let _restore = Restore(unsafe { pyo3::ffi::PyGC_Disable() } != 0);
+    action()
+}

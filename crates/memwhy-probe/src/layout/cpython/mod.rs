@@ -13,7 +13,7 @@ mod self_check;
 use std::ffi::c_int;
 use std::sync::OnceLock;
 
-pub use collector::Tracked;
+pub use collector::{Tracked, without_collector};
 pub use self_check::adopt_layout;
 
 /// The offsets that differ between minor versions, taken from each version's headers.
