@@ -9,10 +9,16 @@ const LEAST_GROWTH: u64 = 32 << 20;
 const FIRST_CREDIT: f64 = 3.0;
 const CREDIT_SHARE: f64 = 0.008;
 const LEAST_ROUTINE_GAP: f64 = 5.0;
-/// A process in which nothing grows gets one look at this age, in case it is killed.
 const FIRST_LOOK_BY: f64 = 60.0;
 /// A change counts once it has lasted for this many ticks; activations come and go sooner.
 const LASTING: u32 = 20;
+
+/// A process in which nothing grows gets one look, in case it is killed. If it is busy, the look waits until it is a
+/// small share of the processor time that the process has had.
+fn is_time_for_first_look(age: f64) -> bool {
+    let used = || rustix::time::clock_gettime(rustix::time::ClockId::ProcessCPUTime).tv_sec as f64;
+    age >= FIRST_LOOK_BY && !(age / 10.0..FIRST_LOOK_BY).contains(&used())
+}
 
 /// Something whose growth calls for a look.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -104,7 +110,7 @@ impl Schedule {
         } else if self.has_grown_by(if affordable { 0.3 } else { 1.0 }) {
             Some(LookReason::Growth)
         } else {
-            let is_stale = self.looks == 0 && age >= FIRST_LOOK_BY
+            let is_stale = self.looks == 0 && is_time_for_first_look(age)
                 || self.heights.values().any(|heights| heights.away_for >= LASTING);
             (affordable && now >= self.next_routine && is_stale).then_some(LookReason::Routine)
         }

@@ -6,8 +6,11 @@ use crate::lock::thread_id;
 
 const DENSEST: u64 = 64 << 10;
 const SPARSEST: u64 = 2 << 20;
-/// A sample costs some 10 µs, so this rate keeps them under half a percent of one core.
-const SAMPLES_PER_SECOND: f64 = 400.0;
+/// A sample costs some 25 µs, its code and tables being out of the cache, so this rate keeps them under half a percent
+/// of one core.
+const SAMPLES_PER_SECOND: f64 = 150.0;
+/// Samples that stay alive are the ones that measure a leak, so they count for less against that rate.
+const SURVIVOR_DISCOUNT: f64 = 0.75;
 
 /// Thread-local storage can itself allocate, so threads hash to slots. Two that share one lose an update now and
 /// then, which moves a sample and harms nothing.
@@ -58,15 +61,19 @@ fn uniform() -> f64 {
 #[derive(Default)]
 pub struct Tuner {
     draws: u64,
+    alive: usize,
     time: f64,
 }
 
 impl Tuner {
-    pub fn tune(&mut self, now: f64) {
+    /// `alive` is the number of blocks that are tracked now.
+    pub fn tune(&mut self, now: f64, alive: usize) {
         let draws = DRAWS.load(Relaxed);
-        let rate = (draws - self.draws) as f64 / (now - self.time).max(1e-3);
+        let drawn = (draws - self.draws) as f64;
+        let survivors = (alive.saturating_sub(self.alive) as f64).min(drawn);
+        let rate = (drawn - SURVIVOR_DISCOUNT * survivors) / (now - self.time).max(1e-3);
         let mean = MEAN.load(Relaxed) as f64 * (rate / SAMPLES_PER_SECOND).clamp(0.5, 4.0);
         MEAN.store((mean as u64).clamp(DENSEST, SPARSEST), Relaxed);
-        *self = Self { draws, time: now };
+        *self = Self { draws, alive, time: now };
     }
 }

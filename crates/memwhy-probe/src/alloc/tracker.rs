@@ -295,6 +295,10 @@ impl Tracker {
         self.heap.iter().chain(&self.mappings).map(|(&address, &block)| (address, block))
     }
 
+    pub fn heap_block_count(&self) -> usize {
+        self.heap.len()
+    }
+
     pub fn heap_block(&mut self, address: usize) -> Option<&mut Block> {
         self.heap.get_mut(&address)
     }

@@ -112,7 +112,7 @@ impl Observer {
         let failed = self.write_failures();
         let short_of_room = self.room.is_short(now);
         if now - self.last_tick.time >= (age / 200.0).clamp(0.09, 10.0) || short_of_room || self.has_jumped() {
-            self.tuner.tune(now);
+            self.tuner.tune(now, TRACKER.with(|tracker| tracker.heap_block_count()).unwrap_or(0));
             self.tick();
             self.write_peaks(1.1);
         }
