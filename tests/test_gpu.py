@@ -139,10 +139,10 @@ def test_no_question_of_memwhys_ruins_a_capture(work, allocator):
         import time, torch
         value, graph = torch.ones(32 << 20, device="cuda"), torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph):
-            doubled = value * 2
+            value.copy_(value * 2)
             time.sleep(2)
         graph.replay()
-        print(doubled[0].item())
+        print(value[0].item())
     """
     assert work.assert_unchanged(source, walk_every=0.3, env={"PYTORCH_CUDA_ALLOC_CONF": allocator}).stdout == "2.0\n"
 

@@ -201,6 +201,28 @@ def test_why_lists_holders_by_size_and_filters_by_path_or_line(work):
     assert (listed(), listed("tab"), listed("program.py:1"), listed("absent")) == ([large, small], [large], [small], [])
 
 
+def test_a_cycle_has_one_name_wherever_the_walk_enters_it(work):
+    source = """
+        import gc, random, time
+        class Request:
+            pass
+        class Response:
+            pass
+        gc.disable()
+        spare = [kind() for kind in (Request, Response) * 50]
+        requests, responses = spare[::2], spare[1::2]
+        random.shuffle(requests)
+        del spare
+        while requests:
+            request, response = requests.pop(), responses.pop()
+            request.body, response.body = b"1" * (1 << 20) + b"2", b"1" * (1 << 20) + b"3"
+            request.response, response.request = response, request
+            time.sleep(0.03)
+    """
+    (finding,) = problems(work.diagnose(source))
+    assert (finding["holder"], finding["bytes"] >> 20) == ("Request.response.request -> Request", pytest.approx(98, abs=4))
+
+
 def test_each_kind_of_byte_buffer_has_its_line(work, python):
     source = """
         import array, io, time

@@ -24,7 +24,7 @@ fn is_time_for_first_look(age: f64) -> bool {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Measure {
     Site(u32),
-    /// Less what imports allocated.
+
     Device(u32),
     /// In a forked process, inherited pages that have been copied.
     Copied,

@@ -198,6 +198,9 @@ impl Tracker {
     pub(super) fn remove(&mut self, address: usize) -> Option<Block> {
         let block = self.heap.remove(&address)?;
         filter::count(address, -1);
+        if block.role == Role::Workspace {
+            self.cuda.workspaces.remove(&address);
+        }
         self.account(&block, -(block.weight as i64));
         Some(block)
     }

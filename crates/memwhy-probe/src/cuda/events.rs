@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize, Ordering::
 use memwhy_record::{Device, Milestone, Role, Stage};
 
 use super::{overhead, queries};
-use crate::alloc;
+use crate::alloc::{self, Block};
 
 const MOST_DEVICES: usize = 129;
 
@@ -36,6 +36,8 @@ pub struct Notes {
     pub unmapped_handles: BTreeMap<usize, Device>,
     /// Where other libraries have mapped theirs.
     pub foreign_mappings: BTreeSet<usize>,
+    /// cuBLAS's, by address.
+    pub workspaces: BTreeMap<usize, Block>,
     pub milestones: Vec<Milestone>,
 }
 
@@ -45,6 +47,7 @@ impl Notes {
             segments: BTreeMap::new(),
             unmapped_handles: BTreeMap::new(),
             foreign_mappings: BTreeSet::new(),
+            workspaces: BTreeMap::new(),
             milestones: Vec::new(),
         }
     }
@@ -100,7 +103,13 @@ pub fn note_workspace(address: usize) {
     static RECENT: [AtomicUsize; 16] = [const { AtomicUsize::new(0) }; 16];
     let slot = &RECENT[address.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 60];
     if slot.swap(address, Relaxed) != address {
-        alloc::with_tracker(|tracker| tracker.heap_block(address).map(|block| block.role = Role::Workspace));
+        alloc::with_tracker(|tracker| {
+            let block = tracker.heap_block(address).map(|block| {
+                block.role = Role::Workspace;
+                *block
+            });
+            tracker.cuda.workspaces.extend(block.map(|block| (address, block)));
+        });
     }
 }
 

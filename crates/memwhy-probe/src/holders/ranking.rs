@@ -13,6 +13,7 @@ const NATIVE: u8 = 1;
 const UNREACHABLE: u8 = 2;
 /// A container with this many objects is a better name for one of them than a variable, such as a loop's.
 const CROWD: usize = 4;
+const MOST_TIED_EXITS: usize = 8;
 
 pub struct Ranking {
     pub tree: PathTree,
@@ -42,11 +43,12 @@ pub fn rank(heap: &Heap, held_outside: &[Node]) -> Ranking {
     let mut heads: Vec<_> = components.sources().iter().map(|&node| (node, 0)).collect();
     tree.grow(graph, UNREACHABLE, &heads, cost);
     let weights = weigh(heap, &tree);
-    heads.iter_mut().for_each(|(head, _)| *head = best_head(heap, &tree, &components, &weights, *head));
+    let speller = Speller::new(heap);
+    heads.iter_mut().for_each(|(head, _)| *head = best_head(&speller, &tree, &components, &weights, *head));
     drop(weights);
     tree.prune(UNREACHABLE);
     tree.grow(graph, UNREACHABLE, &heads, cost);
-    let speller = Speller::new(heap);
+
     roots.extend(
         heads.iter().filter_map(|&(head, _)| {
             Some((head, name_cycle(&speller, head, &shortest_cycle(graph, &components, head)?)))
@@ -189,23 +191,40 @@ impl<'a> Costs<'a> {
     }
 }
 
-/// The last object with a class of its own on the way from `start` to where most bytes leave the cycle.
-fn best_head(heap: &Heap, tree: &PathTree, components: &Components, weights: &[u64], start: Node) -> Node {
-    let heaviest_child = |&node: &Node| {
-        let children =
-            heap.graph.edges(node).iter().map(|edge| edge.target).filter(|&child| tree.parent(child) == Some(node));
-        children.max_by_key(|&child| weights[child as usize]).filter(|&child| components.together(start, child))
-    };
+/// The nearest object with a class of its own before the place where most bytes leave the cycle. `start` is any member,
+/// and like cycles must get the same name whichever it is.
+fn best_head(speller: &Speller, tree: &PathTree, components: &Components, weights: &[u64], start: Node) -> Node {
+    let heap = speller.heap;
+    let (mut exits, mut waiting) = (Vec::new(), vec![start]);
+    while let Some(node) = waiting.pop() {
+        let targets = heap.graph.edges(node).iter().map(|edge| edge.target);
+        let mut inner: Vec<Node> =
+            targets.filter(|&child| tree.parent(child) == Some(node) && components.together(start, child)).collect();
+        inner.sort_unstable();
+        inner.dedup();
+        exits.push((weights[node as usize] - inner.iter().map(|&child| weights[child as usize]).sum::<u64>(), node));
+        waiting.extend(inner);
+    }
+    exits.sort_unstable_by(|a, b| b.cmp(a));
     let is_notable = |&node: &Node| {
         let kind = heap.kind(node);
         kind.written_in_python
             || matches!(kind.form, Form::Python(Shape::Frame | Shape::Function | Shape::Exception | Shape::Generator))
     };
-    let way: Vec<Node> = std::iter::successors(Some(start), heaviest_child).collect();
-    // `start` is any member of the cycle, so the object that is sought may lie before it.
-    let around =
-        || shortest_cycle(&heap.graph, components, *way.last()?)?.iter().map(|edge| edge.target).rfind(is_notable);
-    way.iter().copied().rfind(is_notable).or_else(around).unwrap_or(start)
+    let cycle_from = |node| shortest_cycle(&heap.graph, components, node).unwrap_or_default();
+    let head_for = |exit: Node| {
+        let before = || cycle_from(exit).iter().map(|edge| edge.target).rfind(is_notable);
+        Some(exit).filter(is_notable).or_else(before).unwrap_or(exit)
+    };
+    let largest = exits.iter().take(MOST_TIED_EXITS).take_while(|exit| 10 * exit.0 >= 9 * exits[0].0);
+    match largest.map(|&(_, exit)| head_for(exit)).collect::<Vec<_>>().as_slice() {
+        &[only] => only,
+        tied => tied
+            .iter()
+            .copied()
+            .min_by_key(|head| (!is_notable(head), name_cycle(speller, *head, &cycle_from(*head)).1))
+            .unwrap_or(start),
+    }
 }
 
 fn name_cycle(speller: &Speller, head: Node, cycle: &[Edge]) -> (HolderKind, String) {

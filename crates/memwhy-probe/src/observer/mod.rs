@@ -3,16 +3,18 @@
 mod cuda_costs;
 mod room;
 mod settings;
+mod start_up;
 
 use std::time::{Duration, SystemTime};
 
-use memwhy_record::{BlindSpot, Body, Device, LookReason, Peak, Phase, SiteKind, Tick};
+use memwhy_record::{BlindSpot, Body, Device, LookReason, Peak, Tick};
 use memwhy_system::pages::Pages;
 use memwhy_system::process;
 pub use settings::Settings;
 
 use self::cuda_costs::CudaCosts;
 use self::room::Room;
+use self::start_up::StartUp;
 use crate::alloc::sampler::Tuner;
 use crate::alloc::{self, TRACKER, Via};
 use crate::holders::{Detail, ModuleNames};
@@ -210,26 +212,10 @@ impl Observer {
     }
 
     fn tick(&mut self) {
-        let taken = TRACKER.with(|tracker| {
-            let (tick, sites) = (tracker.take_tick(), &tracker.sites.all);
-            let of_imports = sites
-                .iter()
-                .zip(&tracker.site_gauges)
-                .filter(|(site, _)| site.phase() == Phase::Import && site.kind() != SiteKind::Mapping);
-            let watched = tick.sites.iter().filter(|level| sites[level.of as usize].phase() != Phase::Import);
-            let watched: Vec<_> = watched.map(|level| (Measure::Site(level.of), level.lowest, level.highest)).collect();
-            (tick, watched, of_imports.map(|(_, gauge)| gauge.live).sum::<u64>())
-        });
-        let Some((mut tick, sites, imported)) = taken else { return };
-        sites.into_iter().for_each(|(site, lowest, highest)| self.schedule.observe(site, lowest, highest));
-        for level in &tick.devices {
-            let imported = if level.of == Device::HOST.0 { imported } else { 0 };
-            self.schedule.observe(
-                Measure::Device(level.of),
-                level.lowest.saturating_sub(imported),
-                level.highest.saturating_sub(imported),
-            );
-        }
+        let taken = TRACKER.with(|tracker| (tracker.take_tick(), StartUp::of(tracker)));
+        let Some((mut tick, start_up)) = taken else { return };
+        start_up.measures(&tick).for_each(|(measure, lowest, highest)| self.schedule.observe(measure, lowest, highest));
+        let imported = start_up.imported;
         self.importing = (imported, imported > self.importing.0 + MIB / 2);
         tick.anonymous = process::own_memory().anonymous;
         self.last_tick = tick.clone();
