@@ -220,7 +220,10 @@ def test_a_cycle_has_one_name_wherever_the_walk_enters_it(work):
             time.sleep(0.03)
     """
     (finding,) = problems(work.diagnose(source))
-    assert (finding["holder"], finding["bytes"] >> 20) == ("Request.response.request -> Request", pytest.approx(98, abs=4))
+    assert (finding["holder"], finding["bytes"] >> 20) == (
+        "Request.response.request -> Request",
+        pytest.approx(98, abs=4),
+    )
 
 
 def test_each_kind_of_byte_buffer_has_its_line(work, python):

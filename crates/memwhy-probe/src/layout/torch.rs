@@ -92,9 +92,10 @@ const NODE_LAYOUTS: [NodeLayout; 6] = {
 };
 
 impl NodeLayout {
-    /// The size of a `SavedVariable`, and the offset of its flags.
-    fn saved_variable(self) -> (usize, usize) {
-        if self.edge_size == 24 { (LARGEST_SAVED_VARIABLE, 48) } else { (80, 40) }
+    /// The sizes that a `SavedVariable` may have, each with the offset of its flags. That of torch 2.4 has a version
+    /// counter too; it is tried second.
+    fn saved_variables(self) -> &'static [(usize, usize)] {
+        if self.edge_size == 24 { &[(LARGEST_SAVED_VARIABLE, 48), (112, 56)] } else { &[(80, 40)] }
     }
 }
 
@@ -316,15 +317,18 @@ impl Torch {
         fields: std::ops::Range<usize>,
         links: &mut Vec<Link>,
     ) {
-        let (size, _) = layout.saved_variable();
         let mut offset = fields.start;
         while offset + 24 <= fields.end {
-            if offset + size <= fields.end + 8 && self.saved_variable(object + offset, layout, links) {
+            let mut fitting = layout.saved_variables().iter().filter(|(size, _)| offset + size <= fields.end + 8);
+            if let Some((size, _)) =
+                fitting.find(|&&(_, flags)| self.saved_variable(object + offset, flags, layout, links))
+            {
                 offset += size;
                 continue;
             }
-            for element in self.vector(object, offset, size).into_iter().flatten() {
-                if !self.saved_variable(element, layout, links) {
+            for &(size, flags) in layout.saved_variables() {
+                let elements = self.vector(object, offset, size).into_iter().flatten();
+                if elements.take_while(|&element| self.saved_variable(element, flags, layout, links)).count() > 0 {
                     break;
                 }
             }
@@ -333,9 +337,11 @@ impl Torch {
     }
 
     /// Padding holds stale pointers to live tensors, so the whole pattern of a `SavedVariable` has to match.
-    fn saved_variable(&mut self, at: usize, layout: NodeLayout, links: &mut Vec<Link>) -> bool {
-        let (_, flags) = layout.saved_variable();
-        let five_booleans = self.memory.field(at, flags).is_some_and(|word| word & 0xfe_fefe_fefe == 0);
+    fn saved_variable(&mut self, at: usize, flags: usize, layout: NodeLayout, links: &mut Vec<Link>) -> bool {
+        // Where the longer kind has its flags, the shorter has a pointer that is mostly null.
+        let is_marked = |word: usize| flags < 56 || word & 0xff_ffff_ffff != 0;
+        let five_booleans =
+            self.memory.field(at, flags).is_some_and(|word| word & 0xfe_fefe_fefe == 0 && is_marked(word));
         let no_forward_grad = self.memory.field(at, 8) == Some(0) && self.memory.field(at, 16) == Some(0);
         if !(five_booleans && no_forward_grad && self.holds_tensor_or_none(at, 0)) {
             return false;
