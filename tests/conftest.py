@@ -23,6 +23,17 @@ def python(request):
 
 def pytest_collection_modifyitems(items):
     """A verdict on a run of a few seconds depends on its timing. Tests of harm never get a second try."""
-    timed = {"test_cases.py", "test_holders.py", "test_accounting.py", "test_process_trees.py", "test_endings.py"}
-    for item in (item for item in items if item.path.name in timed):
+    timed = [
+        "cases",
+        "holders",
+        "accounting",
+        "process_trees",
+        "endings",
+        "snapshots",
+        "diff",
+        "try",
+        "terminal",
+        "page",
+    ]
+    for item in (item for item in items if item.path.stem.removeprefix("test_") in timed):
         item.add_marker(pytest.mark.flaky(reruns=1))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import shutil
-
 from typing import Any
 
 from . import _cells, _connection
