@@ -15,7 +15,7 @@ def work(tmp_path):
     return Workplace(tmp_path)
 
 
-@pytest.fixture(params=["3.10", "3.11", "3.12", "3.13", "3.14"])
+@pytest.fixture(params=["3.10", "3.11", "3.12", pytest.param("3.13", marks=pytest.mark.slow), "3.14"])
 def python(request):
     """Each supported Python, none of which has memwhy or torch installed."""
     return require_python(request.param)

@@ -1,7 +1,7 @@
 //! A process's ledgers: a line for each kind of row, with its largest labels.
 
 use memwhy_analysis::units::{MIB, bytes, signed_bytes};
-use memwhy_analysis::{Ledger, Moment, Part, ProcessReport, Row};
+use memwhy_analysis::{Ledger, Moment, Part, ProcessReport};
 
 use super::page::{BOLD, DIM, Page, paint, plain};
 
@@ -39,7 +39,7 @@ pub fn write(page: &mut Page, process: &ProcessReport, name_it: bool) {
             true => page.with_aside(&lead, 2, &heading, &process_name(process)),
             false => page.wrapped(&lead, 2, &heading),
         }
-        write_rows(page, &ledger.rows);
+        write_rows(page, ledger);
         let tensors_now: i64 =
             ledger.rows.iter().filter(|row| matches!(row.kind, "tensors" | "arrays")).map(|row| row.bytes).sum();
         let tensor_peak = process
@@ -56,16 +56,9 @@ pub fn write(page: &mut Page, process: &ProcessReport, name_it: bool) {
     }
 }
 
-fn write_rows(page: &mut Page, rows: &[Row]) {
-    let mut kinds: Vec<(&str, i64)> = Vec::new();
-    for row in rows {
-        match kinds.iter_mut().find(|(kind, _)| *kind == row.kind) {
-            Some((_, sum)) => *sum = sum.saturating_add(row.bytes),
-            None => kinds.push((row.kind, row.bytes)),
-        }
-    }
-    kinds.sort_by_key(|&(kind, sum)| (kind == "unexplained", std::cmp::Reverse(sum)));
-    for (kind, sum) in kinds.into_iter().filter(|&(kind, sum)| sum >= MIB as i64 / 2 || kind == "unexplained") {
+fn write_rows(page: &mut Page, ledger: &Ledger) {
+    let rows = &ledger.rows;
+    for (kind, sum) in ledger.by_kind() {
         let lead = format!("{:>10}  {kind:16}", signed_bytes(sum));
         let labelled = rows.iter().filter(|row| row.kind == kind && row.bytes >= (MIB as i64).max(sum / 20));
         let mut labels = String::new();

@@ -40,7 +40,7 @@ impl Stream {
             Self::Out => terminal_size::terminal_size_of(io::stdout()),
             Self::Err => terminal_size::terminal_size_of(io::stderr()),
         };
-        terminal.map_or(110, |(width, _)| usize::from(width.0).clamp(40, 110))
+        terminal.map_or(page::FULL_WIDTH, |(width, _)| usize::from(width.0).clamp(40, page::FULL_WIDTH))
     }
 
     /// Colours are dropped unless this is a terminal that wants them. A reader that has gone away is no error.

@@ -9,6 +9,7 @@ pub const GREEN: Style = AnsiColor::Green.on_default().bold();
 pub const YELLOW: Style = AnsiColor::Yellow.on_default().bold();
 pub const BLUE: Style = AnsiColor::Blue.on_default().bold();
 
+pub const FULL_WIDTH: usize = 110;
 const LABEL_WIDTH: usize = 9;
 
 /// Spells out what a terminal would act on: control characters, and those that reorder text.
@@ -62,7 +63,8 @@ impl Page {
     pub fn with_aside(&mut self, lead: &str, indent: usize, text: &str, aside: &str) {
         let start = if text.is_empty() { lead.to_owned() } else { format!("{lead}{}  ", plain(text)) };
         let whole = format!("{start}{}", paint(DIM, aside));
-        if textwrap::core::display_width(&whole) <= self.width {
+        // Output to a file or a pipe has the full width, and there `grep` needs each item on one line.
+        if self.width >= FULL_WIDTH || textwrap::core::display_width(&whole) <= self.width {
             return self.line(whole);
         }
         if !text.is_empty() {
