@@ -86,7 +86,7 @@ pub fn unexplained_growth(observed: &Observed, verdict: &Verdict) -> Option<Stri
         observed.site(level.of).is_some_and(|site| {
             site.device == Device::HOST.0
                 && site.kind() != SiteKind::Mapping
-                && (site.phase() == Phase::Import || site.library.starts_with("libcuda.so"))
+                && (site.phase() == Phase::Import || site.is_cuda_drivers())
         })
     };
     let start_up = |time| {

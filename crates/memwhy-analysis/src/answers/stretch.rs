@@ -127,7 +127,7 @@ impl<'a> Comparison<'a> {
 fn unheld(observed: &Observed, before: &Look, after: &Look, held: &[Finding]) -> Vec<Finding> {
     let mut gains: BTreeMap<(Device, SiteKind, &str), Vec<SiteBytes>> = BTreeMap::new();
     for now in &after.unheld {
-        let Some(site) = observed.site(now.site).filter(|site| !site.library.starts_with("libcuda.so")) else {
+        let Some(site) = observed.site(now.site).filter(|site| !site.is_cuda_drivers()) else {
             continue;
         };
         let then = before.unheld.iter().find(|then| then.site == now.site).map_or(0, |then| then.resident);

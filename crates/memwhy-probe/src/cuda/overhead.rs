@@ -19,8 +19,7 @@ pub fn measure(stage: Stage) -> Option<Milestone> {
     let gpu_overhead = (0..3).find_map(|_| read()).flatten();
     let on_host = |site: &Site| site.device == Device::HOST.0;
     let data = live_bytes(|site| on_host(site) && !matches!(site.kind(), SiteKind::Native | SiteKind::Mapping))?;
-    let in_driver =
-        live_bytes(|site| on_host(site) && site.kind() == SiteKind::Native && site.library.starts_with("libcuda.so"))?;
+    let in_driver = live_bytes(|site| on_host(site) && site.kind() == SiteKind::Native && site.is_cuda_drivers())?;
     Some(Milestone {
         time: TRACKER.with(|tracker| tracker.clock.now())?,
         stage: stage as i32,

@@ -182,6 +182,13 @@ pub struct Mark {
     pub label: String,
 }
 
+impl Site {
+    /// Whether the CUDA driver asked for the memory, as it does for each kernel that it loads.
+    pub fn is_cuda_drivers(&self) -> bool {
+        self.library.starts_with("libcuda.so")
+    }
+}
+
 impl Role {
     pub fn label(self) -> &'static str {
         match self {
