@@ -227,7 +227,7 @@ fn freeable_bytes(buffer: &Buffer, pages: &Pages) -> u64 {
 fn native_frames(stack: u32) -> Vec<NativeFrame> {
     let frames = TRACKER.with(|tracker| {
         let frames = tracker.sites.native_stacks.get(stack as usize).into_iter().flatten().filter_map(|&address| {
-            let library = libraries::containing(&tracker.sites.libraries, address)?;
+            let library = tracker.sites.library_at(address)?;
             Some((address, library.path.clone(), address - library.base))
         });
         frames.collect::<Vec<_>>()

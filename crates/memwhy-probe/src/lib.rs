@@ -6,6 +6,7 @@
 #[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
 compile_error!("the probe supports Linux on x86-64 only");
 
+mod alarm;
 mod alloc;
 mod blocks;
 mod calls;

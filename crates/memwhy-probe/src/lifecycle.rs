@@ -13,7 +13,7 @@ use pyo3::{Python, ffi};
 
 use crate::layout::cpython::frames::PythonStack;
 use crate::observer::{Observer, Settings};
-use crate::{alloc, look};
+use crate::{alarm, alloc, look};
 
 enum State {
     Off,
@@ -90,7 +90,7 @@ fn guarded(observer: &mut Observer, step: impl FnOnce(&mut Observer)) -> bool {
 fn observe(mut observer: Box<Observer>) -> Option<Box<Observer>> {
     THREAD_ID.store(rustix::thread::gettid().as_raw_nonzero().get(), SeqCst);
     loop {
-        thread::park_timeout(observer.time_to_rest());
+        alarm::sleep(observer.time_to_rest());
         if STOP.load(SeqCst) {
             return Some(observer);
         }
@@ -255,7 +255,7 @@ fn finish_at_once(_: Python) {
 
 fn stop_thread(running: JoinHandle<Option<Box<Observer>>>, patience: Duration) -> Option<Box<Observer>> {
     STOP.store(true, SeqCst);
-    running.thread().unpark();
+    alarm::ring();
     let began = Instant::now();
     while !running.is_finished() && !ABANDONED.load(SeqCst) && began.elapsed() < patience {
         thread::sleep(Duration::from_micros(50));

@@ -1,7 +1,8 @@
 //! When to look. A look is worth its pause when something has grown to a new height, so a steady program gets few,
 //! and one that leaks gets a number that grows with the logarithm of its size.
 
-use memwhy_record::LookReason;
+use memwhy_record::{LookReason, Phase};
+use memwhy_system::process::processor_time;
 use rustc_hash::FxHashMap;
 
 const LEAST_GROWTH: u64 = 32 << 20;
@@ -10,14 +11,20 @@ const FIRST_CREDIT: f64 = 3.0;
 const CREDIT_SHARE: f64 = 0.008;
 const LEAST_ROUTINE_GAP: f64 = 5.0;
 const FIRST_LOOK_BY: f64 = 60.0;
+const FIRST_LOOK_BY_IF_BUSY: f64 = 120.0;
 /// A change counts once it has lasted for this many ticks; activations come and go sooner.
 const LASTING: u32 = 20;
+/// A model's first steps bring activations, gradients and the optimizer's state, and then it stays level. So where one
+/// runs, a change of less than this waits until it has gone on for more rises than a warm-up has.
+const LARGEST_WARM_UP: u64 = 128 << 20;
+const WARM_UP_RISES: u32 = 12;
+const LEAST_RISE: u64 = 4 << 20;
+const MODEL_WORK: u32 = 1 << Phase::Forward as u32 | 1 << Phase::Backward as u32 | 1 << Phase::Optimizer as u32;
 
 /// A process in which nothing grows gets one look, in case it is killed. If it is busy, the look waits until it is a
 /// small share of the processor time that the process has had.
 fn is_time_for_first_look(age: f64) -> bool {
-    let used = || rustix::time::clock_gettime(rustix::time::ClockId::ProcessCPUTime).tv_sec as f64;
-    age >= FIRST_LOOK_BY && !(age / 10.0..FIRST_LOOK_BY).contains(&used())
+    age >= FIRST_LOOK_BY && !(age / 10.0..FIRST_LOOK_BY_IF_BUSY).contains(&processor_time())
 }
 
 /// Something whose growth calls for a look.
@@ -40,12 +47,16 @@ struct Heights {
     highest_then: u64,
     /// For how many intervals in a row the level has stayed away from `latest_then`.
     away_for: u32,
+    /// How often the top has risen so far, and to what the last time.
+    rises: u32,
+    risen_to: u64,
 }
 
 pub struct Schedule {
     heights: FxHashMap<Measure, Heights>,
     began: f64,
     looks: u32,
+    model_has_run: bool,
     spent: f64,
     quiet_until: f64,
     next_routine: f64,
@@ -60,6 +71,7 @@ impl Schedule {
             heights: FxHashMap::default(),
             began: now,
             looks: 0,
+            model_has_run: false,
             spent: 0.0,
             quiet_until: now,
             next_routine,
@@ -73,6 +85,23 @@ impl Schedule {
         let is_away = lowest >= heights.latest_then + LEAST_GROWTH || highest + LEAST_GROWTH <= heights.latest_then;
         heights.away_for = if is_away { heights.away_for + 1 } else { 0 };
         (heights.latest, heights.highest) = (lowest, heights.highest.max(highest));
+        if highest >= heights.risen_to + LEAST_RISE {
+            (heights.rises, heights.risen_to) = (heights.rises + 1, highest);
+        }
+    }
+
+    /// Takes in the phases that allocated in the latest interval, as a tick has them.
+    pub fn note_phases(&mut self, phases: u32) {
+        self.model_has_run |= phases & MODEL_WORK != 0;
+    }
+
+    /// The measures whose changes may call for a look.
+    fn past_warm_up(&self) -> impl Iterator<Item = &Heights> {
+        self.heights.values().filter(|heights| {
+            !self.model_has_run
+                || heights.rises > WARM_UP_RISES
+                || heights.latest.abs_diff(heights.latest_then) >= LARGEST_WARM_UP
+        })
     }
 
     /// Takes what has been observed so far as no growth.
@@ -93,7 +122,7 @@ impl Schedule {
     /// Whether anything is above its height at the last look by this share.
     fn has_grown_by(&self, share: f64) -> bool {
         let enough = |heights: &Heights| LEAST_GROWTH.max((share * heights.highest_then as f64) as u64);
-        self.heights.values().any(|heights| heights.latest.saturating_sub(heights.highest_then) >= enough(heights))
+        self.past_warm_up().any(|heights| heights.latest.saturating_sub(heights.highest_then) >= enough(heights))
     }
 
     pub fn has_changed(&self) -> bool {
@@ -111,7 +140,7 @@ impl Schedule {
             Some(LookReason::Growth)
         } else {
             let is_stale = self.looks == 0 && is_time_for_first_look(age)
-                || self.heights.values().any(|heights| heights.away_for >= LASTING);
+                || self.past_warm_up().any(|heights| heights.away_for >= LASTING);
             (affordable && now >= self.next_routine && is_stale).then_some(LookReason::Routine)
         }
     }

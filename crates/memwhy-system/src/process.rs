@@ -63,6 +63,12 @@ pub fn own_memory() -> OwnMemory {
     OwnMemory { address_space, resident, anonymous: resident.saturating_sub(file_backed) }
 }
 
+/// The seconds that all of this process's threads have run for.
+pub fn processor_time() -> f64 {
+    let time = rustix::time::clock_gettime(rustix::time::ClockId::ProcessCPUTime);
+    time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
+}
+
 /// `roots` and their descendants, parents first.
 pub fn tree(roots: &[u32]) -> Vec<u32> {
     let kernel_lists_children = fs::exists("/proc/thread-self/children").unwrap_or(false);

@@ -8,7 +8,8 @@ use memwhy_record::{Clock, Device, Stage};
 
 use super::libraries::{self, Library};
 use super::noting::{
-    self, Pointer, allocated, cuda_changed, freeing, harmlessly, mapped, reallocated, remapped, with_tracker,
+    self, Pointer, allocating, allocating_aligned, cuda_changed, freeing, harmlessly, mapped, reallocated, remapped,
+    with_tracker,
 };
 use super::real::{self, Real};
 use super::{LARGE, TRACKER, Via, fork, native_stack, patch};
@@ -49,9 +50,9 @@ pub struct Hook {
     scope: Scope,
 }
 
-/// Declares each hook with the real function in scope under the name given after `=>`.
+/// Declares each hook, with the real function in scope under the name given before `=>`. A gate is entered first.
 macro_rules! hooks {
-    ($($scope:ident $symbol:literal fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty, $real:ident => $body:expr;)*) => {
+    ($($scope:ident $symbol:literal fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty, $real:ident $(behind $gate:ident)? => $body:expr;)*) => {
         $(mod $name {
             use super::*;
             pub static REAL: Real = Real::new($symbol);
@@ -68,7 +69,7 @@ macro_rules! hooks {
             static ALL: std::sync::OnceLock<Vec<Hook>> = std::sync::OnceLock::new();
             ALL.get_or_init(|| vec![$(Hook {
                 real: &$name::REAL,
-                replacement: if Scope::$scope == Scope::Extensions { dlsym_gate as *const () } else { $name::hook as *const () } as usize,
+                replacement: [$($gate as *const (),)? $name::hook as *const ()][0] as usize,
                 must_agree: Scope::$scope == Scope::Malloc,
                 scope: Scope::$scope,
             }),*])
@@ -77,21 +78,19 @@ macro_rules! hooks {
 }
 
 hooks! {
-    Malloc c"malloc" fn malloc(size: usize) -> Pointer, real => allocated(real(), size, Via::Malloc);
-    Malloc c"calloc" fn calloc(count: usize, size: usize) -> Pointer, real => allocated(real(), count.saturating_mul(size), Via::Malloc);
-    Malloc c"aligned_alloc" fn aligned_alloc(align: usize, size: usize) -> Pointer, real => allocated(real(), size, Via::Malloc);
-    Malloc c"memalign" fn memalign(align: usize, size: usize) -> Pointer, real => allocated(real(), size, Via::Malloc);
-    Malloc c"valloc" fn valloc(size: usize) -> Pointer, real => allocated(real(), size, Via::Malloc);
-    Malloc c"posix_memalign" fn posix_memalign(out: *mut Pointer, align: usize, size: usize) -> c_int, real => {
-        let error = real();
-        // SAFETY: on success the real function has just written `*out`.
-        allocated(if error == 0 { unsafe { *out } } else { std::ptr::null_mut() }, size, Via::Aligned);
-        error
+    Malloc c"malloc" fn malloc(size: usize) -> Pointer, real => allocating(size, real);
+    Malloc c"calloc" fn calloc(count: usize, size: usize) -> Pointer, real => allocating(count.saturating_mul(size), real);
+    Malloc c"aligned_alloc" fn aligned_alloc(align: usize, size: usize) -> Pointer, real => allocating(size, real);
+    Malloc c"memalign" fn memalign(align: usize, size: usize) -> Pointer, real => allocating(size, real);
+    Malloc c"valloc" fn valloc(size: usize) -> Pointer, real => allocating(size, real);
+    Malloc c"posix_memalign" fn posix_memalign(out: *mut Pointer, align: usize, size: usize, caller: usize) -> c_int, real behind posix_memalign_gate => {
+        // SAFETY: it is read only once the real function has written it.
+        allocating_aligned(size, caller, real, move || unsafe { *out })
     };
     Malloc c"realloc" fn realloc(block: Pointer, size: usize) -> Pointer, real => reallocated(block, size, real);
     Malloc c"free" fn free(block: Pointer) -> (), real => freeing(block, real);
-    Operator c"_Znwm" fn new(size: usize) -> Pointer, real => allocated(real(), size, Via::Malloc);
-    Operator c"_Znam" fn new_array(size: usize) -> Pointer, real => allocated(real(), size, Via::Malloc);
+    Operator c"_Znwm" fn new(size: usize) -> Pointer, real => allocating(size, real);
+    Operator c"_Znam" fn new_array(size: usize) -> Pointer, real => allocating(size, real);
     Operator c"_ZdlPv" fn delete(block: Pointer) -> (), real => freeing(block, real);
     Operator c"_ZdaPv" fn delete_array(block: Pointer) -> (), real => freeing(block, real);
     Operator c"_ZdlPvm" fn delete_sized(block: Pointer, size: usize) -> (), real => freeing(block, real);
@@ -110,7 +109,7 @@ hooks! {
         harmlessly(patch::patch_new_libraries);
         looked_up(name, real())
     };
-    Extensions c"dlsym" fn extension_dlsym(handle: Pointer, name: *const c_char) -> Pointer, real => looked_up(name, real());
+    Extensions c"dlsym" fn extension_dlsym(handle: Pointer, name: *const c_char) -> Pointer, real behind dlsym_gate => looked_up(name, real());
     // Workers leave through `os._exit`, which skips `atexit`.
     Interpreter c"_exit" fn exit(code: c_int) -> (), real => {
         harmlessly(crate::lifecycle::before_sudden_exit);
@@ -194,6 +193,13 @@ unsafe extern "C" fn dlsym_gate() {
         hook = sym extension_dlsym::hook,
         real = sym extension_dlsym::REAL,
     )
+}
+
+/// Passes the return address as a fourth argument, which the real function ignores. For a tensor that saves unwinding.
+// SAFETY: it changes only a scratch register, and jumps to a function that takes the caller's arguments and that one.
+#[unsafe(naked)]
+unsafe extern "C" fn posix_memalign_gate() {
+    std::arch::naked_asm!("mov rcx, [rsp]", "jmp {hook}", hook = sym posix_memalign::hook)
 }
 
 /// The C and C++ runtimes.

@@ -76,7 +76,23 @@ struct Capture {
 }
 
 /// `aligned` says that the call was `posix_memalign`, which is how libc10 gets the storage of a tensor.
-pub fn capture(aligned: bool) -> (SiteKind, NativeStack) {
+pub fn capture(caller: Option<usize>, aligned: bool) -> (SiteKind, NativeStack) {
+    match caller.map(|caller| (kind_of(caller, aligned), caller)) {
+        Some((kind, caller)) if kind != SiteKind::Native => (kind, [caller, 0, 0, 0]),
+        _ => unwind(aligned),
+    }
+}
+
+fn kind_of(caller: usize, aligned: bool) -> SiteKind {
+    match () {
+        () if PYTHON.contains(caller) => SiteKind::Python,
+        () if NUMPY.contains(caller) => SiteKind::Array,
+        () if C10.contains(caller) && aligned => SiteKind::Tensor,
+        () => SiteKind::Native,
+    }
+}
+
+fn unwind(aligned: bool) -> (SiteKind, NativeStack) {
     extern "C" fn step(context: *mut c_void, capture: *mut c_void) -> c_int {
         const GO_ON: c_int = 0;
         const STOP: c_int = 5;
@@ -86,12 +102,7 @@ pub fn capture(aligned: bool) -> (SiteKind, NativeStack) {
             if GO_BETWEENS.iter().any(|span| span.contains(address)) {
                 return GO_ON;
             }
-            capture.kind = match () {
-                () if PYTHON.contains(address) => SiteKind::Python,
-                () if NUMPY.contains(address) => SiteKind::Array,
-                () if C10.contains(address) && capture.aligned => SiteKind::Tensor,
-                () => SiteKind::Native,
-            };
+            capture.kind = kind_of(address, capture.aligned);
         }
         capture.stack[capture.depth] = address;
         capture.depth += 1;

@@ -4,6 +4,7 @@
 //! thread may get the same address at once. It unwinds before it locks, since the unwinder takes the loader's lock.
 #![allow(unsafe_code)]
 
+use std::ffi::c_int;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -28,23 +29,52 @@ pub fn stop() {
 }
 
 #[inline(always)]
-pub(super) fn allocated(block: Pointer, size: usize, via: Via) -> Pointer {
-    if size >= LARGE || sampler::picks(size) {
-        track(block as usize, size, via, Device::HOST);
+fn is_picked(size: usize) -> bool {
+    size >= LARGE || sampler::picks(size)
+}
+
+/// Kept apart from `tracked`, the usual case needs no frame and ends in a jump to the real function.
+#[inline(always)]
+fn either<R, F: FnOnce() -> R>(is_tracked: bool, real: F, tracked: impl FnOnce(F) -> R) -> R {
+    #[cold]
+    #[inline(never)]
+    fn apart<R>(action: impl FnOnce() -> R) -> R {
+        action()
     }
-    block
+    if is_tracked { apart(move || tracked(real)) } else { real() }
+}
+
+#[inline(always)]
+pub(super) fn allocating(size: usize, real: impl FnOnce() -> Pointer) -> Pointer {
+    either(is_picked(size), real, move |real| {
+        let block = real();
+        track(block as usize, size, Via::Malloc, Device::HOST);
+        block
+    })
+}
+
+/// `block` reads what `real` has written, if it succeeds.
+#[inline(always)]
+pub(super) fn allocating_aligned(
+    size: usize,
+    caller: usize,
+    real: impl FnOnce() -> c_int,
+    block: impl FnOnce() -> Pointer,
+) -> c_int {
+    either(is_picked(size), real, move |real| {
+        let error = real();
+        let address = if error == 0 { block() as usize } else { 0 };
+        track_from(Some(caller), address, size, Via::Aligned, Device::HOST);
+        error
+    })
 }
 
 #[inline(always)]
 pub(super) fn freeing(block: Pointer, real: impl FnOnce()) {
-    // Kept apart, the usual case needs no frame and ends in a jump to the real function.
-    #[cold]
-    #[inline(never)]
-    fn tracked(block: Pointer, real: impl FnOnce()) {
+    either(may_be_tracked(block as usize), real, move |real| {
         forget(block as usize);
         real();
-    }
-    if may_be_tracked(block as usize) { tracked(block, real) } else { real() }
+    });
 }
 
 #[cold]
@@ -60,7 +90,7 @@ pub(super) fn reallocated(block: Pointer, size: usize, real: impl FnOnce() -> Po
     if let Some(old) = old.filter(|_| moved.is_null() && size > 0) {
         with_tracker(|tracker| tracker.insert(block as usize, old));
     }
-    allocated(moved, size, Via::Malloc)
+    allocating(size, || moved)
 }
 
 pub(super) fn mapped(start: Pointer, length: usize, via: Via) -> Pointer {
@@ -87,22 +117,27 @@ pub(super) fn remapped(start: Pointer, old_length: usize, length: usize, real: i
 pub(super) fn cuda_changed(block: Pointer, change: i64, device: Device) {
     if change < 0 {
         freeing(block, || ());
-    } else if change as usize >= LARGE || sampler::picks(change as usize) {
+    } else if is_picked(change as usize) {
         track(block as usize, change as usize, Via::Cuda, device);
     }
 }
 
 /// A null `address` is a refused request.
+pub(super) fn track(address: usize, size: usize, via: Via, device: Device) {
+    track_from(None, address, size, via, device);
+}
+
+/// `caller` is the return address of the hooked call, which may spare the unwinding.
 #[cold]
 #[inline(never)]
-pub(super) fn track(address: usize, size: usize, via: Via, device: Device) {
+fn track_from(caller: Option<usize>, address: usize, size: usize, via: Via, device: Device) {
     let weight = if size >= LARGE || via.is_mapping() { size as u64 } else { sampler::weigh(size) };
     harmlessly(|| {
         let Some(no_fork) = fork::outside_fork() else { return };
         let (kind, native) = if via == Via::Cuda {
             (SiteKind::Tensor, Default::default())
         } else {
-            native_stack::capture(via == Via::Aligned)
+            native_stack::capture(caller, via == Via::Aligned)
         };
         drop(no_fork);
         let kind = match via {

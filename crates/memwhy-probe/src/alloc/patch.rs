@@ -32,7 +32,7 @@ pub fn patch_new_libraries() {
     libraries::wait_for_loader();
     settled.sort_by_key(|library| library.range.start);
     native_stack::learn_libraries(&settled);
-    TRACKER.with(|tracker| tracker.sites.libraries.clone_from(&settled));
+    TRACKER.with(|tracker| tracker.sites.set_libraries(&settled));
     hooks::resolve_late(&settled);
 
     let mut complete = true;

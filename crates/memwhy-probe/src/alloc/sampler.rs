@@ -6,11 +6,12 @@ use crate::lock::thread_id;
 
 const DENSEST: u64 = 64 << 10;
 const SPARSEST: u64 = 2 << 20;
-/// A sample costs some 25 µs, its code and tables being out of the cache, so this rate keeps them under half a percent
-/// of one core.
+/// For each second of the program's work. A sample costs up to 25 µs, its code and tables being out of the cache, so this
+/// rate keeps them under half a percent.
 const SAMPLES_PER_SECOND: f64 = 150.0;
 /// Samples that stay alive are the ones that measure a leak, so they count for less against that rate.
-const SURVIVOR_DISCOUNT: f64 = 0.75;
+const SURVIVOR_COST: f64 = 0.25;
+const SHORTEST_TUNING: f64 = 0.05;
 
 /// Thread-local storage can itself allocate, so threads hash to slots. Two that share one lose an update now and
 /// then, which moves a sample and harms nothing.
@@ -63,17 +64,24 @@ pub struct Tuner {
     draws: u64,
     alive: usize,
     time: f64,
+    processor_time: f64,
 }
 
 impl Tuner {
     /// `alive` is the number of blocks that are tracked now.
-    pub fn tune(&mut self, now: f64, alive: usize) {
+    pub fn tune(&mut self, now: f64, processor_time: f64, alive: usize) {
+        let elapsed = (now - self.time).max(1e-3);
+        // A program that waits or shares its core has less time to spread the cost over.
+        let worked = (processor_time - self.processor_time).clamp(elapsed / 5.0, elapsed);
+        if worked < SHORTEST_TUNING {
+            return;
+        }
         let draws = DRAWS.load(Relaxed);
         let drawn = (draws - self.draws) as f64;
         let survivors = (alive.saturating_sub(self.alive) as f64).min(drawn);
-        let rate = (drawn - SURVIVOR_DISCOUNT * survivors) / (now - self.time).max(1e-3);
+        let rate = (drawn - survivors) / worked + SURVIVOR_COST * survivors / elapsed;
         let mean = MEAN.load(Relaxed) as f64 * (rate / SAMPLES_PER_SECOND).clamp(0.5, 4.0);
         MEAN.store((mean as u64).clamp(DENSEST, SPARSEST), Relaxed);
-        *self = Self { draws, alive, time: now };
+        *self = Self { draws, alive, time: now, processor_time };
     }
 }

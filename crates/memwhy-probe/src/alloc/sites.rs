@@ -1,7 +1,9 @@
 //! Gives each allocation a site: a number that stands for where it was made.
 
+use std::hash::{Hash, Hasher};
+
 use memwhy_record::{Device, Frame, Phase, Site, SiteKind};
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHasher};
 
 use super::libraries::{self, Library};
 use super::native_stack::NativeStack;
@@ -12,6 +14,7 @@ use memwhy_record::source::{self, Ownership};
 /// Programs that generate code would otherwise grow these tables without end.
 const MOST_SITES: usize = 20_000;
 const MOST_CACHED: usize = 50_000;
+const MOST_DIGESTS: usize = 14_000;
 const INNERMOST_FRAMES_KEPT: usize = 12;
 const OWN_FRAMES_KEPT: usize = 6;
 
@@ -37,12 +40,14 @@ struct SiteKey {
 
 pub struct Sites {
     pub all: Vec<Site>,
-    /// Sorted by address.
-    pub libraries: Vec<Library>,
+    libraries: Vec<Library>,
     pub native_stacks: Vec<NativeStack>,
     /// The latest call of `backward()`.
     backward: Option<([Place; 3], Vec<Frame>)>,
     by_key: FxHashMap<SiteKey, u32>,
+    /// By a digest of all that decides them, the site and the depth of the innermost module's frame. The tables are
+    /// seldom in the cache, so one look-up costs much less than one for each frame.
+    by_digest: FxHashMap<u64, (u32, Option<u16>)>,
     native_stack_ids: FxHashMap<NativeStack, u32>,
     codes: FxHashMap<CodeIdentity, Code>,
     lines: FxHashMap<(CodeIdentity, i32), u32>,
@@ -56,6 +61,7 @@ impl Sites {
             native_stacks: Vec::new(),
             backward: None,
             by_key: FxHashMap::with_hasher(FxBuildHasher),
+            by_digest: FxHashMap::with_hasher(FxBuildHasher),
             native_stack_ids: FxHashMap::with_hasher(FxBuildHasher),
             codes: FxHashMap::with_hasher(FxBuildHasher),
             lines: FxHashMap::with_hasher(FxBuildHasher),
@@ -69,13 +75,13 @@ impl Sites {
         }
     }
 
-    /// The phase, the innermost running module, and the places that tell sites apart.
-    fn locate(&mut self, python: &PythonStack) -> (Phase, usize, [Place; 3]) {
+    /// The phase, the depth of the innermost running module, and the places that tell sites apart.
+    fn locate(&mut self, python: &PythonStack) -> (Phase, Option<u16>, [Place; 3]) {
         if self.codes.len() + self.lines.len() > MOST_CACHED {
             self.codes.clear();
             self.lines.clear();
         }
-        let (mut phase, mut module, mut places, mut own_seen) = (Phase::Other, 0, [(0, 0); 3], 0);
+        let (mut phase, mut module, mut places, mut own_seen) = (Phase::Other, None, [(0, 0); 3], 0);
         for (depth, frame) in python.frames().enumerate() {
             let code = self.code(frame);
             if depth == 0 {
@@ -89,8 +95,8 @@ impl Sites {
             if phase == Phase::Other && (code.phase != Phase::Import || own_seen == 0) {
                 phase = code.phase;
             }
-            if code.phase == Phase::Forward && module == 0 {
-                module = frame.first_argument();
+            if code.phase == Phase::Forward && module.is_none() && frame.first_argument() != 0 {
+                module = Some(depth as u16);
             }
         }
         // Imports run thousands of different lines, and none of them is to blame.
@@ -102,6 +108,37 @@ impl Sites {
 
     /// The site, and the address of the innermost `nn.Module` that is running, or zero.
     pub fn site_of(&mut self, allocation: &Allocation, python: &PythonStack) -> (u32, usize) {
+        let digest = self.digest(allocation, python);
+        let (site, module) = self.by_digest.get(&digest).copied().unwrap_or_else(|| {
+            if self.by_digest.len() >= MOST_DIGESTS {
+                self.by_digest.clear();
+            }
+            let found = self.find_site(allocation, python);
+            self.by_digest.insert(digest, found);
+            found
+        });
+        (site, module.and_then(|depth| python.frames().nth(depth.into())).map_or(0, RunningFrame::first_argument))
+    }
+
+    fn digest(&self, allocation: &Allocation, python: &PythonStack) -> u64 {
+        let mut hasher = FxHasher::default();
+        let backward = self.backward.as_ref().map(|(places, _)| places);
+        (allocation.device.0, allocation.kind, allocation.native[0], backward).hash(&mut hasher);
+        python.frames().for_each(|frame| (frame.code().identity(), frame.instruction()).hash(&mut hasher));
+        hasher.finish()
+    }
+
+    /// `libraries` are sorted by address.
+    pub fn set_libraries(&mut self, libraries: &[Library]) {
+        libraries.clone_into(&mut self.libraries);
+        self.by_digest.clear();
+    }
+
+    pub fn library_at(&self, address: usize) -> Option<&Library> {
+        libraries::containing(&self.libraries, address)
+    }
+
+    fn find_site(&mut self, allocation: &Allocation, python: &PythonStack) -> (u32, Option<u16>) {
         let (mut phase, module, mut places) = self.locate(python);
         let is_autograd_thread = places[0] == (0, 0) && phase == Phase::Other && allocation.kind == SiteKind::Tensor;
         let backward = self.backward.as_ref().filter(|_| is_autograd_thread && allocation.device != Device::HOST);
@@ -109,7 +146,7 @@ impl Sites {
         if self.all.len() >= MOST_SITES {
             places = [(0, 0); 3];
         }
-        let library = libraries::containing(&self.libraries, allocation.native[0]);
+        let library = self.library_at(allocation.native[0]);
         let (device, kind) = (allocation.device.0, allocation.kind as i32);
         let key = SiteKey { device, kind, phase, library: library.map_or(0, |library| library.range.start), places };
         if let Some(&id) = self.by_key.get(&key) {

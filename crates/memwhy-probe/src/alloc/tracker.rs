@@ -121,6 +121,8 @@ pub struct Tracker {
     pub failures: Vec<FailedAllocation>,
     pub marks: Vec<Mark>,
     pub cuda: crate::cuda::Notes,
+    /// By device, the live bytes past which the probe's thread is woken. That takes them away.
+    pub alarm_levels: Option<Vec<u64>>,
     /// Those that `memwhy.watch` has open.
     windows: Vec<Window>,
     heap: FxHashMap<usize, Block>,
@@ -139,6 +141,7 @@ impl Tracker {
             failures: Vec::new(),
             marks: Vec::new(),
             cuda: crate::cuda::Notes::new(),
+            alarm_levels: None,
             heap: FxHashMap::with_hasher(FxBuildHasher),
             mappings: BTreeMap::new(),
             windows: Vec::new(),
@@ -158,6 +161,7 @@ impl Tracker {
         if address == 0 {
             if size > 0 && self.failures.len() < 8 {
                 self.failures.push(FailedAllocation { time, site, device: device.0, bytes: size });
+self.alarm_levels.take().inspect(|_| crate::alarm::ring());
             }
             return;
         }
@@ -256,6 +260,11 @@ impl Tracker {
             return;
         }
         totals.gauge.change(change);
+        let is_passed =
+            |levels: &mut Vec<u64>| levels.get(site.device as usize).is_none_or(|&level| totals.gauge.live > level);
+        if self.alarm_levels.take_if(is_passed).is_some() {
+            crate::alarm::ring();
+        }
         if matches!(site.kind(), SiteKind::Tensor | SiteKind::Array) {
             totals.peak.account(block, change, self.serial);
         }

@@ -1,6 +1,7 @@
 //! What the probe's thread does each time that it wakes.
 
 mod cuda_costs;
+mod pace;
 mod room;
 mod settings;
 mod start_up;
@@ -13,6 +14,7 @@ use memwhy_system::process;
 pub use settings::Settings;
 
 use self::cuda_costs::CudaCosts;
+use self::pace::Pace;
 use self::room::Room;
 use self::start_up::StartUp;
 use crate::alloc::sampler::Tuner;
@@ -29,13 +31,13 @@ const MIB: u64 = 1 << 20;
 const WORTH_RECORDING: f64 = 1.0;
 
 const ERRAND_INTERVAL: f64 = 0.5;
-const STEADY_AFTER: f64 = 10.0;
 
 pub struct Observer {
     pub settings: Settings,
     pub journal: Journal,
     schedule: Schedule,
     tuner: Tuner,
+    pace: Pace,
     pub room: Room,
     began: f64,
     /// The serial number of the last block that came through `fork`; zero if the process was not forked.
@@ -68,7 +70,8 @@ impl Observer {
             journal: Journal::new(&settings.parts_folder, start, settings.started),
             schedule: Schedule::new(now, settings.look_interval),
             tuner: Tuner::default(),
-            room: Room::new(now),
+            pace: Pace::new(now),
+            room: Room::new(),
             began: now,
             inherited: if forked { TRACKER.with(|tracker| tracker.begin_child()).unwrap_or(0) } else { 0 },
             last_tick: Tick::default(),
@@ -95,10 +98,10 @@ impl Observer {
         observer
     }
 
-    /// A process that has stopped growing need not be woken as often.
     pub fn time_to_rest(&self) -> Duration {
         let now = self.settings.clock.now();
-        let interval = if now - self.room.last_rise < STEADY_AFTER { 0.025 } else { 0.1 };
+        let interval =
+            self.pace.interval().min(self.settings.look_interval.map_or(f64::INFINITY, |every| every.max(0.025)));
         // The thread starts afresh after each fork and each call of the program's, which may come faster than that.
         Duration::from_secs_f64((self.polled + interval - now).clamp(0.0, interval))
     }
@@ -112,9 +115,17 @@ impl Observer {
         }
         self.watches_cuda = self.watches_cuda || cuda::watch_for_out_of_memory(lifecycle::on_out_of_memory);
         let failed = self.write_failures();
-        let short_of_room = self.room.is_short(now);
+        let has_risen = self.room.has_risen();
+        if has_risen {
+            self.pace.note_rise(now);
+        }
+        let short_of_room = has_risen && self.room.is_short();
         if now - self.last_tick.time >= (age / 200.0).clamp(0.09, 10.0) || short_of_room || self.has_jumped() {
-            self.tuner.tune(now, TRACKER.with(|tracker| tracker.heap_block_count()).unwrap_or(0));
+            self.tuner.tune(
+                now,
+                process::processor_time(),
+                TRACKER.with(|tracker| tracker.heap_block_count()).unwrap_or(0),
+            );
             self.tick();
             self.write_peaks(1.1);
         }
@@ -135,6 +146,7 @@ impl Observer {
             self.look(reason);
         }
         self.polled = self.settings.clock.now();
+        self.pace.before_sleep(self.polled);
     }
 
     /// What can wait for a moment. Says whether a look has been asked for from outside.
@@ -215,6 +227,8 @@ impl Observer {
         let taken = TRACKER.with(|tracker| (tracker.take_tick(), StartUp::of(tracker)));
         let Some((mut tick, start_up)) = taken else { return };
         start_up.measures(&tick).for_each(|(measure, lowest, highest)| self.schedule.observe(measure, lowest, highest));
+        self.schedule.note_phases(tick.phases);
+        self.pace.note_tick(&tick);
         let imported = start_up.imported;
         self.importing = (imported, imported > self.importing.0 + MIB / 2);
         tick.anonymous = process::own_memory().anonymous;

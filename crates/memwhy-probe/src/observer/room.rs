@@ -10,28 +10,29 @@ pub struct Room {
     limits: Option<Limits>,
     anonymous_at_look: u64,
     anonymous_at_check: u64,
-    /// When the process last reached a new height.
-    pub last_rise: f64,
 }
 
 impl Room {
-    pub fn new(now: f64) -> Self {
+    pub fn new() -> Self {
         let anonymous = process::own_memory().anonymous;
-        Self { limits: None, anonymous_at_look: anonymous, anonymous_at_check: anonymous, last_rise: now }
+        Self { limits: None, anonymous_at_look: anonymous, anonymous_at_check: anonymous }
     }
 
     pub fn looking(&mut self) {
         self.anonymous_at_look = process::own_memory().anonymous;
     }
 
-    /// Whether the process has taken, since the last look, as much memory as it has left.
-    pub fn is_short(&mut self, now: f64) -> bool {
+    /// Whether the process has reached a new height since the last one.
+    pub fn has_risen(&mut self) -> bool {
         let anonymous = process::own_memory().anonymous;
-        if anonymous < self.anonymous_at_check + 8 * MIB {
-            return false;
-        }
-        (self.anonymous_at_check, self.last_rise) = (anonymous, now);
-        let grown = anonymous.saturating_sub(self.anonymous_at_look);
+        let has_risen = anonymous >= self.anonymous_at_check + 8 * MIB;
+        self.anonymous_at_check = if has_risen { anonymous } else { self.anonymous_at_check };
+        has_risen
+    }
+
+    /// Whether, at that height, it has taken as much memory since the last look as it has left.
+    pub fn is_short(&mut self) -> bool {
+        let grown = self.anonymous_at_check.saturating_sub(self.anonymous_at_look);
         let headroom = self.headroom();
         grown >= 32 * MIB && grown >= headroom || headroom < 256 * MIB && grown >= 96 * MIB
     }
