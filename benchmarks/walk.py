@@ -3,7 +3,8 @@
     python benchmarks/walk.py [--quick]
 
 Every heap has torch and transformers imported. memwhy's pause is the longest stall that a sleeping thread sees, the least
-of three looks; the others are timed finding one path to one object. Memory is the rise of the peak RSS.
+of three looks; the others are timed finding one path to one object. Memory is the rise of the peak RSS,
+for each object walked: those that the collector tracks, and the plain tuples, storages and so on that it does not.
 """
 
 import json
@@ -23,15 +24,16 @@ def measure(tool: str, count: int, kind: str) -> None:
         prefix = ["memwhy", "run", "--quiet", "-o", f"{folder}/walk.memwhy", "--"] if tool == "memwhy" else []
         result = json.loads(subprocess.check_output([*prefix, sys.executable, SUBJECT, tool, str(count), kind]))
     print(
-        f"{tool:9} {count:10,} {kind:9} {result['objects']:10,} {result['collection']:6.2f} {result['pause']:7.2f}"
-        f" {result['pause'] / result['collection']:6.2f}x {result['scratch'] / result['objects']:9.0f}"
+        f"{tool:9} {count:10,} {kind:9} {result['objects']:10,} {result['walked']:10,}"
+        f" {result['collection']:6.2f} {result['pause']:7.2f}"
+        f" {result['pause'] / result['collection']:6.2f}x {result['scratch'] / result['walked']:9.0f}"
         f" {result['kept'] / MIB:9.1f} {result['at_rest'] / MIB:12.1f}",
         flush=True,
     )
 
 
 if __name__ == "__main__":
-    print("tool           added kind         tracked   gc s pause s  ratio  B/object  kept MiB  at rest MiB")
+    print("tool           added kind         tracked     walked   gc s pause s  ratio  B/object  kept MiB  at rest MiB")
     for heap in HEAPS[:2] if "--quick" in sys.argv else HEAPS + TENSORS:
         measure("memwhy", *heap)
     for tool in ("objgraph", "guppy3"):

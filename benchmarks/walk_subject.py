@@ -63,10 +63,9 @@ def pause_of_memwhy() -> float:
     return wait_until_probe_rests()
 
 
-def probe_at_rest() -> int:
-    """What the probe had mapped for itself before its latest look, by its own count."""
+def of_latest_look(field: str) -> int:
     dump = subprocess.check_output(["memwhy", "dump", os.environ["MEMWHY_PARTS"].removesuffix(".parts")], text=True)
-    return int(re.findall(r"own_bytes_before: (\d+)", dump)[-1])
+    return int(re.findall(rf"\b{field}: (\d+)", dump)[-1])
 
 
 def pause_of_objgraph() -> float:
@@ -90,6 +89,6 @@ Path("/proc/self/clear_refs").write_text("5")
 before = memory("VmRSS")
 pause = min(globals()[f"pause_of_{tool}"]() for _ in range(3 if tool == "memwhy" else 1))
 scratch, kept = memory("VmHWM") - before, memory("VmRSS") - before
-at_rest = probe_at_rest() if tool == "memwhy" else 0
+at_rest, walked = map(of_latest_look, ["own_bytes_before", "objects"]) if tool == "memwhy" else (0, objects)
 figures = {"objects": objects, "collection": collection, "pause": pause, "scratch": scratch, "kept": kept}
-print(json.dumps(figures | {"at_rest": at_rest}))
+print(json.dumps(figures | {"at_rest": at_rest, "walked": walked}))

@@ -34,6 +34,7 @@ def pytest_collection_modifyitems(items):
         "try",
         "terminal",
         "page",
+        "schedule",
     ]
     for item in (item for item in items if item.path.stem.removeprefix("test_") in timed):
         item.add_marker(pytest.mark.flaky(reruns=1))

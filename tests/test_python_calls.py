@@ -203,6 +203,26 @@ def package_folder(work):
     return str(work.folder / "packages")
 
 
+def test_each_form_of_dictionary_has_the_size_and_the_entries_that_python_gives(work, python):
+    source = """
+        import json, sys, memwhy
+        class Record:
+            pass
+        record, value = Record(), bytes(8191)
+        record.name = value
+        names, numbers = {sys.intern(f"k{index}"): value for index in range(300)}, dict.fromkeys(range(200), value)
+        del names["k0"], numbers[0]
+        def contents(container):
+            return memwhy.sizeof(container)["host"] - (sys.getsizeof(container) + 15) // 16 * 16
+        tables = ({}, {0.5: value}, names, numbers, vars(record))
+        print(json.dumps([[contents(table), contents([*table, *table.values()])] for table in tables]))
+    """
+    result = work.call(python, work.write(source), env={"PYTHONPATH": package_folder(work)})
+    as_tables, as_lists = zip(*json.loads(result.stdout), strict=True)
+    assert as_tables == as_lists
+    assert min(as_tables[1:]) > 8191
+
+
 def test_shared_strings_count_whole_and_a_passed_tuple_once(work, python):
     source = """
         import gc, json, memwhy

@@ -1,6 +1,8 @@
 //! Immediate dominators by the Semi-NCA algorithm, without recursion: chains of a million nodes are common.
 
-use crate::{Graph, NONE, Node, PathTree};
+use fixedbitset::FixedBitSet;
+
+use crate::{Graph, NONE, Node, PathTree, Sizes};
 
 /// What dominates each node of a [`PathTree`].
 ///
@@ -8,7 +10,7 @@ use crate::{Graph, NONE, Node, PathTree};
 /// so the algorithm's arrays are only as long as the rest.
 pub struct Dominators<'a> {
     tree: &'a PathTree,
-    in_plain_tree: Vec<bool>,
+    in_plain_tree: FixedBitSet,
     /// These are indexed by depth-first number; number 0 is an imaginary root above the real ones.
     node_at: Vec<Node>,
     dominator: Vec<u32>,
@@ -24,11 +26,12 @@ impl<'a> Dominators<'a> {
         for target in tree.order().iter().flat_map(|&node| followed(node)) {
             referrers[target as usize] = referrers[target as usize].saturating_add(1);
         }
-        let mut in_plain_tree = vec![false; graph.node_count()];
+        let mut in_plain_tree = FixedBitSet::with_capacity(graph.node_count());
         for &node in tree.order().iter().rev() {
-            in_plain_tree[node as usize] = referrers[node as usize] == 1
+            let is_plain = referrers[node as usize] == 1
                 && tree.parent(node).is_some()
                 && followed(node).all(|target| in_plain_tree[target as usize]);
+            in_plain_tree.set(node as usize, is_plain);
         }
         drop(referrers);
         let roots: Vec<Node> = tree.order().iter().copied().filter(|&node| tree.parent(node).is_none()).collect();
@@ -46,10 +49,10 @@ impl<'a> Dominators<'a> {
     }
 
     /// Turns each node's own weight into the weight that dropping it would free.
-    pub fn sum_retained(&self, weights: &mut [u64]) {
+    pub fn sum_retained(&self, weights: &mut Sizes) {
         for (node, dominator) in self.pairs().rev() {
             if let Some(dominator) = dominator {
-                weights[dominator as usize] += weights[node as usize];
+                weights.add(dominator, weights.of(node));
             }
         }
     }
@@ -59,20 +62,19 @@ impl<'a> Dominators<'a> {
 /// `follows(source, target)` holds are taken into account.
 fn semi_nca(graph: &Graph, roots: &[Node], follows: impl Fn(Node, Node) -> bool) -> (Vec<Node>, Vec<u32>) {
     let search = Search::run(graph, roots, &follows);
-    let (starts, predecessors) = search.predecessors(graph, roots, &follows);
+    let Predecessors { lowest: mut semi, starts, higher } = search.predecessors(graph, roots, &follows);
     let Search { node_at, parent, number_of } = search;
     drop(number_of);
     let count = node_at.len();
 
-    let mut semi: Vec<u32> = (0..count as u32).collect();
-    let mut least = semi.clone();
+    let mut least = vec![0; count];
     let mut ancestor = parent.clone();
     let mut path = Vec::new();
     for number in (1..count).rev() {
-        for &predecessor in &predecessors[starts[number] as usize..starts[number + 1] as usize] {
+        for &predecessor in &higher[starts[number] as usize..starts[number + 1] as usize] {
             // Nodes numbered above `number` are linked to their parents; compress the path over those.
             let mut top = predecessor as usize;
-            while top > number && ancestor[top] as usize > number {
+            while ancestor[top] as usize > number {
                 path.push(top);
                 top = ancestor[top] as usize;
             }
@@ -86,6 +88,7 @@ fn semi_nca(graph: &Graph, roots: &[Node], follows: impl Fn(Node, Node) -> bool)
         least[number] = semi[number];
     }
 
+    drop((least, ancestor, starts, higher));
     let mut dominator = parent;
     for number in 1..count {
         while dominator[number] > semi[number] {
@@ -130,30 +133,37 @@ impl Search {
         new
     }
 
-    fn predecessors(
-        &self,
-        graph: &Graph,
-        roots: &[Node],
-        follows: &impl Fn(Node, Node) -> bool,
-    ) -> (Vec<u32>, Vec<u32>) {
-        let for_each_edge = |visit: &mut dyn FnMut(u32, usize)| {
-            roots.iter().for_each(|&root| visit(0, self.number_of[root as usize] as usize));
-            for (number, &node) in self.node_at.iter().enumerate().skip(1) {
-                for edge in graph.edges(node).iter().filter(|edge| follows(node, edge.target)) {
-                    visit(number as u32, self.number_of[edge.target as usize] as usize);
-                }
-            }
+    fn predecessors(&self, graph: &Graph, roots: &[Node], follows: &impl Fn(Node, Node) -> bool) -> Predecessors {
+        let edges = || {
+            (0..).zip(&self.node_at).skip(1).flat_map(|(number, &node)| {
+                let followed = graph.edges(node).iter().filter(move |edge| follows(node, edge.target));
+                followed.map(move |edge| (number, self.number_of[edge.target as usize] as usize))
+            })
         };
-        let mut starts = vec![0u32; self.node_at.len() + 1];
-        for_each_edge(&mut |_, target| starts[target] += 1);
+        let (mut lowest, mut starts) = (self.parent.clone(), vec![0u32; self.node_at.len() + 1]);
+        roots.iter().for_each(|&root| lowest[self.number_of[root as usize] as usize] = 0);
+        // Nothing is lower than the imaginary root.
+        let is_kept = |source: u32, target: usize, lowest: &[u32]| source as usize > target && lowest[target] != 0;
+        edges().for_each(|(source, target)| {
+            lowest[target] = lowest[target].min(source);
+            starts[target] += u32::from(is_kept(source, target, &lowest));
+        });
         for number in 1..starts.len() {
             starts[number] += starts[number - 1];
         }
-        let mut predecessors = vec![0; starts[self.node_at.len()] as usize];
-        for_each_edge(&mut |source, target| {
+        let mut higher = vec![0; starts[self.node_at.len()] as usize];
+        edges().filter(|&(source, target)| is_kept(source, target, &lowest)).for_each(|(source, target)| {
             starts[target] -= 1;
-            predecessors[starts[target] as usize] = source;
+            higher[starts[target] as usize] = source;
         });
-        (starts, predecessors)
+        Predecessors { lowest, starts, higher }
     }
+}
+
+/// By depth-first number. Of the predecessors that are numbered below a node, only the lowest can matter.
+struct Predecessors {
+    lowest: Vec<u32>,
+    /// Where each node's part of `higher` begins.
+    starts: Vec<u32>,
+    higher: Vec<u32>,
 }

@@ -36,14 +36,38 @@ impl Graph {
         (self.node_count - 1) as Node
     }
 
-    pub fn set_edges(&mut self, node: Node, edges: &[Edge]) {
-        if let Some(end) = self.ends.get_mut(node as usize) {
-            *end |= LATE;
-            self.late.insert(node, edges.to_vec());
+    /// The edge is pending until [`Self::give_pending_to`] says whose it is.
+    #[inline]
+    pub fn push_edge(&mut self, edge: Edge) {
+        self.edges.push(edge);
+    }
+
+    /// Pending edges included, late ones not.
+    #[inline]
+    pub fn edge_count(&self) -> usize {
+        self.edges.len()
+    }
+
+    #[inline]
+    fn first_pending(&self) -> u32 {
+        self.ends.last().map_or(0, |end| end & !LATE)
+    }
+
+    pub fn take_pending(&mut self) -> Vec<Edge> {
+        self.edges.drain(self.first_pending() as usize..).collect()
+    }
+
+    #[inline]
+    pub fn give_pending_to(&mut self, node: Node) {
+        if self.ends.len() > node as usize {
+            self.ends[node as usize] |= LATE;
+            let edges = self.take_pending();
+            self.late.insert(node, edges);
             return;
         }
-        self.ends.resize(node as usize, self.edges.len() as u32);
-        self.edges.extend_from_slice(edges);
+        if self.ends.len() < node as usize {
+            self.ends.resize(node as usize, self.first_pending());
+        }
         assert!(self.edges.len() < LATE as usize, "a graph has fewer than 2^31 edges");
         self.ends.push(self.edges.len() as u32);
     }

@@ -1,8 +1,9 @@
 //! Folds a [`PathTree`] into groups of nodes whose paths read the same.
 
+use fixedbitset::FixedBitSet;
 use rustc_hash::FxHashMap;
 
-use crate::{NONE, Node, PathTree};
+use crate::{NONE, Node, PathTree, Sizes};
 
 /// Past these, nodes stay in their parent's group, which bounds the work on any heap.
 const MAX_DEPTH: u8 = 40;
@@ -36,22 +37,23 @@ pub struct Groups {
     /// Parents before children.
     pub groups: Vec<Group>,
     group_of: Vec<u32>,
-    enters: Vec<bool>,
+    enters: FixedBitSet,
 }
 
 impl Groups {
     /// `weights` are those of subtrees. A lone node lighter than `least_weight` gets no groups below it.
-    pub fn new(tree: &PathTree, weights: &[f32], least_weight: f32, mut step_to: impl FnMut(Node) -> Step) -> Self {
+    pub fn new(tree: &PathTree, weights: &Sizes, least_weight: u64, mut step_to: impl FnMut(Node) -> Step) -> Self {
+        let count = weights.node_count();
         let mut this =
-            Self { groups: Vec::new(), group_of: vec![NONE; weights.len()], enters: vec![false; weights.len()] };
+            Self { groups: Vec::new(), group_of: vec![NONE; count], enters: FixedBitSet::with_capacity(count) };
         let mut by_key: FxHashMap<(Option<u32>, u64), u32> = FxHashMap::default();
-        let mut closed = vec![false; weights.len()];
+        let mut closed = vec![false; count];
         for &node in tree.order() {
             let at = node as usize;
             let above = tree.parent(node).map(|parent| this.group_of[parent as usize]);
             if let (Some(parent), Some(above)) = (tree.parent(node), above) {
                 let group = &this.groups[above as usize];
-                let too_light = !group.plural && weights[parent as usize] < least_weight;
+                let too_light = !group.plural && weights.of(parent) < least_weight;
                 if closed[parent as usize] || too_light || group.depth >= MAX_DEPTH {
                     (this.group_of[at], closed[at]) = (above, true);
                     continue;
@@ -71,10 +73,11 @@ impl Groups {
                 }
                 (None, _) => *by_key.entry((above, step.key)).or_insert(this.add_group(above, step, node)),
             };
-            (this.group_of[at], this.enters[at]) = (id, true);
+            this.group_of[at] = id;
+            this.enters.insert(at);
             let group = &mut this.groups[id as usize];
             group.members += 1;
-            if weights[at] > weights[group.heaviest as usize] {
+            if weights.of(node) > weights.of(group.heaviest) {
                 group.heaviest = node;
             }
         }

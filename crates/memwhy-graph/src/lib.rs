@@ -7,10 +7,14 @@ mod cycles;
 mod dominators;
 mod graph;
 mod groups;
+mod numbering;
 mod paths;
+mod sizes;
 
 pub use cycles::{Components, shortest_cycle};
 pub use dominators::Dominators;
 pub use graph::{Edge, Graph, NONE, Node};
 pub use groups::{Group, Groups, Step};
+pub use numbering::{AddressSet, Numbering};
 pub use paths::PathTree;
+pub use sizes::Sizes;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use crate::{Edge, Graph, NONE, Node};
+use crate::{Edge, Graph, NONE, Node, Sizes};
 
 const UNREACHED: u8 = u8::MAX;
 
@@ -85,10 +85,10 @@ impl PathTree {
     }
 
     /// Turns each node's own weight into that of its subtree.
-    pub fn sum_subtrees(&self, weights: &mut [u64]) {
+    pub fn sum_subtrees(&self, weights: &mut Sizes) {
         for &node in self.order.iter().rev() {
             if let Some(parent) = self.parent(node) {
-                weights[parent as usize] += weights[node as usize];
+                weights.add(parent, weights.of(node));
             }
         }
     }

@@ -13,8 +13,17 @@ fn build(count: u32, edges: &[(u32, u32, u32)]) -> Graph {
     // Every third node gets its edges out of turn.
     let mut order: Vec<Node> = lists.iter().map(|_| graph.add_node()).collect();
     order.sort_by_key(|node| node % 3 == 1);
-    order.into_iter().for_each(|node| graph.set_edges(node, &lists[node as usize]));
+    for node in order {
+        lists[node as usize].iter().for_each(|&edge| graph.push_edge(edge));
+        graph.give_pending_to(node);
+    }
     graph
+}
+
+fn ones(count: u32) -> Sizes {
+    let mut sizes = Sizes::zeros(count as usize);
+    (0..count).for_each(|node| sizes.add(node, 1));
+    sizes
 }
 
 fn oracle(edges: &[(u32, u32, u32)]) -> DiGraph<(), u32> {
@@ -45,6 +54,36 @@ proptest! {
             .map(|(node, dominator)| (node, (dominator != top).then(|| dominator.index() as u32)))
             .collect();
         prop_assert_eq!(found, expected);
+    }
+
+    #[test]
+    fn addresses_are_numbered_in_rising_order(
+        places in prop::collection::vec((0..4usize, prop_oneof![0..80usize, 0..400_000usize]), 0..100),
+    ) {
+        let addresses: Vec<usize> = places.iter().map(|(area, word)| (area << 40) + 8 * word).collect();
+        let mut set = AddressSet::default();
+        let mut expected: Vec<usize> = addresses.iter().copied().filter(|&address| set.insert(address)).collect();
+        prop_assert_eq!(expected.len(), addresses.iter().filter(|&address| address % 16 == 0).count());
+        expected.sort_unstable();
+        expected.dedup();
+        let (numbering, mut listed) = (set.number(), Vec::new());
+        numbering.try_for_each_run(|run| { listed.extend_from_slice(run); Ok::<_, ()>(()) }).unwrap();
+        prop_assert_eq!(&listed, &expected);
+        for address in addresses.iter().flat_map(|&address| [address, address + 16]) {
+            prop_assert_eq!(numbering.number_of(address), expected.binary_search(&address).ok().map(|at| at as Node));
+        }
+        for number in 0..=expected.len() {
+            prop_assert_eq!(numbering.address_of(number as Node), expected.get(number).copied());
+        }
+    }
+
+    #[test]
+    fn sizes_add_up_past_four_bytes(
+        parts in prop::collection::vec(prop_oneof![0..3u64, 0..3u64 << 30, Just(u64::from(u32::MAX) - 1)], 0..8),
+    ) {
+        let mut sizes = Sizes::zeros(2);
+        parts.iter().for_each(|&part| sizes.add(1, part));
+        prop_assert_eq!((sizes.of(0), sizes.of(1)), (0, parts.iter().sum()));
     }
 
     #[test]
@@ -85,12 +124,12 @@ fn a_chain_of_a_million_nodes_is_one_group_that_its_head_retains() {
     let graph = build(count, &(0..count).map(|node| (node, (node + 1) % count, 7)).collect::<Vec<_>>());
     let mut tree = PathTree::new(&graph);
     tree.grow(&graph, 0, &[(0, 0)], |_, _| 1);
-    let mut retained = vec![1; count as usize];
+    let mut retained = ones(count);
     Dominators::new(&graph, &tree).sum_retained(&mut retained);
-    assert_eq!(retained[0], u64::from(count));
+    assert_eq!(retained.of(0), u64::from(count));
 
     let step = |node| Step { key: tree.label(node).into(), plural: false, repeats: Some(0) };
-    let groups = Groups::new(&tree, &vec![1.0; count as usize], 0.0, step);
+    let groups = Groups::new(&tree, &ones(count), 0, step);
     assert_eq!(groups.groups.iter().map(|group| group.members).collect::<Vec<_>>(), [1, 999_999]);
 }
 
@@ -99,10 +138,10 @@ fn siblings_with_one_key_are_one_group_however_light_each_is() {
     let graph = build(7, &[(0, 1, 1), (0, 2, 1), (0, 3, 1), (1, 4, 2), (2, 5, 2), (3, 6, 3)]);
     let mut tree = PathTree::new(&graph);
     tree.grow(&graph, 0, &[(0, 0)], |_, _| 1);
-    let mut weights = [1; 7];
+    let mut weights = ones(7);
     tree.sum_subtrees(&mut weights);
     let step = |node| Step { key: tree.label(node).into(), plural: tree.label(node) == 1, repeats: None };
-    let groups = Groups::new(&tree, &weights.map(|weight| weight as f32), 5.0, step);
+    let groups = Groups::new(&tree, &weights, 5, step);
     let shape: Vec<_> = groups.groups.iter().map(|group| (group.parent, group.members)).collect();
     assert_eq!(shape, [(None, 1), (Some(0), 3), (Some(1), 2), (Some(1), 1)]);
 }

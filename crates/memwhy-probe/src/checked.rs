@@ -25,20 +25,27 @@ impl Checked {
     }
 
     /// The bytes from `address` to the end of its page.
+    #[inline(always)]
     fn rest_of_page(&mut self, address: usize) -> Option<&[u8]> {
-        if !(16 * PAGE..HIGHEST_USER_ADDRESS).contains(&address) {
-            return None;
-        }
         let number = address / PAGE;
         let slot = number % CACHED_PAGES;
-        let page = &mut self.pages[slot * PAGE..][..PAGE];
         if self.slots[slot].0 != number {
-            self.slots[slot] = (number, self.memory.read_exact_at(page, (number * PAGE) as u64).is_ok());
+            self.load(number)?;
         }
-        self.slots[slot].1.then(|| &page[address % PAGE..])
+        self.slots[slot].1.then(|| &self.pages.as_chunks::<PAGE>().0[slot][address % PAGE..])
+    }
+
+    /// A number that cannot be a page's leaves the cache as it is.
+    #[inline(never)]
+    fn load(&mut self, number: usize) -> Option<()> {
+        let slot = (16..HIGHEST_USER_ADDRESS / PAGE).contains(&number).then_some(number % CACHED_PAGES)?;
+        let page = &mut self.pages[slot * PAGE..][..PAGE];
+        self.slots[slot] = (number, self.memory.read_exact_at(page, (number * PAGE) as u64).is_ok());
+        Some(())
     }
 
     /// `None` for an address that is unaligned or not mapped.
+    #[inline]
     pub fn word(&mut self, address: usize) -> Option<usize> {
         if !address.is_multiple_of(8) {
             return None;
@@ -46,6 +53,7 @@ impl Checked {
         self.rest_of_page(address)?.first_chunk().copied().map(usize::from_ne_bytes)
     }
 
+    #[inline]
     pub fn field(&mut self, base: usize, offset: usize) -> Option<usize> {
         self.word(base.checked_add(offset)?)
     }

@@ -17,6 +17,9 @@ use crate::lock::Lock;
 
 /// Blocks of this size get a mapping each, which goes back to the kernel when they are freed.
 const MAPPED_FROM: usize = 128 << 10;
+/// Zeroed blocks of this size have an entry for each node of a walk, and are used whole. Having the kernel fill them in at
+/// once is quicker than a fault or two for each page.
+const POPULATED_FROM: usize = 8 << 20;
 const SEGMENT: usize = 1 << 20;
 const RESERVE_SIZE: usize = 8 << 20;
 
@@ -67,9 +70,11 @@ fn register(old: usize, new: *mut u8, old_length: usize, length: usize) {
     MOST_MAPPED.fetch_max(MAPPED_BYTES.load(Relaxed), Relaxed);
 }
 
-fn map(length: usize) -> *mut u8 {
+fn map(length: usize, flags: MapFlags) -> *mut u8 {
     // SAFETY: a new mapping at an address of the kernel's choice disturbs nothing.
-    match unsafe { mm::mmap_anonymous(null_mut(), length, ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE) } {
+    match unsafe {
+        mm::mmap_anonymous(null_mut(), length, ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE | flags)
+    } {
         Ok(start) => {
             register(0, start.cast(), 0, length);
             start.cast()
@@ -102,7 +107,7 @@ pub struct Segments;
 unsafe impl dlmalloc::Allocator for Segments {
     fn alloc(&self, size: usize) -> (*mut u8, usize, u32) {
         let length = size.next_multiple_of(SEGMENT);
-        (map(length), length, 0)
+        (map(length, MapFlags::empty()), length, 0)
     }
 
     fn remap(&self, _: *mut u8, _: usize, _: usize, _: bool) -> *mut u8 {
@@ -137,7 +142,7 @@ struct OwnHeap;
 unsafe impl GlobalAlloc for OwnHeap {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         if layout.size() >= MAPPED_FROM {
-            return map(layout.size());
+            return map(layout.size(), MapFlags::empty());
         }
         // SAFETY: the layout is valid, as the caller promises.
         let block = SMALL_BLOCKS.with(|heap| unsafe { heap.malloc(layout.size(), layout.align()) });
@@ -145,6 +150,9 @@ unsafe impl GlobalAlloc for OwnHeap {
     }
 
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        if layout.size() >= POPULATED_FROM {
+            return map(layout.size(), MapFlags::POPULATE);
+        }
         // SAFETY: the block has `layout.size()` bytes; fresh mappings are zero already.
         unsafe {
             let block = self.alloc(layout);

@@ -19,7 +19,6 @@ const LASTING: u32 = 20;
 const LARGEST_WARM_UP: u64 = 128 << 20;
 const WARM_UP_RISES: u32 = 12;
 const LEAST_RISE: u64 = 4 << 20;
-const MODEL_WORK: u32 = 1 << Phase::Forward as u32 | 1 << Phase::Backward as u32 | 1 << Phase::Optimizer as u32;
 
 /// A process in which nothing grows gets one look, in case it is killed. If it is busy, the look waits until it is a
 /// small share of the processor time that the process has had.
@@ -31,7 +30,6 @@ fn is_time_for_first_look(age: f64) -> bool {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Measure {
     Site(u32),
-
     Device(u32),
     /// In a forked process, inherited pages that have been copied.
     Copied,
@@ -92,7 +90,7 @@ impl Schedule {
 
     /// Takes in the phases that allocated in the latest interval, as a tick has them.
     pub fn note_phases(&mut self, phases: u32) {
-        self.model_has_run |= phases & MODEL_WORK != 0;
+        self.model_has_run |= phases & Phase::MODEL_WORK != 0;
     }
 
     /// The measures whose changes may call for a look.

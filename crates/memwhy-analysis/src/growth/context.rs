@@ -9,8 +9,6 @@ use crate::observed::Observed;
 
 /// A run that ended well has finished any growth that took up less of it than this.
 const LEAST_SHARE_OF_RUN: f64 = 0.15;
-const TRAINING: u32 = 1 << Phase::Backward as u32 | 1 << Phase::Optimizer as u32;
-const ANY_MODEL_WORK: u32 = TRAINING | 1 << Phase::Forward as u32;
 
 /// The share of the ticks between two running times in which one of `phases` allocated. `None` without a tick.
 fn activity(observed: &Observed, phases: u32, from: f64, until: f64) -> Option<f64> {
@@ -22,7 +20,7 @@ fn activity(observed: &Observed, phases: u32, from: f64, until: f64) -> Option<f
 
 pub fn model_ran_lately(observed: &Observed) -> bool {
     let end = observed.running_time(observed.end());
-    activity(observed, ANY_MODEL_WORK, end - 2.0f64.max(0.2 * end), f64::INFINITY) > Some(0.0)
+    activity(observed, Phase::MODEL_WORK, end - 2.0f64.max(0.2 * end), f64::INFINITY) > Some(0.0)
 }
 
 pub fn reconsider(observed: &Observed, trend: Trend, replacing: impl Fn(f64) -> bool) -> Trend {
@@ -32,8 +30,8 @@ pub fn reconsider(observed: &Observed, trend: Trend, replacing: impl Fn(f64) -> 
     let during = |rise: Rise, phases| activity(observed, phases, rise.from + 0.1 * span(rise), rise.until);
     match trend {
         Trend::Growing(rise) => {
-            let is_loading = during(rise, ANY_MODEL_WORK) == Some(0.0)
-                && activity(observed, ANY_MODEL_WORK, rise.until + 0.1, end - 0.02) > Some(0.5);
+            let is_loading = during(rise, Phase::MODEL_WORK) == Some(0.0)
+                && activity(observed, Phase::MODEL_WORK, rise.until + 0.1, end - 0.02) > Some(0.5);
             let worker_left_early = observed.is_forked() && observed.end() < 0.75 * outcome.seconds - 1.0;
             match () {
                 () if outcome.out_of_memory.is_some() && !is_loading => trend,
@@ -44,8 +42,9 @@ pub fn reconsider(observed: &Observed, trend: Trend, replacing: impl Fn(f64) -> 
             }
         }
         Trend::Settled(rise, Settling::LevelledOff | Settling::Released) => {
-            let trained_after = activity(observed, TRAINING, rise.until + 0.15 + 0.1 * span(rise), f64::INFINITY);
-            let ended_with_training = during(rise, TRAINING) > Some(0.3) && trained_after == Some(0.0);
+            let trained_after =
+                activity(observed, Phase::TRAINING, rise.until + 0.15 + 0.1 * span(rise), f64::INFINITY);
+            let ended_with_training = during(rise, Phase::TRAINING) > Some(0.3) && trained_after == Some(0.0);
             if ended_with_training && span(rise) >= 0.4 * work && !replacing(rise.until) {
                 Trend::Growing(rise)
             } else {

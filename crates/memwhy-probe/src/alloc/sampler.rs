@@ -12,6 +12,7 @@ const SAMPLES_PER_SECOND: f64 = 150.0;
 /// Samples that stay alive are the ones that measure a leak, so they count for less against that rate.
 const SURVIVOR_COST: f64 = 0.25;
 const SHORTEST_TUNING: f64 = 0.05;
+const LONGEST_LULL: f64 = 1.0;
 
 /// Thread-local storage can itself allocate, so threads hash to slots. Two that share one lose an update now and
 /// then, which moves a sample and harms nothing.
@@ -80,6 +81,10 @@ impl Tuner {
         let drawn = (draws - self.draws) as f64;
         let survivors = (alive.saturating_sub(self.alive) as f64).min(drawn);
         let rate = (drawn - survivors) / worked + SURVIVOR_COST * survivors / elapsed;
+        // A lull between two bursts says nothing of the next burst.
+        if rate < SAMPLES_PER_SECOND && elapsed < LONGEST_LULL.min(now / 20.0) {
+            return;
+        }
         let mean = MEAN.load(Relaxed) as f64 * (rate / SAMPLES_PER_SECOND).clamp(0.5, 4.0);
         MEAN.store((mean as u64).clamp(DENSEST, SPARSEST), Relaxed);
         *self = Self { draws, alive, time: now, processor_time };

@@ -161,7 +161,7 @@ impl Tracker {
         if address == 0 {
             if size > 0 && self.failures.len() < 8 {
                 self.failures.push(FailedAllocation { time, site, device: device.0, bytes: size });
-self.alarm_levels.take().inspect(|_| crate::alarm::ring());
+                self.alarm_levels.take().inspect(|_| crate::alarm::ring());
             }
             return;
         }

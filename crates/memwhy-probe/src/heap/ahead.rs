@@ -3,40 +3,10 @@
 
 const DEPTH: usize = 16;
 
-/// Gives back what is put in, some steps later.
-pub struct Delay<T> {
-    waiting: [Option<T>; DEPTH],
-    put: usize,
-    taken: usize,
-}
-
-impl<T: Copy> Delay<T> {
-    #[inline]
-    pub fn new() -> Self {
-        Self { waiting: [None; DEPTH], put: 0, taken: 0 }
-    }
-
-    #[inline]
-    pub fn push(&mut self, item: T) -> Option<T> {
-        let oldest = if self.put - self.taken == DEPTH { self.pop() } else { None };
-        self.waiting[self.put % DEPTH] = Some(item);
-        self.put += 1;
-        oldest
-    }
-
-    #[inline]
-    pub fn pop(&mut self) -> Option<T> {
-        let oldest = self.waiting[self.taken % DEPTH].filter(|_| self.taken < self.put)?;
-        self.taken += 1;
-        Some(oldest)
-    }
-}
-
-/// The same items, each shown to `prefetch` some steps before it is given.
-#[inline]
-pub fn ahead<T: Copy>(items: impl Iterator<Item = T>, prefetch: impl Fn(T)) -> impl Iterator<Item = T> {
-    let (mut items, mut delay) = (items.fuse(), Delay::new());
-    std::iter::from_fn(move || {
-        items.by_ref().inspect(|&item| prefetch(item)).find_map(|item| delay.push(item)).or_else(|| delay.pop())
-    })
+/// The indices below `count`, each shown to `prefetch` some steps before it is given. `prefetch` also sees some that
+/// are past the end.
+#[inline(always)]
+pub fn ahead(count: usize, prefetch: impl Fn(usize)) -> impl Iterator<Item = usize> {
+    (0..count.min(DEPTH)).for_each(&prefetch);
+    (0..count).inspect(move |&index| prefetch(index + DEPTH))
 }

@@ -80,41 +80,53 @@ impl Label {
 pub struct Labels {
     texts: String,
     ends: Vec<u32>,
-    by_text: HashTable<u32>,
+    /// With part of the hash, so that the table can grow without reading the texts again.
+    by_text: HashTable<(u32, u32)>,
     /// Recently seen strings, by address.
     recent: Vec<(usize, Option<u32>)>,
     scratch: String,
 }
 
-fn text_at<'a>(texts: &'a str, ends: &[u32], id: u32) -> &'a str {
-    &texts[id.checked_sub(1).map_or(0, |before| ends[before as usize] as usize)..ends[id as usize] as usize]
+fn short_hash(text: &str) -> u32 {
+    (FxBuildHasher.hash_one(text) >> 32) as u32
+}
+
+fn widened(hash: u32) -> u64 {
+    u64::from(hash) << 32 | u64::from(hash)
 }
 
 impl Labels {
     pub fn text(&self, id: u32) -> &str {
-        text_at(&self.texts, &self.ends, id)
+        let start = id.checked_sub(1).map_or(0, |before| self.ends[before as usize]);
+        &self.texts[start as usize..self.ends[id as usize] as usize]
     }
 
     pub fn find(&self, text: &str) -> Option<u32> {
-        self.by_text.find(FxBuildHasher.hash_one(text), |&id| self.text(id) == text).copied()
+        let hash = short_hash(text);
+        self.by_text.find(widened(hash), |&(id, its)| its == hash && self.text(id) == text).map(|&(id, _)| id)
     }
 
     pub fn intern(&mut self, text: &str) -> u32 {
         self.find(text).unwrap_or_else(|| {
+            let (id, hash) = (self.ends.len() as u32, short_hash(text));
             self.texts.push_str(text);
             self.ends.push(self.texts.len() as u32);
-            let (id, texts, ends) = (self.ends.len() as u32 - 1, &self.texts, &self.ends);
-            self.by_text.insert_unique(FxBuildHasher.hash_one(text), id, |&id| {
-                FxBuildHasher.hash_one(text_at(texts, ends, id))
-            });
+            self.by_text.insert_unique(widened(hash), (id, hash), |&(_, hash)| widened(hash));
             id
         })
+    }
+
+    /// For the end of the pause, after which an address may be another object's.
+    pub fn forget_objects(&mut self) {
+        self.recent = Vec::new();
     }
 
     /// `None` unless the object is a short string.
     pub fn intern_object(&mut self, string: Object) -> Option<u32> {
         const RECENT: usize = 1 << 14;
-        self.recent.resize(RECENT, (0, None));
+        if self.recent.is_empty() {
+            self.recent = vec![(0, None); RECENT];
+        }
         let slot = (string.address() >> 4) % RECENT;
         if self.recent[slot].0 != string.address() {
             let mut text = std::mem::take(&mut self.scratch);

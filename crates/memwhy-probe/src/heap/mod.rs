@@ -1,19 +1,24 @@
 //! The heap walk: copies the graph of everything alive while the program is paused. All else happens afterwards.
 
+mod addresses;
 mod ahead;
+mod classes;
 mod labels;
 mod objects;
 mod roots;
 mod tensors;
 mod walker;
 
+use std::sync::Arc;
+
+use addresses::Addresses;
 pub use labels::{Label, Labels, Way};
-use memwhy_graph::{Graph, Node};
+use memwhy_graph::{Graph, Node, Numbering, Sizes};
 use memwhy_record::{Device, Role};
 use rustc_hash::FxHashMap;
 pub use walker::{OverBudget, Reach, Walk, walk};
 
-use crate::layout::cpython::class::Shape;
+use crate::layout::cpython::Shape;
 
 /// Python objects, running frames, tensors, storages and autograd nodes, as one graph.
 #[derive(Default)]
@@ -22,7 +27,7 @@ pub struct Heap {
     pub labels: Labels,
     pub kinds: Vec<Kind>,
     /// These four have an entry for each node.
-    pub addresses: Vec<usize>,
+    pub addresses: Addresses,
     pub kind_of: Vec<u32>,
     /// Host bytes of the object itself and of the numbers and short strings in it, which get no nodes.
     pub own_bytes: Sizes,
@@ -48,54 +53,37 @@ impl Heap {
         &self.kinds[self.kind_of[node as usize] as usize]
     }
 
-    fn reserve(&mut self, nodes: usize) {
-        self.addresses.reserve(nodes);
-        self.kind_of.reserve(nodes);
-        self.own_bytes.small.reserve(nodes);
-        self.outside_references.reserve(nodes);
+    /// With a node for each tracked object. They are described as the walk comes to them.
+    fn new(tracked: Arc<Numbering>) -> Self {
+        let count = tracked.count();
+        Self {
+            graph: Graph::with_nodes(count),
+            addresses: Addresses::new(tracked),
+            kind_of: vec![0; count],
+            own_bytes: Sizes::zeros(count),
+            outside_references: vec![0; count],
+            ..Self::default()
+        }
     }
 
-    #[inline]
-    fn describe_next(&mut self, address: usize, kind: u32, references: i32) {
-        self.addresses.push(address);
+    fn add_kind(&mut self, kind: Kind) -> u32 {
+        self.kinds.push(kind);
+        self.kinds.len() as u32 - 1
+    }
+
+    fn add_node(&mut self, address: usize, kind: u32, may_be_met_again: bool) -> Node {
+        self.addresses.push(address, may_be_met_again);
         self.kind_of.push(kind);
-        self.own_bytes.small.push(0);
-        self.outside_references.push(references);
+        self.own_bytes.push_zero();
+        self.outside_references.push(0);
+        self.graph.add_node()
     }
 
     /// Gives up the addresses and the reference counts, to make room. Returns the nodes that native code holds.
     pub fn shed(&mut self) -> Vec<Node> {
-        self.addresses = Vec::new();
+        self.addresses = Addresses::default();
         let counts = (0..).zip(std::mem::take(&mut self.outside_references));
         counts.filter(|&(_, count)| count > 0).map(|(node, _)| node).collect()
-    }
-}
-
-/// A size for each node, in four bytes unless it needs more.
-#[derive(Default)]
-pub struct Sizes {
-    small: Vec<u32>,
-    excess: FxHashMap<Node, u64>,
-}
-
-impl Sizes {
-    #[inline]
-    fn add(&mut self, node: Node, bytes: u64) {
-        let small = &mut self.small[node as usize];
-        match u32::try_from(u64::from(*small) + bytes) {
-            Ok(sum) => *small = sum,
-            Err(_) => *self.excess.entry(node).or_default() += u64::from(std::mem::take(small)) + bytes,
-        }
-    }
-
-    pub fn of(&self, node: Node) -> u64 {
-        u64::from(self.small[node as usize]) + self.excess.get(&node).unwrap_or(&0)
-    }
-
-    pub fn to_vec(&self) -> Vec<u64> {
-        let mut all: Vec<u64> = self.small.iter().map(|&bytes| bytes.into()).collect();
-        self.excess.iter().for_each(|(&node, bytes)| all[node as usize] += bytes);
-        all
     }
 }
 

@@ -2,140 +2,161 @@
 
 use std::rc::Rc;
 
-use memwhy_graph::{Edge, Node};
+use memwhy_graph::Node;
 use rustc_hash::FxHashSet;
 
-use super::ahead::{Delay, ahead};
+use super::ahead::ahead;
+use super::classes::KnownClass;
 use super::walker::Walker;
 use super::{Label, Way};
-use crate::layout::cpython::class::{Class, Name, Shape};
+use crate::layout::cpython::Shape;
+use crate::layout::cpython::class::Name;
 use crate::layout::cpython::object::Object;
 
 /// Past this many instances a class is sure to be reached, and further edges to it would only take room.
 const MOST_CLASS_EDGES: u32 = 1024;
+/// The keys of a larger dictionary are data, unless they are names, which Python interns.
+const LARGEST_RECORD: usize = 64;
+const LARGEST_NAMESPACE: usize = 5000;
 /// In a larger subclass of `dict`, keys are not told from values.
 const MOST_TOLD_KEYS: usize = 50_000;
 
-/// What the object that is being traversed calls the objects that it refers to, by their addresses.
+/// What an object calls the objects that it refers to, by their addresses.
 #[derive(Default)]
-pub(super) struct Names {
-    labels: Vec<(usize, Label)>,
+pub(super) struct Names<'py> {
+    of: Option<Node>,
+    fields: Vec<(usize, Name<'py>)>,
+    /// For a subclass of `dict`.
+    keys_by_value: Vec<(usize, Object<'py>)>,
     keys: FxHashSet<usize>,
 }
 
 impl<'py> Walker<'py> {
+    #[inline(always)]
     pub(super) fn expand_object(&mut self, node: Node, object: Object<'py>) {
-        let number = self.class_number(object);
-        let class = Rc::clone(&self.classes[number].class);
-        let size = class.size(object);
-        self.count_bytes(node, size, size, class.allocations(object));
-        match class.shape {
-            Shape::Dict if class.exact => self.expand_dict(node, object),
-            Shape::List | Shape::Tuple if class.exact => {
-                // In a short tuple the position means something.
-                let is_record = class.shape == Shape::Tuple && size <= 128;
-                for (index, item) in ahead(object.items(), Object::prefetch).enumerate() {
-                    self.refer(node, item, |_| if is_record { Label::Index(index as u32) } else { Way::Item.into() });
+        let known = Rc::clone(self.classes.of(object, &mut self.heap));
+        let class = &known.class;
+        self.heap.kind_of[node as usize] = known.kind;
+        self.heap.outside_references[node as usize] += object.references().map_or(i32::MAX, |count| count as i32);
+        let table = class.table(object);
+        let size = table.map_or_else(|| class.size(object), |(_, size)| size);
+        self.count_bytes(node, object, size, size);
+        match (class.shape, table) {
+            _ if !class.exact => self.expand_by_traversal(node, object, &known),
+            (_, Some((table, _))) => {
+                let (py, count) = (self.py, object.entry_count());
+                let prefetch = |index| table.entry(py, index).into_iter().flatten().for_each(Object::prefetch);
+                for [key, value] in ahead(table.length(), prefetch).filter_map(|index| table.entry(py, index)) {
+                    self.refer_to_entry(node, key, value, count);
                 }
             }
-            _ => self.expand_by_traversal(node, object, &class, number),
+            (Shape::Dict, None) => self.expand_dict_by_calls(node, object),
+            (Shape::List | Shape::Tuple, _) => {
+                // In a short tuple the position means something.
+                let (items, is_record) = (object.item_slots(), class.shape == Shape::Tuple && size <= 128);
+                for index in ahead(items.count(), |index| items.get(index).into_iter().for_each(Object::prefetch)) {
+                    let label = if is_record { Label::Index(index as u32) } else { Way::Item.into() };
+                    items.get(index).into_iter().for_each(|item| self.refer(node, item, |_| Some(label)));
+                }
+            }
+            _ => self.expand_by_traversal(node, object, &known),
         }
         match class.shape {
+            Shape::Plain | Shape::Dict | Shape::List | Shape::Tuple => {}
             Shape::Function => {
-                for (name, cell) in class.closure(object) {
-                    let (target, label) = (self.node_of(cell), self.name_label(Name::Local(name)).pack());
-                    self.edges.push(Edge { target, label });
+                for (name, cell) in class.closure(object).into_iter().flatten() {
+                    let (target, label) = (self.node_of(cell), self.text_label(name, Label::Local));
+                    self.add_edge(target, label);
                 }
             }
             Shape::Deque => self.heap.capacities.extend(class.capacity(object).map(|most| (node, most))),
-            Shape::Array => self.expand_array(node, object, &class),
-            shape => self.expand_torch_object(node, shape),
+            Shape::Array => self.expand_array(node, object, class),
+            shape => self.expand_torch_object(node, object.address(), shape),
         }
     }
 
-    fn expand_dict(&mut self, node: Node, dict: Object<'py>) {
+    #[inline(never)]
+    fn expand_dict_by_calls(&mut self, node: Node, dict: Object<'py>) {
         let count = dict.entry_count();
-        for (key, value) in ahead(dict.entries(), |(key, value)| [key, value].into_iter().for_each(Object::prefetch)) {
-            self.refer(node, key, |_| Way::DictKey.into());
-            self.refer(node, value, |this| this.key_label(key, count));
+        // The same entries, some steps on.
+        let mut coming = dict.entries().inspect(|&(key, value)| [key, value].into_iter().for_each(Object::prefetch));
+        coming.nth(if count > LARGEST_RECORD { 16 } else { 0 });
+        for (key, value) in dict.entries() {
+            (count > LARGEST_RECORD).then(|| coming.next());
+            self.refer_to_entry(node, key, value, count);
         }
     }
 
-    /// The keys of a large dictionary are data, unless they are names, which Python interns.
+    #[inline(always)]
+    fn refer_to_entry(&mut self, dict: Node, key: Object<'py>, value: Object<'py>, entry_count: usize) {
+        self.refer(dict, key, |_| Some(Way::DictKey.into()));
+        self.refer(dict, value, |this| Some(this.key_label(key, entry_count)));
+    }
+
+    #[inline]
     fn key_label(&mut self, key: Object<'py>, entry_count: usize) -> Label {
-        let may_be_name = entry_count <= 64 || entry_count <= 5000 && key.is_interned_string();
+        let may_be_name = entry_count <= LARGEST_RECORD || entry_count <= LARGEST_NAMESPACE && key.is_interned_string();
         may_be_name.then(|| self.heap.labels.intern_object(key)).flatten().map_or(Way::Item.into(), Label::Key)
     }
 
-    pub fn name_label(&mut self, name: Name<'_, 'py>) -> Label {
-        let labels = &mut self.heap.labels;
-        let label = match name {
-            Name::Dict => Some(Way::Dict.into()),
-            Name::Slot(name) => Some(Label::Attribute(labels.intern(name))),
-            Name::Attribute(name) => labels.intern_object(name).map(Label::Attribute),
-            Name::Local(name) => labels.intern_object(name).map(Label::Local),
-        };
-        label.unwrap_or(Way::Unnamed.into())
+    pub fn text_label(&mut self, text: Object<'py>, form: fn(u32) -> Label) -> Label {
+        self.heap.labels.intern_object(text).map_or(Way::Unnamed.into(), form)
+    }
+
+    #[inline(never)]
+    fn expand_by_traversal(&mut self, node: Node, object: Object<'py>, known: &KnownClass) {
+        known.class.traverse(object, |children| {
+            for &child in children {
+                self.refer(node, child, |this| {
+                    if child.address() != object.type_object().address() {
+                        return Some(this.field_label(node, object, known, child));
+                    }
+                    let edges = known.edges_to_it.replace((known.edges_to_it.get() + 1).min(MOST_CLASS_EDGES));
+                    (edges < MOST_CLASS_EDGES).then_some(Way::Class.into())
+                });
+            }
+        });
     }
 
     /// `tp_traverse` says what is referred to but not under which name; the fields' addresses say that.
-    fn expand_by_traversal(&mut self, node: Node, object: Object<'py>, class: &Class, class_number: usize) {
-        let otherwise = match class.shape {
+    fn field_label(&mut self, node: Node, object: Object<'py>, known: &KnownClass, child: Object<'py>) -> Label {
+        if self.names.of.replace(node) != Some(node) {
+            self.gather_names(object, known);
+        }
+        if let Some(&(_, name)) = self.names.fields.iter().find(|(address, _)| *address == child.address()) {
+            return match name {
+                Name::Dict => Way::Dict.into(),
+                Name::Slot(index) => known.slot_labels[index],
+                Name::Attribute(text) => self.text_label(text, Label::Attribute),
+                Name::Local(text) => self.text_label(text, Label::Local),
+            };
+        }
+        if let Some(&(_, key)) = self.names.keys_by_value.iter().find(|(address, _)| *address == child.address()) {
+            return self.key_label(key, object.entry_count());
+        }
+        Label::Way(match known.class.shape {
+            Shape::Dict if self.names.keys.contains(&child.address()) => Way::DictKey,
             Shape::Dict | Shape::List | Shape::Tuple | Shape::Set | Shape::Deque | Shape::CacheWrapper => Way::Item,
             Shape::Cell => Way::Through,
             Shape::Frame | Shape::Generator => Way::Temporary,
             _ => Way::Unnamed,
-        };
-        let mut has_names = false;
-        let mut visit = |child: Object<'py>| {
-            if child.address() == object.type_object().address() {
-                return self.refer_to_class(node, child, class_number);
-            }
-            let named = |this: &mut Self| {
-                if !std::mem::replace(&mut has_names, true) {
-                    this.gather_names(object, class);
-                }
-                let found = this.names.labels.iter().find(|(address, _)| *address == child.address());
-                let unnamed =
-                    || if this.names.keys.contains(&child.address()) { Way::DictKey } else { otherwise }.into();
-                found.map_or_else(unnamed, |&(_, label)| label)
-            };
-            self.refer(node, child, named);
-        };
-        let mut delay = Delay::new();
-        class.traverse(object, |child| {
-            child.prefetch();
-            delay.push(child).into_iter().for_each(&mut visit);
-        });
-        std::iter::from_fn(|| delay.pop()).for_each(visit);
+        })
     }
 
-    fn refer_to_class(&mut self, instance: Node, class: Object<'py>, class_number: usize) {
-        let edges_before = self.edges.len();
-        self.refer(instance, class, |_| Way::Class.into());
-        match &mut self.classes[class_number].edges_to_it {
-            &mut MOST_CLASS_EDGES => self.edges.truncate(edges_before),
-            count => *count += 1,
+    fn gather_names(&mut self, object: Object<'py>, known: &KnownClass) {
+        let Names { fields, keys_by_value, keys, .. } = &mut self.names;
+        fields.clear();
+        known.class.names(object, |name, address| fields.push((address, name)));
+        keys_by_value.clear();
+        if !keys.is_empty() {
+            *keys = FxHashSet::default();
         }
-    }
-
-    fn gather_names(&mut self, object: Object<'py>, class: &Class) {
-        self.names.labels.clear();
-        class.names(object, |name, address| {
-            if address != 0 {
-                let label = self.name_label(name);
-                self.names.labels.push((address, label));
-            }
-        });
         let count = object.entry_count();
-        for (key, value) in object.entries().take_while(|_| count <= 64) {
-            let label = self.key_label(key, count);
-            self.names.labels.push((value.address(), label));
+        if (1..=MOST_TOLD_KEYS).contains(&count) {
+            for (key, value) in object.entries() {
+                keys_by_value.extend((count <= LARGEST_RECORD).then_some((value.address(), key)));
+                keys.extend(self.heap.addresses.tracked_at(key.address()).map(|_| key.address()));
+            }
         }
-        if !self.names.keys.is_empty() {
-            self.names.keys = FxHashSet::default();
-        }
-        let keys = object.entries().take_while(|_| count <= MOST_TOLD_KEYS).map(|(key, _)| key.address());
-        self.names.keys.extend(keys.filter(|&key| self.tracked.number_of(key).is_some()));
     }
 }

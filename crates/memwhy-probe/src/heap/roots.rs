@@ -4,8 +4,8 @@ use memwhy_graph::{Edge, Node};
 use memwhy_record::Phase;
 
 use super::walker::Walker;
-use super::{Form, Kind, Root, Way};
-use crate::layout::cpython::class::Name;
+use super::{Form, Kind, Label, Root, Way};
+
 use crate::layout::cpython::frames::{PythonStack, RunningFrame};
 use crate::layout::cpython::object::Object;
 use memwhy_record::source::{self, Ownership};
@@ -30,7 +30,7 @@ impl<'py> Walker<'py> {
                 if is_main { String::new() } else { globals.entry("__name__").and_then(Object::text).unwrap_or(name) };
             self.add_namespace(globals, name, own);
             let module = self.node_of(module);
-            self.namespaces.insert(module);
+            self.namespaces.grow_and_insert(module as usize);
         }
     }
 
@@ -43,7 +43,8 @@ impl<'py> Walker<'py> {
 
     fn add_namespace(&mut self, globals: Object<'py>, name: String, own: bool) {
         let node = self.node_of(globals);
-        if self.namespaces.insert(node) {
+        if !self.namespaces.contains(node as usize) {
+            self.namespaces.grow_and_insert(node as usize);
             self.heap.roots.push(Root { node, name, is_frame: false, own, depth: 0, within_forward: false });
         }
     }
@@ -75,7 +76,7 @@ impl<'py> Walker<'py> {
             written_in_python: false,
             basic_size: 0,
         };
-        let kind = self.add_kind(kind);
+        let kind = self.heap.add_kind(kind);
         let mut open = Vec::new();
         let innermost_here = PythonStack::of_this_thread().frames().next().map(RunningFrame::address);
         for stack in PythonStack::of_all_threads(self.py) {
@@ -87,17 +88,18 @@ impl<'py> Walker<'py> {
                 {
                     self.add_namespace(globals, String::new(), true);
                 }
-                let node = self.add_node(0, kind);
+                let node = self.heap.add_node(0, kind, false);
                 self.add_frame_root(node, frame, depth);
                 if innermost_here == Some(frame.address()) {
                     self.heap.asker = Some(node);
                 }
-                self.edges.clear();
-                let locals: Vec<_> = frame.locals(self.py, |address| self.known(address).is_some()).collect();
+
+                let locals: Vec<_> =
+                    frame.locals(self.py, |address| self.heap.addresses.node_at(address).is_some()).collect();
                 for (name, value) in locals {
-                    self.refer(node, value, |this| this.name_label(Name::Local(name)));
+                    self.refer(node, value, |this| Some(this.text_label(name, Label::Local)));
                 }
-                open.push(OpenFrame { node, frame, edges: self.edges.clone() });
+                open.push(OpenFrame { node, frame, edges: self.heap.graph.take_pending() });
             }
         }
         open
@@ -106,15 +108,18 @@ impl<'py> Walker<'py> {
     /// A stack slot may be stale, so it counts only if it names an object with a reference still unaccounted for.
     pub(super) fn finish_frames(&mut self, frames: Vec<OpenFrame<'py>>) {
         for OpenFrame { node, frame, edges } in frames {
-            self.edges = edges;
+            edges.into_iter().for_each(|edge| self.heap.graph.push_edge(edge));
             for address in frame.stack_addresses() {
-                if let Some(target) =
-                    self.known(address).filter(|&target| self.heap.outside_references[target as usize] > 0)
+                if let Some(target) = self
+                    .heap
+                    .addresses
+                    .node_at(address)
+                    .filter(|&target| self.heap.outside_references[target as usize] > 0)
                 {
                     self.link(target, Way::Temporary.into());
                 }
             }
-            self.heap.graph.set_edges(node, &self.edges);
+            self.heap.graph.give_pending_to(node);
         }
     }
 }

@@ -8,7 +8,8 @@ use rustc_hash::FxHashMap;
 
 use super::walker::Walker;
 use super::{Buffer, BufferKind, Form, Kind, View, Way};
-use crate::layout::cpython::class::{Class, Shape};
+use crate::layout::cpython::Shape;
+use crate::layout::cpython::class::Class;
 use crate::layout::cpython::object::Object;
 use crate::layout::numpy::Array;
 use crate::layout::rtti::Family;
@@ -20,30 +21,21 @@ const MOST_SMALL_DESCRIBED: usize = 4096;
 
 #[derive(Default)]
 pub(super) struct TensorState {
-    /// A Python tensor and its `TensorImpl` are one node.
-    python_tensors: FxHashMap<usize, Node>,
     /// The kind for each C++ class.
     kinds: FxHashMap<usize, u32>,
     links: Vec<Link>,
 }
 
 impl<'py> Walker<'py> {
-    pub(super) fn register_tensor(&mut self, node: Node) {
-        match self.torch.behind(self.heap.addresses[node as usize], Family::Tensor) {
-            Some(tensor) => _ = self.tensors.python_tensors.insert(tensor, node),
-            None => self.heap.unread_tensors += 1,
-        }
-    }
-
-    pub(super) fn expand_torch_object(&mut self, node: Node, shape: Shape) {
-        let address = self.heap.addresses[node as usize];
+    pub(super) fn expand_torch_object(&mut self, node: Node, address: usize, shape: Shape) {
         match shape {
-            Shape::Tensor => {
-                if let Some(tensor) = self.torch.behind(address, Family::Tensor) {
+            Shape::Tensor => match self.torch.behind(address, Family::Tensor) {
+                Some(tensor) => {
                     self.heap.read_tensors += 1;
                     self.expand_tensor(node, tensor);
                 }
-            }
+                None => self.heap.unread_tensors += 1,
+            },
             Shape::Storage | Shape::AutogradWrapper => {
                 let family = if shape == Shape::Storage { Family::Storage } else { Family::Node };
                 let target = self.torch.behind(address, family);
@@ -67,14 +59,20 @@ impl<'py> Walker<'py> {
 
     fn link_native(&mut self, address: Option<usize>, way: Way) {
         let Some(address) = address else { return };
-        let known = self.tensors.python_tensors.get(&address).copied().or_else(|| self.known(address));
-        if let Some(target) = known.or_else(|| self.add_native(address)) {
+        if let Some(target) = self.heap.addresses.node_at(address).or_else(|| self.native_node(address)) {
             self.link(target, way.into());
         }
     }
 
-    fn add_native(&mut self, address: usize) -> Option<Node> {
+    fn native_node(&mut self, address: usize) -> Option<Node> {
         let index = self.torch.rtti.class_at(&mut self.torch.memory, address)?;
+        let family = self.torch.rtti.classes[index].family;
+        // A Python tensor and its `TensorImpl` are one node.
+        if family == Family::Tensor
+            && let Some(node) = self.torch.python_object_of(address, |object| self.heap.addresses.node_at(object))
+        {
+            return Some(node);
+        }
         if !self.tensors.kinds.contains_key(&index) {
             let class = &self.torch.rtti.classes[index];
             let (form, name) = match class.family {
@@ -83,7 +81,7 @@ impl<'py> Walker<'py> {
                 Family::Node => (Form::AutogradNode, class.name.as_str()),
                 _ => return None,
             };
-            let kind = self.add_kind(Kind {
+            let kind = self.heap.add_kind(Kind {
                 form,
                 lineage: vec![format!("torch.{name}")],
                 written_in_python: false,
@@ -91,7 +89,20 @@ impl<'py> Walker<'py> {
             });
             self.tensors.kinds.insert(index, kind);
         }
-        Some(self.add_node(address, self.tensors.kinds[&index]))
+        let node = self.heap.add_node(address, self.tensors.kinds[&index], true);
+        if family == Family::Storage {
+            self.measure_storage(node, address);
+        }
+        Some(node)
+    }
+
+    fn measure_storage(&mut self, node: Node, address: usize) {
+        let Some(storage) = self.torch.storage(address) else { return };
+        self.heap.own_bytes.add(node, storage.overhead);
+        self.anchor(node, address);
+        if let Some(device) = storage.device.filter(|_| storage.bytes > 0) {
+            self.add_buffer(node, BufferKind::Storage, device, storage.data, storage.bytes);
+        }
     }
 
     pub(super) fn expand_tensor(&mut self, node: Node, address: usize) {
@@ -123,7 +134,7 @@ impl<'py> Walker<'py> {
     }
 
     pub(super) fn expand_autograd_node(&mut self, node: Node) {
-        let (address, mut links) = (self.heap.addresses[node as usize], std::mem::take(&mut self.tensors.links));
+        let (address, mut links) = (self.heap.addresses.of(node), std::mem::take(&mut self.tensors.links));
         links.clear();
         self.heap.own_bytes.add(node, self.torch.node(address, &mut links));
         self.anchor(node, address);
@@ -137,7 +148,7 @@ impl<'py> Walker<'py> {
                 Link::Next(node) => self.link_native(Some(node), Way::NextNode),
                 Link::Saved(tensor) => self.link_native(Some(tensor), Way::Saved),
                 Link::MaybePython(address) => {
-                    if let Some(target) = self.known(address) {
+                    if let Some(target) = self.heap.addresses.node_at(address) {
                         let is_context = self.heap.kind(target).form == Form::Python(Shape::AutogradContext);
                         self.link(target, if is_context { Way::Context } else { Way::Saved }.into());
                     }
@@ -148,8 +159,8 @@ impl<'py> Walker<'py> {
 
     pub(super) fn expand_array(&mut self, node: Node, object: Object<'py>, class: &Class) {
         let Some(array) = Array::of(self.py, object, class) else { return };
-        array.base.into_iter().for_each(|base| self.refer(node, base, |_| Way::Base.into()));
-        array.objects(self.py).for_each(|element| self.refer(node, element, |_| Way::Item.into()));
+        array.base.into_iter().for_each(|base| self.refer(node, base, |_| Some(Way::Base.into())));
+        array.objects(self.py).for_each(|element| self.refer(node, element, |_| Some(Way::Item.into())));
         if array.owns_data {
             self.add_buffer(node, BufferKind::Array, Device::HOST, array.data, array.bytes);
         }
@@ -165,20 +176,7 @@ impl<'py> Walker<'py> {
 
     /// Leaves the buffers sorted by address, with no two overlapping: a storage that borrows another's memory, as
     /// `torch.from_numpy` makes one, gets an edge to the owner instead of a buffer.
-    pub(super) fn finish_storages(&mut self) {
-        for node in self.heap.graph.nodes() {
-            let address = self.heap.addresses[node as usize];
-            let Some(storage) =
-                (self.heap.kind(node).form == Form::Storage).then(|| self.torch.storage(address)).flatten()
-            else {
-                continue;
-            };
-            self.heap.own_bytes.add(node, storage.overhead);
-            self.anchor(node, address);
-            if let Some(device) = storage.device.filter(|_| storage.bytes > 0) {
-                self.add_buffer(node, BufferKind::Storage, device, storage.data, storage.bytes);
-            }
-        }
+    pub(super) fn finish_buffers(&mut self) {
         let heap = &mut self.heap;
         heap.buffers.sort_unstable_by_key(|buffer| {
             (buffer.address, buffer.kind == BufferKind::Storage, Reverse(buffer.length))
@@ -186,8 +184,8 @@ impl<'py> Walker<'py> {
         heap.buffers.dedup_by(|buffer, owner| {
             let borrows = buffer.address < owner.address + owner.length as usize;
             if borrows && buffer.kind == BufferKind::Storage {
-                heap.graph
-                    .set_edges(buffer.node, &[Edge { target: owner.node, label: super::Label::Way(Way::Base).pack() }]);
+                heap.graph.push_edge(Edge { target: owner.node, label: super::Label::Way(Way::Base).pack() });
+                heap.graph.give_pending_to(buffer.node);
                 heap.outside_references[owner.node as usize] -= 1;
             }
             borrows

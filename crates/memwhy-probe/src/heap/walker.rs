@@ -1,20 +1,19 @@
 //! Turns Python objects into nodes and edges.
 
 use std::collections::VecDeque;
-use std::rc::Rc;
 
-use hashbrown::HashTable;
-use memwhy_graph::{Edge, Graph, Node};
+use fixedbitset::FixedBitSet;
+use memwhy_graph::{Edge, Node};
 use pyo3::Python;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
-use super::ahead::ahead;
+use super::classes::Classes;
 use super::objects::Names;
 use super::tensors::TensorState;
-use super::{Anchor, Form, Heap, Kind, Label};
-use crate::layout::cpython::class::{self, Class, Shape};
+use super::{Anchor, Form, Heap, Label};
+use crate::layout::cpython::class::Class;
 use crate::layout::cpython::object::Object;
-use crate::layout::cpython::{Tracked, without_collector};
+use crate::layout::cpython::{Shape, Tracked, prefetch, without_collector};
 use crate::layout::torch::Torch;
 use crate::{alloc, own_heap};
 
@@ -23,10 +22,11 @@ const SMALLEST_LEAF_NODE: u64 = 4096;
 /// Larger objects come from `malloc` rather than from Python's arenas.
 const LARGEST_ARENA_OBJECT: u64 = 512;
 const BYTES_PER_ANCHOR: u64 = 32 << 10;
-
-const RECENT_CLASSES: usize = 1024;
 /// What each node takes before it has any edge.
-const BYTES_PER_NODE: u64 = 24;
+const BYTES_PER_NODE: u64 = 16;
+
+/// So many steps ahead an object is asked for from memory, and half as many the block with its items.
+const LEAD: usize = 12;
 
 /// The walk needed more memory than it was allowed.
 pub struct OverBudget;
@@ -48,31 +48,19 @@ pub enum Reach<'py> {
     From(Object<'py>),
 }
 
-pub(super) struct KnownClass {
-    pub class: Rc<Class>,
-    kind: u32,
-    pub edges_to_it: u32,
-}
-
 pub(super) struct Walker<'py> {
     pub py: Python<'py>,
     pub heap: Heap,
     pub torch: Torch,
     pub tensors: TensorState,
-    /// The edges of the node that is being expanded.
-    pub edges: Vec<Edge>,
     /// Modules and their dictionaries. They are roots, and no path should run through one.
-    pub namespaces: FxHashSet<Node>,
-    /// The first nodes, by the same numbers.
-    pub tracked: Rc<Tracked<'py>>,
-    /// The other nodes that can be met twice.
-    index: HashTable<Node>,
-    /// The other nodes' objects, in order, until they are expanded.
+    pub namespaces: FixedBitSet,
+    /// The objects that the collector does not track, in the order of their nodes, until they are expanded.
     untracked: VecDeque<Object<'py>>,
-    pub classes: Vec<KnownClass>,
-    class_numbers: FxHashMap<usize, usize>,
-    recent_classes: Vec<(usize, usize)>,
-    pub names: Names,
+    pub classes: Classes,
+    pub names: Names<'py>,
+    /// Its address, or zero.
+    subject: usize,
     bytes_since_anchor: u64,
     memory_budget: u64,
     is_over_budget: bool,
@@ -85,6 +73,7 @@ pub fn walk<'py>(py: Python<'py>, plan: Walk<'py>) -> Result<Heap, OverBudget> {
     without_collector(py, || copy_heap(py, plan))
 }
 
+#[inline]
 fn has_room(memory_budget: u64, bytes: u64) -> bool {
     own_heap::mapped_bytes() + bytes <= memory_budget && !own_heap::exhausted()
 }
@@ -93,221 +82,205 @@ fn copy_heap<'py>(
     py: Python<'py>,
     Walk { torch, at_exit, memory_budget, reach }: Walk<'py>,
 ) -> Result<Heap, OverBudget> {
-    let has_room = |bytes: u64| has_room(memory_budget, bytes);
     let (tracked, subject) = match reach {
-        Reach::Everything(subject) => (Tracked::gather(py, || has_room(0)), subject),
-        Reach::From(subject) => (Some(Tracked::none(py)), Some(subject)),
+        Reach::Everything(subject) => (Tracked::gather(py, || has_room(memory_budget, 0)).ok_or(OverBudget)?, subject),
+        Reach::From(subject) => (Tracked::none(py), Some(subject)),
     };
-    let tracked = tracked.filter(|tracked| has_room(BYTES_PER_NODE * tracked.count() as u64));
-    let tracked = Rc::new(tracked.ok_or(OverBudget)?);
+    if !has_room(memory_budget, BYTES_PER_NODE * tracked.numbering().count() as u64) {
+        return Err(OverBudget);
+    }
+    let is_whole = matches!(reach, Reach::Everything(_));
     let mut walker = Walker {
         py,
-        heap: Heap { graph: Graph::with_nodes(tracked.count()), ..Heap::default() },
+        heap: Heap::new(tracked.numbering()),
         torch,
         tensors: TensorState::default(),
-        edges: Vec::new(),
-        namespaces: FxHashSet::default(),
-        tracked: Rc::clone(&tracked),
-        index: HashTable::new(),
+        namespaces: FixedBitSet::new(),
         untracked: VecDeque::new(),
-        classes: Vec::new(),
-        class_numbers: FxHashMap::default(),
-        recent_classes: vec![(0, 0); RECENT_CLASSES],
+        classes: Classes::new(),
         names: Names::default(),
+        subject: subject.map_or(0, Object::address),
         bytes_since_anchor: 0,
         memory_budget,
         is_over_budget: false,
-        leaves_met: matches!(reach, Reach::From(_)).then(FxHashSet::default),
+        leaves_met: (!is_whole).then(FxHashSet::default),
     };
-    walker.heap.reserve(tracked.count() + tracked.count() / 4);
-    ahead(tracked.objects(), Object::prefetch).for_each(|object| walker.enter(object));
     tracked.unaligned.iter().for_each(|&object| _ = walker.node_of(object));
     walker.heap.subject = subject.map(|subject| walker.node_of(subject));
-    let is_whole = matches!(reach, Reach::Everything(_));
     walker.add_modules();
     let frames = if is_whole { walker.add_frames(at_exit) } else { Vec::new() };
-
-    let mut next = 0;
-    let mut step = |walker: &mut Walker<'py>, object| {
-        walker.expand(next, object);
-        next += 1;
-        (has_room(0) && !walker.is_over_budget).then_some(next).ok_or(OverBudget)
-    };
-    let mut expanded =
-        ahead(tracked.objects(), Object::prefetch).try_fold(0, |_, object| step(&mut walker, Some(object)))?;
-    while (expanded as usize) < walker.heap.graph.node_count() {
-        let is_object = matches!(walker.heap.kind(expanded).form, Form::Python(_));
-        let object = is_object.then(|| walker.untracked.pop_front()).flatten();
-        let is_boundary =
-            walker.namespaces.contains(&expanded) || walker.heap.kind(expanded).form == Form::Python(Shape::Type);
-        let is_wanted = is_whole || !is_boundary || walker.heap.subject == Some(expanded);
-        expanded = step(&mut walker, object.filter(|_| is_wanted))?;
-    }
+    let first_untracked = walker.expand_tracked(&tracked)?;
+    walker.expand_the_rest(first_untracked, is_whole)?;
     walker.finish_frames(frames);
-    walker.finish_storages();
+    walker.heap.addresses.drop_index();
+    walker.heap.labels.forget_objects();
+    walker.finish_buffers();
     Ok(walker.heap)
 }
 
-fn hash(address: usize) -> u64 {
-    // Neighbours in memory stay neighbours in the table, which the cache rewards. The top bits are the table's tag.
-    let scattered = (address as u64 >> 12).wrapping_mul(0x9E37_79B9_7F4A_7C15);
-    (scattered >> 20).wrapping_add(address as u64 >> 4 & 0xff)
-        ^ (address as u64).wrapping_mul(0xD6E8_FEB8_6659_FD93) & 0xfe << 56
-}
-
 impl<'py> Walker<'py> {
+    /// Returns the next node.
+    fn expand_tracked(&mut self, tracked: &Tracked<'py>) -> Result<Node, OverBudget> {
+        let mut node = 0;
+        tracked.try_for_each_run(|run| {
+            run.iter().take(LEAD).for_each(|object| object.prefetch());
+            for (index, &object) in run.iter().enumerate() {
+                self.prefetch(run.get(index + LEAD / 2).copied(), run.get(index + LEAD).copied());
+                self.expand_object(node, object);
+                self.finish_node(node)?;
+                node += 1;
+            }
+            Ok(())
+        })?;
+        Ok(node)
+    }
+
+    fn expand_the_rest(&mut self, mut node: Node, is_whole: bool) -> Result<(), OverBudget> {
+        while (node as usize) < self.heap.graph.node_count() {
+            match self.heap.kind(node).form {
+                Form::Python(shape) => {
+                    let is_boundary = self.namespaces.contains(node as usize) || shape == Shape::Type;
+                    let is_wanted = is_whole || !is_boundary || self.heap.subject == Some(node);
+                    self.prefetch(self.untracked.get(LEAD / 2).copied(), self.untracked.get(LEAD).copied());
+                    if let Some(object) = self.untracked.pop_front().filter(|_| is_wanted) {
+                        self.expand_object(node, object);
+                    }
+                }
+                Form::NativeTensor => self.expand_tensor(node, self.heap.addresses.of(node)),
+                Form::AutogradNode => self.expand_autograd_node(node),
+                // These get their edges once everything else is known.
+                Form::RunningFrame | Form::Storage => {}
+            }
+            self.finish_node(node)?;
+            node += 1;
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn prefetch(&mut self, near: Option<Object<'py>>, far: Option<Object<'py>>) {
+        far.into_iter().for_each(Object::prefetch);
+        near.into_iter().for_each(|near| prefetch(self.class_of(near).allocations(near)[1]));
+    }
+
     #[inline]
-    pub fn known(&self, address: usize) -> Option<Node> {
-        let indexed = || self.index.find(hash(address), |&node| self.heap.addresses[node as usize] == address).copied();
-        self.tracked.number_of(address).or_else(indexed)
+    fn finish_node(&mut self, node: Node) -> Result<(), OverBudget> {
+        self.heap.graph.give_pending_to(node);
+        (has_room(self.memory_budget, 0) && !self.is_over_budget).then_some(()).ok_or(OverBudget)
     }
 
-    pub fn add_kind(&mut self, kind: Kind) -> u32 {
-        self.heap.kinds.push(kind);
-        self.heap.kinds.len() as u32 - 1
-    }
-
-    /// A node with address zero cannot be looked up.
-    pub fn add_node(&mut self, address: usize, kind: u32) -> Node {
-        let node = self.heap.graph.add_node();
-        self.heap.describe_next(address, kind, 0);
-        if address != 0 {
-            self.add_to_index(node);
-        }
-        node
-    }
-
-    fn add_to_index(&mut self, node: Node) {
-        let hash_of = |&node: &Node| hash(self.heap.addresses[node as usize]);
-        self.index.insert_unique(hash_of(&node), node, hash_of);
-    }
-
-    #[inline]
-    pub fn class_number(&mut self, object: Object<'py>) -> usize {
-        let address = object.type_object().address();
-        let slot = (address >> 4) % RECENT_CLASSES;
-        if self.recent_classes[slot].0 != address {
-            self.recent_classes[slot] = (address, self.find_class(object));
-        }
-        self.recent_classes[slot].1
-    }
-
-    #[cold]
-    fn find_class(&mut self, object: Object<'py>) -> usize {
-        if let Some(&number) = self.class_numbers.get(&object.type_object().address()) {
-            return number;
-        }
-        let class = Class::of(object);
-        let kind = self.add_kind(Kind {
-            form: Form::Python(class.shape),
-            lineage: class::lineage(object.type_object()),
-            written_in_python: class.written_in_python,
-            basic_size: class.basic_size(),
-        });
-        self.class_numbers.insert(object.type_object().address(), self.classes.len());
-        self.classes.push(KnownClass { class: Rc::new(class), kind, edges_to_it: 0 });
-        self.classes.len() - 1
-    }
-
+    #[inline(always)]
     pub fn class_of(&mut self, object: Object<'py>) -> &Class {
-        let number = self.class_number(object);
-        &self.classes[number].class
+        &self.classes.of(object, &mut self.heap).class
     }
 
-    /// Describes the object of the next node.
-    #[inline]
-    fn enter(&mut self, object: Object<'py>) {
-        let number = self.class_number(object);
-        let (KnownClass { class, kind, .. }, node) = (&self.classes[number], self.heap.addresses.len() as Node);
-        self.heap.describe_next(object.address(), *kind, object.references().map_or(i32::MAX, |count| count as i32));
-        if class.shape == Shape::Tensor {
-            self.register_tensor(node);
-        }
-    }
-
-    fn add_untracked(&mut self, object: Object<'py>) -> Node {
-        self.enter(object);
+    fn add_untracked(&mut self, object: Object<'py>, may_be_met_again: bool) -> Node {
+        let kind = self.classes.of(object, &mut self.heap).kind;
         self.untracked.push_back(object);
-        self.heap.graph.add_node()
+        self.heap.add_node(object.address(), kind, may_be_met_again)
     }
 
-    #[inline]
     pub fn node_of(&mut self, object: Object<'py>) -> Node {
-        self.known(object.address()).unwrap_or_else(|| {
-            let node = self.add_untracked(object);
-            self.add_to_index(node);
-            node
-        })
+        self.heap.addresses.node_at(object.address()).unwrap_or_else(|| self.add_untracked(object, true))
     }
 
     /// Notes that `owner`, the node being expanded, holds a counted reference to `child`.
-    #[inline]
-    pub fn refer(&mut self, owner: Node, child: Object<'py>, label: impl FnOnce(&mut Self) -> Label) {
-        let Some(references) = child.references().filter(|&count| count > 0 && !self.is_over_budget) else { return };
+    #[inline(always)]
+    pub fn refer(&mut self, owner: Node, child: Object<'py>, label: impl FnOnce(&mut Self) -> Option<Label>) {
+        let Some(references) = child.references().filter(|&count| count > 0) else { return };
         let class = self.class_of(child);
-        if class.is_leaf() {
-            let (size, allocations) = (class.size(child), class.allocations(child));
-            if size < SMALLEST_LEAF_NODE
-                && self.heap.subject.is_none_or(|node| self.heap.addresses[node as usize] != child.address())
-            {
-                let share = match &mut self.leaves_met {
-                    Some(met) if references > 1 => {
-                        let (is_new, count) = (met.insert(child.address()), met.len());
-                        self.check_budget(count);
-                        if is_new { size } else { 0 }
-                    }
-                    _ => u64::from(size as u32 / references),
-                };
-                return self.count_bytes(owner, share, size, allocations);
+        if class.is_leaf {
+            let size = class.size(child);
+            if size < SMALLEST_LEAF_NODE && child.address() != self.subject {
+                let share = if references == 1 { size } else { self.share_of_leaf(child, size, references) };
+                return self.count_bytes(owner, child, share, size);
             }
-        } else if class.shape == Shape::Type && !class.is_collectable(child) {
-            return;
+        }
+        let target = self.heap.addresses.tracked_at(child.address()).or_else(|| self.untracked_node(owner, child));
+        if let Some(target) = target.filter(|&target| self.account_for_reference(target))
+            && let Some(label) = label(self)
+        {
+            self.add_edge(target, label);
+        }
+    }
+
+    #[inline]
+    fn share_of_leaf(&mut self, leaf: Object<'py>, size: u64, references: u32) -> u64 {
+        let Some(met) = &mut self.leaves_met else { return u64::from(size as u32 / references) };
+        let (is_new, count) = (!self.is_over_budget && met.insert(leaf.address()), met.len());
+        self.check_budget(count);
+        if is_new { size } else { 0 }
+    }
+
+    #[inline(never)]
+    fn untracked_node(&mut self, owner: Node, child: Object<'py>) -> Option<Node> {
+        let class = self.class_of(child);
+        let (shape, is_static_type) = (class.shape, class.shape == Shape::Type && !class.is_collectable(child));
+        if is_static_type || self.is_over_budget {
+            return None;
         }
         // A tuple or a dictionary of plain values that has one reference will not be met again, unless a frame has
         // borrowed it, as from 3.14.
-        let is_met_once = references == 1
-            && matches!(self.class_of(child).shape, Shape::Tuple | Shape::Dict)
+        let is_met_once = child.references() == Some(1)
+            && matches!(shape, Shape::Tuple | Shape::Dict)
             && !matches!(
                 self.heap.kind(owner).form,
                 Form::RunningFrame | Form::Python(Shape::Frame | Shape::Generator)
             );
-        let target = match self.known(child.address()) {
-            None if is_met_once => self.add_untracked(child),
-            known => known.unwrap_or_else(|| self.node_of(child)),
-        };
-        let label = label(self);
-        self.link(target, label);
+        Some(self.heap.addresses.node_at(child.address()).unwrap_or_else(|| self.add_untracked(child, !is_met_once)))
+    }
+
+    /// Says whether the reference gets an edge.
+    #[inline(always)]
+    fn account_for_reference(&mut self, target: Node) -> bool {
+        self.heap.outside_references[target as usize] -= 1;
+        !self.namespaces.contains(target as usize) && !self.is_over_budget
     }
 
     /// Adds an edge that accounts for one of the target's references.
-    #[inline]
     pub fn link(&mut self, target: Node, label: Label) {
-        self.heap.outside_references[target as usize] -= 1;
-        if !self.namespaces.contains(&target) {
-            self.edges.push(Edge { target, label: label.pack() });
-            self.check_budget(self.edges.len());
+        if self.account_for_reference(target) {
+            self.add_edge(target, label);
         }
     }
 
-    /// One object can have millions of items, each of which takes room here before the next node's turn comes.
-    #[inline]
+    #[inline(always)]
+    pub fn add_edge(&mut self, target: Node, label: Label) {
+        self.heap.graph.push_edge(Edge { target, label: label.pack() });
+        self.check_budget(self.heap.graph.edge_count());
+    }
+
+    /// One object can have millions of items, each of which takes room before the next node's turn comes.
+    #[inline(always)]
     fn check_budget(&mut self, items: usize) {
         if items.is_multiple_of(4096) {
-            self.is_over_budget |= !has_room(self.memory_budget, 16 * items as u64);
+            self.is_over_budget |= !has_room(self.memory_budget, 8 * items as u64);
         }
     }
 
-    #[inline]
-    pub fn count_bytes(&mut self, node: Node, share: u64, size: u64, allocations: [usize; 2]) {
+    /// Adds to `node` its share of an object's size.
+    #[inline(always)]
+    pub fn count_bytes(&mut self, node: Node, object: Object<'py>, share: u64, size: u64) {
         self.heap.own_bytes.add(node, share);
         if size > LARGEST_ARENA_OBJECT {
-            return allocations.into_iter().for_each(|address| self.anchor(node, address));
+            return self.anchor_blocks(node, object);
         }
         self.bytes_since_anchor += share;
         if self.bytes_since_anchor >= BYTES_PER_ANCHOR {
-            self.bytes_since_anchor -= BYTES_PER_ANCHOR;
-            self.heap.anchors.push(Anchor { node, address: allocations[0], weight: BYTES_PER_ANCHOR as u32 });
+            self.anchor_in_arena(node, object);
         }
+    }
+
+    #[inline(never)]
+    fn anchor_blocks(&mut self, node: Node, object: Object<'py>) {
+        self.class_of(object).allocations(object).into_iter().for_each(|address| self.anchor(node, address));
+    }
+
+    #[cold]
+    fn anchor_in_arena(&mut self, node: Node, object: Object<'py>) {
+        self.bytes_since_anchor -= BYTES_PER_ANCHOR;
+        let [address, _] = self.class_of(object).allocations(object);
+        self.heap.anchors.push(Anchor { node, address, weight: BYTES_PER_ANCHOR as u32 });
     }
 
     /// Notes that the block at `address`, if it is tracked, is part of `node`.
@@ -315,17 +288,5 @@ impl<'py> Walker<'py> {
         if address != 0 && alloc::may_be_tracked(address) {
             self.heap.anchors.push(Anchor { node, address, weight: 0 });
         }
-    }
-
-    fn expand(&mut self, node: Node, object: Option<Object<'py>>) {
-        self.edges.clear();
-        match (object, self.heap.kind(node).form) {
-            (Some(object), _) => self.expand_object(node, object),
-            (None, Form::NativeTensor) => self.expand_tensor(node, self.heap.addresses[node as usize]),
-            (None, Form::AutogradNode) => self.expand_autograd_node(node),
-            // Frames and storages get their edges once everything else is known.
-            (None, _) => return,
-        }
-        self.heap.graph.set_edges(node, &self.edges);
     }
 }

@@ -10,7 +10,7 @@ use rustc_hash::FxHashSet;
 use crate::blocks::Blocks;
 use crate::checked::Checked;
 use crate::heap::{Buffer, BufferKind, Form, Heap};
-use crate::layout::cpython::class::Shape;
+use crate::layout::cpython::Shape;
 use crate::layout::glibc;
 
 const WORTH_SEARCHING: u64 = 16 << 20;
@@ -40,7 +40,7 @@ pub fn attach_native_blocks(heap: &mut Heap, blocks: &Blocks, pages: &Pages, mem
         if kind.form != Form::Python(Shape::Opaque) {
             continue;
         }
-        let object = heap.addresses[node as usize];
+        let object = heap.addresses.of(node);
         let mut waiting = vec![(object + 16..object + kind.basic_size.min(BYTES_SEARCHED), 1)];
         while let Some((fields, depth)) = waiting.pop().filter(|_| seen.len() < most) {
             for at in fields.step_by(8) {

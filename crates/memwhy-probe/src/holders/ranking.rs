@@ -1,12 +1,12 @@
 //! Chooses the path to show for each object: the useful one, which is not always the shortest.
 
-use memwhy_graph::{Components, Edge, Node, PathTree, shortest_cycle};
+use memwhy_graph::{Components, Edge, Node, PathTree, Sizes, shortest_cycle};
 use memwhy_record::HolderKind;
 use rustc_hash::FxHashMap;
 
 use super::spelling::Speller;
 use crate::heap::{Form, Heap, Label, Root, Way};
-use crate::layout::cpython::class::Shape;
+use crate::layout::cpython::Shape;
 
 const NAMED: u8 = 0;
 const NATIVE: u8 = 1;
@@ -19,8 +19,6 @@ pub struct Ranking {
     pub tree: PathTree,
     /// Every root, with the text that its paths begin with.
     pub roots: FxHashMap<Node, (HolderKind, String)>,
-    /// The bytes of each subtree, on all devices.
-    pub weights: Vec<f32>,
 }
 
 /// `held_outside` are the nodes that native code refers to.
@@ -55,8 +53,7 @@ pub fn rank(heap: &Heap, held_outside: &[Node]) -> Ranking {
         }),
     );
 
-    drop(components);
-    Ranking { weights: weigh(heap, &tree).iter().map(|&bytes| bytes as f32).collect(), tree, roots }
+    Ranking { tree, roots }
 }
 
 impl Ranking {
@@ -85,9 +82,10 @@ impl Ranking {
     }
 }
 
-fn weigh(heap: &Heap, tree: &PathTree) -> Vec<u64> {
-    let mut weights = heap.own_bytes.to_vec();
-    heap.buffers.iter().for_each(|buffer| weights[buffer.node as usize] += buffer.bytes);
+/// The bytes of each subtree, on all devices.
+pub fn weigh(heap: &Heap, tree: &PathTree) -> Sizes {
+    let mut weights = heap.own_bytes.clone();
+    heap.buffers.iter().for_each(|buffer| weights.add(buffer.node, buffer.bytes));
     tree.sum_subtrees(&mut weights);
     weights
 }
@@ -193,7 +191,7 @@ impl<'a> Costs<'a> {
 
 /// The nearest object with a class of its own before the place where most bytes leave the cycle. `start` is any member,
 /// and like cycles must get the same name whichever it is.
-fn best_head(speller: &Speller, tree: &PathTree, components: &Components, weights: &[u64], start: Node) -> Node {
+fn best_head(speller: &Speller, tree: &PathTree, components: &Components, weights: &Sizes, start: Node) -> Node {
     let heap = speller.heap;
     let (mut exits, mut waiting) = (Vec::new(), vec![start]);
     while let Some(node) = waiting.pop() {
@@ -202,7 +200,7 @@ fn best_head(speller: &Speller, tree: &PathTree, components: &Components, weight
             targets.filter(|&child| tree.parent(child) == Some(node) && components.together(start, child)).collect();
         inner.sort_unstable();
         inner.dedup();
-        exits.push((weights[node as usize] - inner.iter().map(|&child| weights[child as usize]).sum::<u64>(), node));
+        exits.push((weights.of(node) - inner.iter().map(|&child| weights.of(child)).sum::<u64>(), node));
         waiting.extend(inner);
     }
     exits.sort_unstable_by(|a, b| b.cmp(a));

@@ -31,7 +31,7 @@ pub fn assign_roles(heap: &mut Heap) -> (ModuleNames, Vec<usize>) {
         }
     };
     for &module in &modules {
-        let owner = heap.addresses[module as usize];
+        let owner = heap.addresses.of(module);
         for parameter in table(heap, module, "_parameters").map(|edge| edge.target) {
             give(parameter, Role::Parameters, owner);
             targets(heap, parameter, Way::Grad).for_each(|grad| give(grad, Role::Gradients, owner));
@@ -100,14 +100,14 @@ fn name_modules(heap: &Heap, modules: &[Node]) -> ModuleNames {
         outermost.map(|&module| (module, heap.kind(module).name().to_owned())).collect();
     let mut names = ModuleNames::default();
     while let Some((module, name)) = waiting.pop_front().filter(|_| names.len() < MOST_MODULES) {
-        if names.contains_key(&heap.addresses[module as usize]) {
+        if names.contains_key(&heap.addresses.of(module)) {
             continue;
         }
         for edge in table(heap, module, "_modules") {
             let key = if let Label::Key(text) = Label::unpack(edge.label) { heap.labels.text(text) } else { "*" };
             waiting.push_back((edge.target, format!("{name}.{key}")));
         }
-        names.insert(heap.addresses[module as usize], name);
+        names.insert(heap.addresses.of(module), name);
     }
     names
 }

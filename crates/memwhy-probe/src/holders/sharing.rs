@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use memwhy_graph::{Edge, Groups, Node};
+use memwhy_graph::{Edge, Groups, Node, Sizes};
 use memwhy_record::HolderKind;
 use rustc_hash::FxHashMap;
 
@@ -10,7 +10,7 @@ use super::ranking::Ranking;
 use super::spelling::Speller;
 use crate::heap::{Form, Label, Way};
 
-const LEAST_SHARED: f32 = (16 << 10) as f32;
+const LEAST_SHARED: u64 = 16 << 10;
 const MOST_EDGES: usize = 50_000;
 const LONGEST_PATH: usize = 24;
 const MOST_LISTED: usize = 3;
@@ -19,6 +19,7 @@ const MOST_LISTED: usize = 3;
 pub fn other_paths(
     speller: &Speller,
     ranking: &Ranking,
+    weights: &Sizes,
     groups: &Groups,
     totals: &FxHashMap<u32, u64>,
 ) -> FxHashMap<u32, Vec<String>> {
@@ -26,7 +27,7 @@ pub fn other_paths(
     let sources = tree.order().iter().copied().filter(|&node| heap.kind(node).form != Form::AutogradNode);
     let crossings = sources.flat_map(|from| heap.graph.edges(from).iter().map(move |&edge| (from, edge))).filter(
         |&(from, edge)| {
-            ranking.weights[edge.target as usize] >= LEAST_SHARED
+            weights.of(edge.target) >= LEAST_SHARED
                 && tree.parent(edge.target).is_some_and(|parent| parent != from)
                 && ranking.counts_as_holding(from, edge.target)
         },
@@ -38,9 +39,7 @@ pub fn other_paths(
         let mut entered =
             groups.lineage(inside).take_while(is_foreign).filter(|group| totals.contains_key(group)).peekable();
         let Some(path) = entered.peek().and_then(|_| named_path(speller, ranking, from, edge)) else { continue };
-        entered.for_each(|group| {
-            *reached.entry((group, path.clone())).or_default() += ranking.weights[edge.target as usize] as u64
-        });
+        entered.for_each(|group| *reached.entry((group, path.clone())).or_default() += weights.of(edge.target));
     }
     let mut found: FxHashMap<u32, Vec<String>> = FxHashMap::default();
     for ((group, path), _) in reached.into_iter().filter(|((group, _), bytes)| 2 * bytes >= totals[group]) {

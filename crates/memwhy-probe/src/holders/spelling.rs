@@ -8,7 +8,7 @@ use rustc_hash::FxBuildHasher;
 
 use super::ranking::Ranking;
 use crate::heap::{Form, Heap, Label, Way};
-use crate::layout::cpython::class::Shape;
+use crate::layout::cpython::Shape;
 
 /// A dictionary with more entries than this is a collection rather than a record.
 const MOST_NAMED_KEYS: usize = 16;

@@ -9,7 +9,7 @@ use rustc_hash::FxHashSet;
 use super::ranking::{Ranking, rank};
 use super::spelling::Speller;
 use crate::heap::{Form, Heap, Label, Way};
-use crate::layout::cpython::class::Shape;
+use crate::layout::cpython::Shape;
 
 const MOST_PATHS: usize = 50;
 /// An object that a million others refer to has few different paths.

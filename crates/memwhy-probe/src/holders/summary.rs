@@ -2,17 +2,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use memwhy_graph::{Dominators, Groups, Node};
+use memwhy_graph::{Dominators, Groups, Node, Sizes};
 use memwhy_record::{Device, Holder, HolderKind, Holding};
 use rustc_hash::FxHashMap;
 
-use super::ranking::{Ranking, rank};
+use super::ranking::{Ranking, rank, weigh};
 use super::roles::has_weights_on_host;
 use super::sharing::other_paths;
 use super::spelling::Speller;
 use crate::blocks::{Origin, Sample, summarize_origins};
 use crate::heap::{BufferKind, Form, Heap, Label, Way};
-use crate::layout::cpython::class::Shape;
+use crate::layout::cpython::Shape;
 
 const THROUGH_GRAPH: u8 = 1;
 const THROUGH_TRACEBACK: u8 = 2;
@@ -34,8 +34,9 @@ pub fn summarize(heap: &Heap, held_outside: &[Node], samples: &[Sample], detail:
     let ranking = rank(heap, held_outside);
     let speller = Speller::new(heap);
     let dominators = Dominators::new(&heap.graph, &ranking.tree);
-    let groups =
-        Groups::new(&ranking.tree, &ranking.weights, detail.least_bytes as f32, |node| speller.step(&ranking, node));
+    // Weighing twice is quick, and keeps an array out of the stages that take most room.
+    let weights = || weigh(heap, &ranking.tree);
+    let groups = Groups::new(&ranking.tree, &weights(), detail.least_bytes, |node| speller.step(&ranking, node));
 
     let sums = Sums {
         heap,
@@ -47,9 +48,10 @@ pub fn summarize(heap: &Heap, held_outside: &[Node], samples: &[Sample], detail:
     };
     let devices: BTreeSet<Device> = heap.buffers.iter().map(|buffer| buffer.device).chain([Device::HOST]).collect();
     let holdings: Vec<Vec<Holding>> = devices.into_iter().map(|device| sums.on(device, samples)).collect();
+    drop(sums);
     let kept = heaviest_groups(&holdings, detail);
     let mut origins = origins_by_group(&groups, &kept, samples);
-    let mut others = other_paths(&speller, &ranking, &groups, &kept);
+    let mut others = other_paths(&speller, &ranking, &weights(), &groups, &kept);
 
     let on_gpu = heap.buffers.iter().filter(|buffer| buffer.device != Device::HOST).map(|buffer| buffer.node).collect();
     let mut holders = Vec::new();
@@ -153,17 +155,17 @@ impl Sums<'_> {
         let Self { heap, groups, .. } = self;
         let mut holdings = vec![Holding { device: device.0, ..Holding::default() }; groups.groups.len()];
         let group_of = |node| groups.group_of(node).expect("the tree reaches every node") as usize;
-        let mut bytes = if device == Device::HOST { heap.own_bytes.to_vec() } else { vec![0; heap.graph.node_count()] };
+        let mut bytes =
+            if device == Device::HOST { heap.own_bytes.clone() } else { Sizes::zeros(heap.graph.node_count()) };
         for (buffer, unviewed) in heap.buffers.iter().zip(&self.unviewed).filter(|(buffer, _)| buffer.device == device)
         {
-            bytes[buffer.node as usize] += buffer.bytes;
+            bytes.add(buffer.node, buffer.bytes);
             let holding = &mut holdings[group_of(buffer.node)];
             holding.buffers += if buffer.kind == BufferKind::Attached { 0 } else { buffer.bytes };
             holding.unviewed += unviewed;
         }
         for node in heap.graph.nodes() {
-            let (holding, bytes, route) =
-                (&mut holdings[group_of(node)], bytes[node as usize], self.routes[node as usize]);
+            let (holding, bytes, route) = (&mut holdings[group_of(node)], bytes.of(node), self.routes[node as usize]);
             holding.bytes += bytes;
             holding.through_graph += if route & THROUGH_GRAPH != 0 { bytes } else { 0 };
             holding.through_traceback += if route & THROUGH_TRACEBACK != 0 { bytes } else { 0 };
@@ -190,7 +192,7 @@ impl Sums<'_> {
             |node: Node| if tree.label(node) == Label::Way(Way::Dict).pack() { tree.parent(node) } else { Some(node) };
         for (node, dominator) in self.dominators.pairs().filter(|&(node, _)| groups.enters(node)) {
             if dominator.and_then(owner) == tree.parent(node).and_then(owner) {
-                holdings[group_of(node)].exclusive += bytes[node as usize];
+                holdings[group_of(node)].exclusive += bytes.of(node);
             }
         }
         holdings

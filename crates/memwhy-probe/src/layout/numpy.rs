@@ -3,7 +3,8 @@
 
 use pyo3::Python;
 
-use super::cpython::class::{Class, Shape};
+use super::cpython::Shape;
+use super::cpython::class::Class;
 use super::cpython::object::Object;
 
 const OWNS_DATA: i32 = 4;

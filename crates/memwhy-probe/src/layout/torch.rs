@@ -14,6 +14,8 @@ use crate::checked::Checked;
 const TENSOR_STORAGE: usize = 16;
 const TENSOR_AUTOGRAD: usize = 24;
 const TENSOR_VERSION: usize = 40;
+/// It comes just before the sizes, and its lowest bit may be a flag.
+const TENSOR_PYTHON_OBJECT: [usize; 3] = [56, 48, 64];
 const STORAGE_DATA: usize = 16;
 const STORAGE_DEVICE: usize = 40;
 const STORAGE_BYTES: usize = 48;
@@ -120,6 +122,14 @@ impl Torch {
     /// The C++ object behind a Python one. Older releases put a flag before the pointer.
     pub fn behind(&mut self, python_object: usize, family: Family) -> Option<usize> {
         self.pointer(python_object, 16, family).or_else(|| self.pointer(python_object, 24, family))
+    }
+
+    /// What `find` gives for the Python object that a tensor points to, and that points back.
+    pub fn python_object_of<T>(&mut self, tensor: usize, find: impl Fn(usize) -> Option<T>) -> Option<T> {
+        TENSOR_PYTHON_OBJECT.into_iter().find_map(|offset| {
+            let object = self.memory.field(tensor, offset)? & !1;
+            find(object).filter(|_| self.behind(object, Family::Tensor) == Some(tensor))
+        })
     }
 
     fn allocation(&mut self, address: usize, usual: u64) -> u64 {

@@ -182,6 +182,12 @@ pub struct Mark {
     pub label: String,
 }
 
+/// Sets of phases, as [`Tick::phases`] has them.
+impl Phase {
+    pub const TRAINING: u32 = 1 << Self::Backward as u32 | 1 << Self::Optimizer as u32;
+    pub const MODEL_WORK: u32 = Self::TRAINING | 1 << Self::Forward as u32;
+}
+
 impl Site {
     /// Whether the CUDA driver asked for the memory, as it does for each kernel that it loads.
     pub fn is_cuda_drivers(&self) -> bool {

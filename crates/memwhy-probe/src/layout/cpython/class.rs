@@ -1,12 +1,15 @@
 //! What a type says about its instances: their size, their references and the names of those.
 
-use std::ffi::{CStr, c_char, c_int, c_ulong, c_void};
+use std::ffi::{CStr, c_char, c_int, c_ulong};
 
 use pyo3::ffi;
 
+use super::dict::Table;
 use super::frames::RunningFrame;
 use super::object::{Object, TYPE_FLAGS, layout};
-use super::{ITEM_COUNT, read};
+use super::sizing::Sizing;
+use super::traversal::{self, Traverse};
+use super::{Shape, read};
 
 const NAME: usize = 24;
 const BASIC_SIZE: usize = 32;
@@ -23,84 +26,13 @@ const INLINE_VALUES: c_ulong = 1 << 2;
 const MANAGED_WEAKREF: c_ulong = 1 << 3;
 const MANAGED_DICT: c_ulong = 1 << 4;
 
-/// The built-in or extension type whose layout an object has.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Shape {
-    Dict,
-    List,
-    Tuple,
-    Set,
-    Deque,
-    CacheWrapper,
-    Str,
-    Bytes,
-    /// `bytearray`, `array.array` and `BytesIO`.
-    ByteBuffer,
-    Int,
-    Type,
-    Module,
-    Function,
-    Cell,
-    Frame,
-    Generator,
-    Traceback,
-    Exception,
-    Tensor,
-    Storage,
-    /// The `ctx` of a custom autograd function.
-    AutogradContext,
-    /// What `grad_fn` returns.
-    AutogradWrapper,
-    /// A saved tensor on its own, as checkpointing keeps its inputs.
-    SavedTensor,
-    Array,
-    /// An instance of a Python class, or a built-in that needs no special care.
-    Plain,
-    /// An instance of an extension's type, which may own native memory.
-    Opaque,
-}
-
-impl Shape {
-    fn of_native_type(name: &str) -> Option<Self> {
-        Some(match name {
-            "dict" => Self::Dict,
-            "list" => Self::List,
-            "tuple" => Self::Tuple,
-            "set" | "frozenset" => Self::Set,
-            "collections.deque" => Self::Deque,
-            "functools._lru_cache_wrapper" => Self::CacheWrapper,
-            "str" => Self::Str,
-            "bytes" => Self::Bytes,
-            "bytearray" | "array.array" | "_io.BytesIO" => Self::ByteBuffer,
-            "int" => Self::Int,
-            "type" => Self::Type,
-            "module" => Self::Module,
-            "function" => Self::Function,
-            "cell" => Self::Cell,
-            "frame" => Self::Frame,
-            "generator" | "coroutine" | "async_generator" => Self::Generator,
-            "traceback" => Self::Traceback,
-            "BaseException" => Self::Exception,
-            "torch._C.TensorBase" | "torch._C._TensorBase" => Self::Tensor,
-            "torch._C.StorageBase" => Self::Storage,
-            "torch._C._FunctionBase" => Self::AutogradContext,
-            "torch._C._autograd.SavedTensor" => Self::SavedTensor,
-            "numpy.ndarray" => Self::Array,
-            "numpy.generic" | "datetime.date" | "decimal.Decimal" => Self::Plain,
-            "pybind11_object" | "ImagingCore" => Self::Opaque,
-            "AccumulateGrad" | "CopySlices" | "CppFunction" => Self::AutogradWrapper,
-            _ if name.contains("Backward") && !name.contains('.') => Self::AutogradWrapper,
-            _ => return None,
-        })
-    }
-}
-
 /// The name under which an object refers to another.
 #[derive(Clone, Copy)]
-pub enum Name<'a, 'py> {
+pub enum Name<'py> {
     /// The dictionary of its attributes.
     Dict,
-    Slot(&'a str),
+    /// By its place in [`Class::slot_names`].
+    Slot(usize),
     Attribute(Object<'py>),
     Local(Object<'py>),
 }
@@ -111,20 +43,24 @@ pub struct Class {
     pub exact: bool,
     /// Whether a `class` statement could have made it.
     pub written_in_python: bool,
+    /// Whether instances can refer to nothing that matters.
+    pub is_leaf: bool,
     address: usize,
     flags: c_ulong,
     basic_size: usize,
-    item_size: usize,
+    sizing: Sizing,
+    /// What `sizing` leaves out, the prefix included.
+    fixed_size: usize,
+    has_managed_dict: bool,
+    has_known_table: bool,
     /// The bytes that are allocated before the object.
     prefix: usize,
     dict_offset: isize,
     slots: Vec<(String, usize)>,
-    size_of: Option<ffi::PyCFunction>,
+
     /// Where it points to the separate block with its items.
     buffer_offset: Option<usize>,
 }
-
-type Traverse = unsafe extern "C" fn(usize, extern "C" fn(usize, *mut c_void) -> c_int, *mut c_void) -> c_int;
 
 /// # Safety
 /// `class` must be a live type.
@@ -199,20 +135,30 @@ impl Class {
             let basic_size = read(address, BASIC_SIZE);
             slots.retain(|&(_, offset)| offset < basic_size && offset.is_multiple_of(8));
 
-            // The built-in's own method, never an override of the user's.
             let measures = matches!(shape, Shape::Dict | Shape::Set | Shape::Deque | Shape::ByteBuffer);
             let method =
                 measures.then(|| table_entries(read(base, METHODS), 32).find(|(name, _)| *name == c"__sizeof__"));
             let managed = layout().at.minor >= 11 && flags & (MANAGED_DICT | MANAGED_WEAKREF) != 0;
+            let prefix = 16 * (usize::from(flags & ffi::Py_TPFLAGS_HAVE_GC != 0) + usize::from(managed));
+            let size_of = method.flatten().map(|(_, entry)| read(entry, 8));
+            let (sizing, fixed_size) = Sizing::choose(shape, basic_size, read(address, ITEM_SIZE), size_of);
+            let owns_native_memory = matches!(
+                shape,
+                Shape::Array | Shape::Opaque | Shape::SavedTensor | Shape::Storage | Shape::AutogradWrapper
+            );
             Self {
                 shape,
                 exact: base == address,
+                is_leaf: flags & ffi::Py_TPFLAGS_HAVE_GC == 0 && !owns_native_memory,
                 written_in_python: in_python(address),
                 address,
                 flags,
                 basic_size,
-                item_size: read(address, ITEM_SIZE),
-                prefix: 16 * (usize::from(flags & ffi::Py_TPFLAGS_HAVE_GC != 0) + usize::from(managed)),
+                sizing,
+                fixed_size: fixed_size + prefix,
+                has_managed_dict: layout().at.minor >= 11 && flags & MANAGED_DICT != 0,
+                has_known_table: shape == Shape::Dict && layout().knows_dict_tables,
+                prefix,
                 dict_offset: read(address, DICT_OFFSET),
                 slots,
                 buffer_offset: match (shape, (base != 0).then(|| name_of(base))) {
@@ -221,23 +167,14 @@ impl Class {
                     (Shape::List | Shape::ByteBuffer, _) => Some(24),
                     _ => None,
                 },
-                size_of: method.flatten().map(|(_, entry)| read(entry, 8)),
             }
         }
     }
 
+    #[inline(always)]
     fn check(&self, object: Object) -> usize {
         assert!(object.type_object().address() == self.address, "an object is read through its own class");
         object.address()
-    }
-
-    /// Whether instances can refer to nothing that matters.
-    pub fn is_leaf(&self) -> bool {
-        let special = matches!(
-            self.shape,
-            Shape::Array | Shape::Opaque | Shape::SavedTensor | Shape::Storage | Shape::AutogradWrapper
-        );
-        self.flags & ffi::Py_TPFLAGS_HAVE_GC == 0 && !special
     }
 
     /// Whether the object has the collector's links. A static type has the flag for them and no links.
@@ -250,63 +187,46 @@ impl Class {
             }
     }
 
-    /// Calls `tp_traverse`, but only where the collector would: an untracked object may be half built.
-    pub fn traverse<'py>(&self, object: Object<'py>, mut visit: impl FnMut(Object<'py>)) {
-        extern "C" fn step(child: usize, visit: *mut c_void) -> c_int {
-            // SAFETY: `visit` is the pointer given below, and outlives the traversal.
-            unsafe { (*visit.cast::<&mut dyn FnMut(usize)>())(child) };
-            0
-        }
-        // SAFETY: a collectable object has its links before it, and `tp_traverse` reports live objects.
-        unsafe {
+    /// Calls `tp_traverse`, but only where the collector would: an untracked object may be half built. The children come
+    /// a few at a time, already asked for from memory.
+    pub fn traverse<'py>(&self, object: Object<'py>, mut visit: impl FnMut(&[Object<'py>])) {
+        // SAFETY: a collectable object has its links before it, and the slot is null or its function.
+        let traverse = unsafe {
             let tracked = self.is_collectable(object) && read::<usize>(self.check(object) - 16, 0) != 0;
-            if let Some(traverse) = read::<Option<Traverse>>(self.address, TRAVERSE).filter(|_| tracked) {
-                // A panic must not unwind through the C function.
-                let mut panic = None;
-                let mut guarded = |child| {
-                    if let Some(child) = Object::maybe_at(object.py, child).filter(|_| panic.is_none()) {
-                        panic = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| visit(child))).err();
-                    }
-                };
-                let mut guarded: &mut dyn FnMut(usize) = &mut guarded;
-                traverse(object.address(), step, (&raw mut guarded).cast());
-                if let Some(panic) = panic {
-                    std::panic::resume_unwind(panic);
-                }
-            }
+            read::<Option<Traverse>>(self.address, TRAVERSE).filter(|_| tracked)
+        };
+        if let Some(traverse) = traverse {
+            // SAFETY: it is the function of this object's type, and the object is tracked.
+            unsafe { traversal::run(traverse, object, &mut visit) };
         }
     }
 
     /// The object's bytes, with the buffers that belong to it alone.
+    #[inline(always)]
     pub fn size(&self, object: Object) -> u64 {
         let address = self.check(object);
-        // SAFETY: the shape proves each layout. `__sizeof__` of these types runs no Python code. That of `BytesIO` makes
-        // a tracked object for a moment, which is why the collector is off during a walk.
-        let size = unsafe {
-            let count = || read::<isize>(address, ITEM_COUNT).unsigned_abs();
-            match (self.shape, self.size_of) {
-                (_, Some(size_of)) => {
-                    let result = size_of(address as _, std::ptr::null_mut());
-                    let size = if result.is_null() { -1 } else { ffi::PyLong_AsSsize_t(result) };
-                    ffi::Py_DecRef(result);
-                    if size < 0 {
-                        ffi::PyErr_Clear();
-                    }
-                    size.max(0) as usize
+        // SAFETY: the object is of this class.
+        let varying = unsafe {
+            match self.sizing {
+                Sizing::Counted { each: 0, .. } if self.has_managed_dict => {
+                    self.inline_values(address).map_or(0, |(_, _, count)| 8 * (count + 1))
                 }
-                (Shape::List, _) => self.basic_size + 8 * read::<isize>(address, 32).max(0) as usize,
-                (Shape::Str, _) => {
-                    layout().at.ascii_text + (count() + 1) * usize::from(read::<u8>(address, 32) >> 2 & 7)
-                }
-                (Shape::Int, _) if layout().at.minor >= 12 => self.basic_size + self.item_size * (count() >> 3),
-                (Shape::Int | Shape::Bytes | Shape::Tuple, _) => self.basic_size + self.item_size * count(),
-                _ => self.basic_size + self.inline_values(address).map_or(0, |(_, _, count)| 8 * (count + 1)),
+                sizing => sizing.measure(address),
             }
         };
-        (size + self.prefix).next_multiple_of(16) as u64
+        (self.fixed_size + varying).next_multiple_of(16) as u64
+    }
+
+    /// A dictionary's table, if it can be read in place, and the same as [`Self::size`] would give.
+    #[inline]
+    pub fn table(&self, object: Object) -> Option<(Table, u64)> {
+        // SAFETY: the shape proves that it is a dictionary, and the self-check has passed.
+        let table = self.has_known_table.then(|| unsafe { Table::of(self.check(object)) })??;
+        Some((table, (self.prefix + self.basic_size + table.bytes).next_multiple_of(16) as u64))
     }
 
     /// Where the object's allocation begins, and where that of its separate buffer does, if it has one.
+    #[inline]
     pub fn allocations(&self, object: Object) -> [usize; 2] {
         let address = self.check(object);
         // SAFETY: the offset was chosen by the built-in type whose layout the object has.
@@ -316,6 +236,10 @@ impl Class {
 
     pub fn basic_size(&self) -> usize {
         self.basic_size
+    }
+
+    pub fn slot_names(&self) -> impl Iterator<Item = &str> {
+        self.slots.iter().map(|(name, _)| name.as_str())
     }
 
     /// A deque's `maxlen`.
@@ -338,26 +262,25 @@ impl Class {
     }
 
     /// A function's free variables: their names and their cells.
-    pub fn closure<'py>(&self, object: Object<'py>) -> Vec<(Object<'py>, Object<'py>)> {
-        if self.shape != Shape::Function {
-            return Vec::new();
-        }
+    pub fn closure<'py>(
+        &self,
+        object: Object<'py>,
+    ) -> Option<impl Iterator<Item = (Object<'py>, Object<'py>)> + use<'py>> {
+        let function = (self.shape == Shape::Function).then(|| self.check(object))?;
         // SAFETY: a function has its tuple of cells, or null, at this offset.
-        let found = unsafe { Object::maybe_at(object.py, read(self.check(object), 72)).zip(object.code_of_function()) };
-        found.map_or(Vec::new(), |(cells, code)| {
-            let first = code.names(object.py).count().saturating_sub(cells.items().count());
-            code.names(object.py).skip(first).zip(cells.items()).collect()
-        })
+        let (cells, code) = unsafe { (Object::maybe_at(object.py, read(function, 72))?, object.code_of_function()?) };
+        let first = code.names(object.py).count().saturating_sub(cells.items().count());
+        Some(code.names(object.py).skip(first).zip(cells.items()))
     }
 
     /// Gives the addresses that the object's named fields hold. They are for comparing, and may be stale.
-    pub fn names<'a, 'py>(&'a self, object: Object<'py>, mut found: impl FnMut(Name<'a, 'py>, usize)) {
+    pub fn names<'py>(&self, object: Object<'py>, mut found: impl FnMut(Name<'py>, usize)) {
         let address = self.check(object);
         // SAFETY: slots lie within the object, a managed dictionary is three words before it, and the class's
         // shared keys name its inline values in order.
         unsafe {
-            self.slots.iter().for_each(|(name, offset)| found(Name::Slot(name), read(address, *offset)));
-            if layout().at.minor >= 11 && self.flags & MANAGED_DICT != 0 {
+            (0..).zip(&self.slots).for_each(|(index, (_, offset))| found(Name::Slot(index), read(address, *offset)));
+            if self.has_managed_dict {
                 found(Name::Dict, read(address - 24, 0));
             } else if self.dict_offset > 0 {
                 found(Name::Dict, read(address, self.dict_offset as usize));
@@ -382,7 +305,7 @@ impl Class {
     /// `address` must be a live instance of this class.
     unsafe fn inline_values(&self, address: usize) -> Option<(usize, usize, usize)> {
         let at = &layout().at;
-        if at.minor < 11 || self.flags & MANAGED_DICT == 0 || self.flags & ffi::Py_TPFLAGS_HEAPTYPE == 0 {
+        if !self.has_managed_dict || self.flags & ffi::Py_TPFLAGS_HEAPTYPE == 0 {
             return None;
         }
         // SAFETY: the flags prove that these fields exist.

@@ -1,9 +1,10 @@
 //! The garbage collector's lists, which hold every object that it tracks, frozen ones too.
 
+use std::sync::Arc;
+
+use memwhy_graph::{AddressSet, Numbering};
 use pyo3::prelude::*;
 use pyo3::types::PyList;
-
-use rustc_hash::FxHashMap;
 
 use super::object::Object;
 use super::{LAYOUT, read};
@@ -32,107 +33,68 @@ pub(super) fn find_lists(py: Python, memory: &mut Checked) -> Option<Vec<usize>>
 /// Stops early if `visit` returns false. `visit` must not create or free a tracked object.
 fn for_each_tracked<'py>(py: Python<'py>, mut visit: impl FnMut(Object<'py>) -> bool) {
     for &head in LAYOUT.get().iter().flat_map(|layout| &layout.collector_lists) {
-        // SAFETY: the lists are circular, and whole whenever the GIL can change hands.
+        // Each step waits for memory, so going inwards from both ends takes half as long.
+        let (mut front, mut back) = (head, head);
+        // SAFETY: the lists are circular, and whole in both directions whenever the GIL can change hands.
         unsafe {
-            let mut links = read::<usize>(head, 0) & !FLAGS;
-            while links != head {
-                if !visit(Object::at(py, links + LINKS)) {
+            loop {
+                let (next, previous) = (read::<usize>(front, 0) & !FLAGS, read::<usize>(back, 8) & !FLAGS);
+                if next == back {
+                    break;
+                }
+                if !visit(Object::at(py, next + LINKS)) {
                     return;
                 }
-                links = read::<usize>(links, 0) & !FLAGS;
+                if next == previous {
+                    break;
+                }
+                if !visit(Object::at(py, previous + LINKS)) {
+                    return;
+                }
+                (front, back) = (next, previous);
             }
         }
     }
 }
 
-/// Objects begin at multiples of this, but for a few that an extension has placed itself.
-const GRAIN: usize = 16;
-const REGION: usize = 1 << 20;
-const CELLS_PER_REGION: usize = REGION / GRAIN / 32;
-
-#[derive(Clone, Copy, Default)]
-struct Cell {
-    /// A bit for each grain at which an object begins.
-    starts: u32,
-    objects_before: u32,
-}
-
-/// The tracked objects, numbered in the order of their addresses. That costs about a byte each, where a hash table
-/// would cost ten and a cache miss; and going through them in that order reads memory from one end to the other.
+/// The objects that the collector tracks.
 pub struct Tracked<'py> {
     py: Python<'py>,
-    /// The first cell of each region that has an object.
-    regions: FxHashMap<usize, usize>,
-    cells: Vec<Cell>,
-    count: usize,
-    /// Those that have no number here.
+    numbering: Arc<Numbering>,
+    /// The few that an extension has placed itself, which have no number.
     pub unaligned: Vec<Object<'py>>,
 }
 
 impl<'py> Tracked<'py> {
     pub fn none(py: Python<'py>) -> Self {
-        Self { py, regions: FxHashMap::default(), cells: Vec::new(), count: 0, unaligned: Vec::new() }
+        Self { py, numbering: Arc::default(), unaligned: Vec::new() }
     }
 
     /// `None` once `may_grow` says no.
     pub fn gather(py: Python<'py>, may_grow: impl Fn() -> bool) -> Option<Self> {
-        let mut this = Self::none(py);
-        let (mut latest, mut is_whole) = ((usize::MAX, 0), true);
+        let (mut set, mut unaligned, mut is_whole) = (AddressSet::default(), Vec::new(), true);
         for_each_tracked(py, |object| {
-            let address = object.address();
-            if !address.is_multiple_of(GRAIN) {
-                this.unaligned.push(object);
-                return true;
+            if !set.insert(object.address()) {
+                unaligned.push(object);
             }
-            if latest.0 != address / REGION {
-                latest = (address / REGION, *this.regions.entry(address / REGION).or_insert(this.cells.len()));
-                if latest.1 == this.cells.len() {
-                    this.cells.resize(latest.1 + CELLS_PER_REGION, Cell::default());
-                    is_whole = may_grow();
-                }
-            }
-            let grain = address % REGION / GRAIN;
-            this.cells[latest.1 + grain / 32].starts |= 1 << (grain % 32);
+            is_whole = may_grow();
             is_whole
         });
-        for (_, first) in this.sorted_regions() {
-            for cell in &mut this.cells[first..][..CELLS_PER_REGION] {
-                cell.objects_before = this.count as u32;
-                this.count += cell.starts.count_ones() as usize;
-            }
-        }
-        is_whole.then_some(this)
+        is_whole.then(|| Self { py, numbering: Arc::new(set.number()), unaligned })
     }
 
-    fn sorted_regions(&self) -> Vec<(usize, usize)> {
-        let mut regions: Vec<_> = self.regions.iter().map(|(&region, &first)| (region, first)).collect();
-        regions.sort_unstable();
-        regions
+    pub fn numbering(&self) -> Arc<Numbering> {
+        Arc::clone(&self.numbering)
     }
 
-    pub fn count(&self) -> usize {
-        self.count
-    }
-
-    #[inline]
-    pub fn number_of(&self, address: usize) -> Option<u32> {
-        let grain = address % REGION / GRAIN;
-        let (cell, bit) = (self.cells[self.regions.get(&(address / REGION))? + grain / 32], 1 << (grain % 32));
-        (cell.starts & bit != 0 && address.is_multiple_of(GRAIN))
-            .then(|| cell.objects_before + (cell.starts & (bit - 1)).count_ones())
-    }
-
-    /// In the order of their numbers.
-    pub fn objects(&self) -> impl Iterator<Item = Object<'py>> {
-        let cells = self.sorted_regions().into_iter().flat_map(|(region, first)| {
-            (region * REGION..).step_by(32 * GRAIN).zip(&self.cells[first..][..CELLS_PER_REGION])
-        });
-        let py = self.py;
-        cells.flat_map(move |(base, cell)| {
-            let remaining = std::iter::successors(Some(cell.starts), |bits| Some(bits & bits.wrapping_sub(1)));
-            let grains = remaining.take_while(|&bits| bits != 0).map(|bits| bits.trailing_zeros() as usize);
-            // SAFETY: each bit was set for an object that was alive in this same pause.
-            grains.map(move |grain| unsafe { Object::at(py, base + grain * GRAIN) })
+    /// Gives the objects in the order of their numbers, some thousands at a time, until `visit` fails.
+    pub fn try_for_each_run<E>(&self, mut visit: impl FnMut(&[Object<'py>]) -> Result<(), E>) -> Result<(), E> {
+        let mut objects = Vec::new();
+        self.numbering.try_for_each_run(|run| {
+            objects.clear();
+            // SAFETY: each address is that of an object that was alive in this same pause.
+            objects.extend(run.iter().map(|&address| unsafe { Object::at(self.py, address) }));
+            visit(&objects)
         })
     }
 }

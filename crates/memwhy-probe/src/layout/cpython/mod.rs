@@ -6,15 +6,21 @@
 
 pub mod class;
 mod collector;
+mod dict;
 pub mod frames;
 pub mod object;
 mod self_check;
+mod shape;
+mod sizing;
+mod traversal;
 
+use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
 use std::ffi::c_int;
 use std::sync::OnceLock;
 
 pub use collector::{Tracked, without_collector};
 pub use self_check::adopt_layout;
+pub use shape::Shape;
 
 /// The offsets that differ between minor versions, taken from each version's headers.
 #[derive(Clone, Copy)]
@@ -120,6 +126,7 @@ struct Layout {
     interpreter: Vec<std::ops::Range<usize>>,
     /// 3.11.0 frees a returning frame's locals before it unlinks the frame.
     locals_may_dangle: bool,
+    knows_dict_tables: bool,
 }
 
 /// Set once the self-check has passed.
@@ -135,6 +142,13 @@ pub fn is_known() -> bool {
 unsafe fn read<T: Copy>(base: usize, offset: usize) -> T {
     // SAFETY: the caller's promise.
     unsafe { (base.wrapping_add(offset) as *const T).read() }
+}
+
+/// Asks for an address to be brought into the cache.
+#[inline(always)]
+pub fn prefetch(address: usize) {
+    // SAFETY: a prefetch is a hint, and faults on no address.
+    unsafe { _mm_prefetch::<_MM_HINT_T0>(address as *const i8) }
 }
 
 const TYPE: usize = 8;
@@ -153,11 +167,15 @@ unsafe fn tuple_items<'a>(tuple: usize, at: &Offsets) -> &'a [usize] {
 /// # Safety
 /// `string` must be a live `str`.
 unsafe fn push_text(string: usize, at: &Offsets, most: usize, out: &mut String) -> bool {
-    // SAFETY: a compact string's characters follow its header, each as wide as its kind says.
+    // SAFETY: a compact string's characters follow its header, each as wide as its kind says. ASCII is UTF-8.
     unsafe {
         let (length, state) = (read::<usize>(string, 16), read::<u8>(string, 32));
         let (width, compact, ascii) = (usize::from(state >> 2 & 7), state & 32 != 0, state & 64 != 0);
         let start = string + if ascii { at.ascii_text } else { at.wide_text };
+        if compact && ascii {
+            out.push_str(str::from_utf8_unchecked(std::slice::from_raw_parts(start as *const u8, length.min(most))));
+            return length <= most;
+        }
         let characters = (0..length.min(most)).take_while(|_| compact).map(|index| match width {
             1 => read::<u8>(start, index).into(),
             2 => read::<u16>(start, 2 * index).into(),

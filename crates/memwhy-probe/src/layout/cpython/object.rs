@@ -1,12 +1,11 @@
 //! A live Python object, read without touching its reference count.
 
-use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
 use std::ffi::CStr;
 
 use pyo3::{Python, ffi};
 
 use super::frames::{Code, RunningFrame};
-use super::{ITEM_COUNT, LAYOUT, Layout, TYPE, push_text, read, tuple_items};
+use super::{ITEM_COUNT, LAYOUT, Layout, TYPE, prefetch, push_text, read, tuple_items};
 
 /// Valid for one pause: while the GIL is held and no Python code runs, nothing is freed.
 #[derive(Clone, Copy)]
@@ -15,8 +14,27 @@ pub struct Object<'py> {
     pub(super) py: Python<'py>,
 }
 
+#[derive(Clone, Copy)]
+pub struct ItemSlots<'py> {
+    py: Python<'py>,
+    slots: &'py [usize],
+}
+
+impl<'py> ItemSlots<'py> {
+    pub fn count(self) -> usize {
+        self.slots.len()
+    }
+
+    #[inline]
+    pub fn get(self, index: usize) -> Option<Object<'py>> {
+        // SAFETY: a container keeps its items alive.
+        unsafe { Object::maybe_at(self.py, *self.slots.get(index)?) }
+    }
+}
+
 pub(super) const TYPE_FLAGS: usize = 168;
 
+#[inline]
 pub(super) fn layout() -> &'static Layout {
     LAYOUT.get().expect("objects are read only after the self-check")
 }
@@ -51,8 +69,7 @@ impl<'py> Object<'py> {
     /// Asks for the object's header to be brought into the cache.
     #[inline]
     pub fn prefetch(self) {
-        // SAFETY: a prefetch is a hint, and faults on no address.
-        unsafe { _mm_prefetch::<_MM_HINT_T0>(self.address as *const i8) }
+        prefetch(self.address);
     }
 
     /// `None` for an immortal object.
@@ -101,8 +118,14 @@ impl<'py> Object<'py> {
 
     /// The items of a list or a tuple, less those that are not filled in yet.
     pub fn items(self) -> impl Iterator<Item = Self> {
+        let items = self.item_slots();
+        (0..items.count()).filter_map(move |index| items.get(index))
+    }
+
+    #[inline]
+    pub fn item_slots(self) -> ItemSlots<'py> {
         // SAFETY: the flags prove the layout, and an empty list's pointer is not used.
-        let items = unsafe {
+        let slots = unsafe {
             if self.has_flag(ffi::Py_TPFLAGS_TUPLE_SUBCLASS) {
                 tuple_items(self.address, &layout().at)
             } else if self.has_flag(ffi::Py_TPFLAGS_LIST_SUBCLASS) && read::<isize>(self.address, ITEM_COUNT) > 0 {
@@ -111,8 +134,7 @@ impl<'py> Object<'py> {
                 &[]
             }
         };
-        // SAFETY: a container keeps its items alive.
-        items.iter().filter_map(move |&item| unsafe { Self::maybe_at(self.py, item) })
+        ItemSlots { py: self.py, slots }
     }
 
     /// Zero for what is no dictionary.

@@ -6,7 +6,7 @@ use std::mem::transmute;
 use pyo3::ffi;
 use pyo3::prelude::*;
 
-use super::{KNOWN, LAYOUT, Layout, Offsets, TYPE, collector};
+use super::{KNOWN, LAYOUT, Layout, Offsets, TYPE, collector, dict};
 use crate::alloc::libraries;
 use crate::checked::Checked;
 
@@ -45,6 +45,7 @@ pub fn adopt_layout(marker: &Bound<PyAny>, code: &Bound<PyAny>) -> Result<(), St
             collector_lists,
             interpreter,
             locals_may_dangle: (version.minor, version.patch) == (11, 0),
+            knows_dict_tables: version.minor >= 11 && dict::is_as_expected(py, &mut open()?),
         }
     };
     let _ = LAYOUT.set(layout);

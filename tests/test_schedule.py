@@ -1,0 +1,54 @@
+"""When the probe looks: seldom for a healthy program, and in time for a leak."""
+
+import re
+
+from support import problems
+
+TRAINING = """
+    import time, torch
+    def main():
+        model = torch.nn.Linear(1500, 1500)
+        optimizer, kept = torch.optim.Adam(model.parameters()), []
+        for _ in range(50):
+            optimizer.zero_grad()
+            model(torch.ones(8, 1500)).sum().backward()
+            optimizer.step()
+            {more}
+            time.sleep(0.02)
+    main()
+"""
+
+
+def reasons(work):
+    return re.findall(r"reason: (\w+)", work.memwhy("dump", "run.memwhy").stdout)
+
+
+def test_a_small_models_warm_up_brings_no_look(work):
+    assert work.diagnose(TRAINING.format(more=""))["findings"] == []
+    assert reasons(work) == ["Exit"]
+
+
+def test_a_leak_no_larger_than_a_warm_up_is_seen_before_its_function_returns(work):
+    report = work.diagnose(TRAINING.format(more="kept.append(torch.ones(620_000))"))
+    assert [each["holder"] for each in problems(report)] == ["main().kept[*]"]
+
+
+def test_a_steady_process_wakes_for_a_sudden_rise(work):
+    source = """
+        import os, pathlib, time
+        def wakings():
+            (task,) = (each for each in pathlib.Path("/proc/self/task").iterdir() if each.name != str(os.getpid()))
+            return int((task / "status").read_text().split("\\nvoluntary_ctxt_switches:")[1].split()[0])
+        def wakings_in(seconds):
+            before = wakings()
+            time.sleep(seconds)
+            return wakings() - before
+        time.sleep(10.5)
+        print(wakings_in(1.0))
+        while not wakings_in(0.005):
+            pass
+        untouched = bytes(24 << 20)
+        print(wakings_in(0.3))
+    """
+    steady, risen = map(int, work.run(work.write(source)).stdout.split())
+    assert steady <= 4 < risen
