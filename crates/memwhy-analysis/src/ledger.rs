@@ -70,6 +70,15 @@ fn parts_of(found: &[Resident]) -> Parts {
     parts
 }
 
+pub(crate) fn sums_by_kind(rows: &[Row]) -> BTreeMap<&'static str, i64> {
+    let mut sums = BTreeMap::<_, i64>::new();
+    for row in rows {
+        let sum = sums.entry(row.kind).or_default();
+        *sum = sum.saturating_add(row.bytes);
+    }
+    sums
+}
+
 impl Ledger {
     pub fn of_census(census: &Census, moment: Moment, seconds: f64) -> Self {
         Self::balanced(Device::HOST, moment, seconds, census.resident, parts_of(&census.parts))
@@ -77,13 +86,8 @@ impl Ledger {
 
     /// The kinds of row that are worth a line, with their sums: largest first, and `unexplained` last.
     pub fn by_kind(&self) -> Vec<(&'static str, i64)> {
-        let mut sums: BTreeMap<&'static str, i64> = BTreeMap::new();
-        for row in &self.rows {
-            let sum = sums.entry(row.kind).or_default();
-            *sum = sum.saturating_add(row.bytes);
-        }
-        let mut sums: Vec<_> =
-            sums.into_iter().filter(|&(kind, sum)| sum >= 512 << 10 || kind == UNEXPLAINED).collect();
+        let sums = sums_by_kind(&self.rows).into_iter();
+        let mut sums: Vec<_> = sums.filter(|&(kind, sum)| sum >= 512 << 10 || kind == UNEXPLAINED).collect();
         sums.sort_by_key(|&(kind, sum)| (kind == UNEXPLAINED, std::cmp::Reverse(sum)));
         sums
     }

@@ -2,10 +2,11 @@
 
 use std::path::Path;
 
+use memwhy_system::packages::normalise;
 use serde::Deserialize;
 
 use crate::package::{Package, below};
-use crate::requirement::{Requirement, normalise};
+use crate::requirement::Requirement;
 use crate::{entries, name_of, read_text};
 
 #[derive(Default, Deserialize)]

@@ -2,10 +2,11 @@
 
 use std::path::{Component, Path, PathBuf};
 
+use memwhy_system::packages::normalise;
 use walkdir::WalkDir;
 
 use crate::conda::CondaRecord;
-use crate::requirement::{Requirement, normalise};
+use crate::requirement::Requirement;
 use crate::{entries, name_of, read_text};
 
 #[derive(Default)]

@@ -2,6 +2,7 @@
 
 use std::str::FromStr;
 
+use memwhy_system::packages::normalise;
 use pep440_rs::{Version, VersionSpecifiers};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -14,11 +15,6 @@ pub struct Requirement {
     pub only_for_extra: Option<String>,
     /// It depends on the platform or the Python, which is not worked out.
     pub is_conditional: bool,
-}
-
-/// In lower case, with hyphens, as installers compare names.
-pub fn normalise(name: &str) -> String {
-    name.trim().to_lowercase().replace(['_', '.'], "-")
 }
 
 impl Requirement {

@@ -10,9 +10,14 @@ pub fn installed_in(folder: &str) -> Vec<Package> {
     entries.filter_map(|entry| from_metadata_name(entry.file_name().to_str().ok()?)).collect()
 }
 
+/// In lower case, with hyphens, as installers compare names.
+pub fn normalise(name: &str) -> String {
+    name.trim().to_lowercase().replace(['_', '.'], "-")
+}
+
 fn from_metadata_name(entry: &str) -> Option<Package> {
     let mut words = entry.strip_suffix(".dist-info").or(entry.strip_suffix(".egg-info"))?.split('-');
-    Some(Package { name: words.next()?.to_lowercase().replace(['_', '.'], "-"), version: words.next()?.to_owned() })
+    Some(Package { name: normalise(words.next()?), version: words.next()?.to_owned() })
 }
 
 #[cfg(test)]

@@ -6,6 +6,7 @@ use memwhy_record::{Device, Look, LookReason};
 use serde::Serialize;
 
 use super::{rounded, spread};
+use crate::ledger::sums_by_kind;
 use crate::observed::Observed;
 use crate::{Ledger, Moment, ProcessReport, Row, growth};
 
@@ -43,12 +44,7 @@ impl Column {
     }
 
     pub fn by_kind(&self) -> BTreeMap<&'static str, i64> {
-        let mut kinds = BTreeMap::<_, i64>::new();
-        for row in &self.rows {
-            let sum = kinds.entry(row.kind).or_default();
-            *sum = sum.saturating_add(row.bytes);
-        }
-        kinds
+        sums_by_kind(&self.rows)
     }
 }
 

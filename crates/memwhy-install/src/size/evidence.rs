@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use memwhy_analysis::units;
 use memwhy_record::{Process, Recording, Software, file_name};
+use memwhy_system::packages::normalise;
 
 use crate::package::Package;
 use crate::{Installation, name_of};
@@ -107,8 +108,7 @@ impl<'a> Evidence<'a> {
     /// Whether it was installed then, in this version. The probe knows packages by their metadata's folder.
     pub fn knows(&self, package: &Package) -> bool {
         let mut words = name_of(&package.metadata).rsplit_once('.').unwrap_or_default().0.split('-');
-        let (name, version) =
-            (crate::requirement::normalise(words.next().unwrap_or_default()), words.next().unwrap_or_default());
+        let (name, version) = (normalise(words.next().unwrap_or_default()), words.next().unwrap_or_default());
         self.installed.contains(&(name.as_str(), version))
     }
 

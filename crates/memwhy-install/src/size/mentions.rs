@@ -4,8 +4,9 @@
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
+use memwhy_system::packages::normalise;
+
 use crate::read_text;
-use crate::requirement::normalise;
 
 /// These raise an error if the package is absent.
 const READS_METADATA: [&str; 6] = [

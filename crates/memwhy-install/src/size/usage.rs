@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
 use memwhy_analysis::units::MIB;
+use memwhy_system::packages::normalise;
 
 use super::disk::{Disk, Entry};
 use super::evidence::Evidence;
@@ -11,7 +12,6 @@ use super::libraries::Reach;
 use super::mentions::Mentions;
 use crate::elf::{Symbols, each_symbol};
 use crate::package::{Package, is_library_name};
-use crate::requirement::normalise;
 use crate::{Installation, name_of};
 
 const SMALLEST_TO_LIST: u64 = MIB;

@@ -6,7 +6,7 @@ use memwhy_analysis::{Report, answers};
 use memwhy_record::Recording;
 
 use super::read_recording;
-use crate::render::{Stream, answer};
+use crate::render::{Stream, answer, usable_width};
 
 /// Answers a call of the Python package, which is the only caller. Reads a notebook's cells, as JSON, from stdin
 #[derive(clap::Args)]
@@ -41,7 +41,7 @@ pub fn main(Arguments { file, pid, least_bytes, width }: Arguments) -> Result<u8
     };
     quote_cells(&mut report, &cells);
     let view = if pid.is_some() { answer::View::Now(&listings) } else { answer::View::Stretch };
-    Stream::Out.print(&answer::in_all_forms(&report, view, width.clamp(40, 110))?)?;
+    Stream::Out.print(&answer::in_all_forms(&report, view, usable_width(width))?)?;
     Ok(0)
 }
 

@@ -34,13 +34,17 @@ pub enum Stream {
     Err,
 }
 
+pub fn usable_width(columns: usize) -> usize {
+    columns.clamp(40, page::FULL_WIDTH)
+}
+
 impl Stream {
     pub fn width(self) -> usize {
         let terminal = match self {
             Self::Out => terminal_size::terminal_size_of(io::stdout()),
             Self::Err => terminal_size::terminal_size_of(io::stderr()),
         };
-        terminal.map_or(page::FULL_WIDTH, |(width, _)| usize::from(width.0).clamp(40, page::FULL_WIDTH))
+        terminal.map_or(page::FULL_WIDTH, |(width, _)| usable_width(width.0.into()))
     }
 
     /// Colours are dropped unless this is a terminal that wants them. A reader that has gone away is no error.
@@ -75,13 +79,6 @@ fn signal_name(signal: i32) -> String {
     nix::sys::signal::Signal::try_from(signal).map_or_else(|_| format!("signal {signal}"), |signal| signal.to_string())
 }
 
-/// Quoted if a shell would need that.
-fn shell_word(word: &str) -> String {
-    let is_plain =
-        !word.is_empty() && word.chars().all(|letter| letter.is_alphanumeric() || "/._-+:,=@".contains(letter));
-    if is_plain { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
-}
-
 fn place_of(device: Device) -> String {
     if device == Device::HOST { "the host".to_owned() } else { device.to_string() }
 }
@@ -111,10 +108,9 @@ pub fn whereabouts(recording: Option<&Path>, trouble: Option<&str>) -> String {
     if let Some(trouble) = trouble {
         page.line(format!("{}: {}", paint(RED, "memwhy"), page::plain(trouble)));
     }
-    if let Some(name) = recording.map(|path| path.to_string_lossy()) {
-        let quoted = shell_word(&name);
+    if let Some(name) = recording.map(memwhy_install::quoted) {
         page.gap();
-        page.line(paint(DIM, &format!("Recorded. For every holder: memwhy why {quoted}")));
+        page.line(paint(DIM, &format!("Recorded. For every holder: memwhy why {name}")));
     }
     page.finish()
 }

@@ -9,7 +9,7 @@ use memwhy_analysis::units::{self, bytes};
 use memwhy_record::Device;
 
 use super::page::{BOLD, DIM, GREEN, Page, YELLOW, paint, plain};
-use super::{place_of, shell_word};
+use super::place_of;
 
 const FIGURES: [(&str, usize); 4] = [("peak", 9), ("at end", 9), ("growth", 13), ("time", 11)];
 
@@ -160,8 +160,8 @@ fn write_best(page: &mut Page, comparison: &Comparison, best: &Trial, command: &
         &format!("{} {story}. To use it:", name(best.setting.as_ref())),
     );
     let variables = best.setting.iter().flat_map(|setting| &setting.variables);
-    let assignments = variables.map(|(name, value)| format!("{name}={}", shell_word(value)));
-    let words = assignments.chain(command.iter().map(|word| shell_word(&word.to_string_lossy())));
+    let assignments = variables.map(|(name, value)| format!("{name}={}", memwhy_install::quoted(value)));
+    let words = assignments.chain(command.iter().map(memwhy_install::quoted));
     page.gap();
     page.line(format!("  {}", paint(BOLD, &words.collect::<Vec<_>>().join(" "))));
 }

@@ -17,8 +17,6 @@ pub fn warning(forecast: &Forecast, recording: Option<&Path>, width: usize) -> S
     page.field("cause", &format!("{}: {}", finding.cause.name, finding.summary));
     finding.holder.iter().for_each(|holder| page.field("held by", holder));
     finding.allocated_at.iter().for_each(|place| page.field("allocated", &format!("at {}", place.short())));
-    recording
-        .iter()
-        .for_each(|path| page.field("more", &format!("memwhy report {}", super::shell_word(&path.to_string_lossy()))));
+    recording.iter().for_each(|path| page.field("more", &format!("memwhy report {}", memwhy_install::quoted(path))));
     page.finish()
 }
