@@ -114,6 +114,50 @@ def test_an_extensions_type_may_have_the_name_of_a_built_in(work, python):
     assert work.assert_unchanged(source, python=python).stdout == "done\n"
 
 
+OPERATORS = """
+    #include <cstdlib>
+    #include <cstring>
+    #include <new>
+    struct Block { char bytes[2 << 20]; };
+    Block *volatile last;
+    static int calls;
+    #ifdef REPLACE
+    void *operator new(size_t size) { calls++; return (char *) malloc(size + 16) + 16; }
+    void operator delete(void *block) noexcept { calls++; free((char *) block - 16); }
+    #endif
+    extern "C" int churn_and_leak() {
+        delete (last = new Block);
+        memset(last = new Block, 1, sizeof(Block));
+        return calls;
+    }
+    extern "C" int ask_too_much() {
+        std::set_new_handler([] { calls = 100; std::set_new_handler(nullptr); });
+        try { last = (Block *) operator new(size_t(1) << 60); } catch (std::bad_alloc &) { return calls; }
+        return -1;
+    }
+"""
+
+
+@pytest.mark.parametrize(("flag", "ask", "printed"), [("-DPLAIN", True, "0 100"), ("-DREPLACE", False, "180 False")])
+def test_new_and_delete_work_as_before_and_are_seen(work, flag, ask, printed):
+    """Where only the plain operators are replaced, libstdc++'s sized `delete` has to reach the replacement."""
+    built = work.call("c++", "-shared", "-fPIC", flag, work.write(OPERATORS, "operators.cc"), "-o", "liboperators.so")
+    assert built.returncode == 0, built.stderr
+    source = f"""
+        import ctypes, time
+        library = ctypes.CDLL("./liboperators.so")
+        refusal = {ask} and library.ask_too_much()
+        before = refusal or 0
+        for _ in range(60):
+            calls = library.churn_and_leak() - before
+            time.sleep(0.03)
+        print(calls, refusal)
+    """
+    assert work.assert_unchanged(source, walk_every=1).stdout.strip() == printed
+    (leak,) = (each for each in problems(work.report()) if each["cause"] == "native-leak")
+    assert leak["bytes"] / MIB == pytest.approx(120, abs=6)
+
+
 def test_a_threaded_program_can_fork_and_exec(work, python):
     source = """
         import os, sys, threading, warnings

@@ -18,8 +18,10 @@ use crate::cuda;
 #[derive(Clone, Copy, PartialEq)]
 enum Scope {
     Malloc,
-    /// C++'s operators, which need hooks only where the allocator replaces them. libstdc++'s call `malloc`.
+    /// C++'s operators, where the allocator replaces them.
     Operator,
+    /// libstdc++'s own operators. They only call `malloc` and `free`, so going there directly wins back what the hooks cost.
+    Shortcut,
     Mmap,
     /// Only the interpreter's own calls, and those of its modules that load libraries.
     Interpreter,
@@ -47,6 +49,8 @@ pub struct Hook {
     pub replacement: usize,
     /// If a library has this bound to something else, none of its imports may be patched.
     pub must_agree: bool,
+    /// Whether an import that the loader has not bound yet is sure to get the real function.
+    pub takes_unbound: bool,
     scope: Scope,
 }
 
@@ -55,13 +59,18 @@ macro_rules! hooks {
     ($($scope:ident $symbol:literal fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty, $real:ident $(behind $gate:ident)? => $body:expr;)*) => {
         $(mod $name {
             use super::*;
+            // SAFETY: the section holds only writable data.
+            #[unsafe(link_section = "hook_data")]
             pub static REAL: Real = Real::new($symbol);
             /// `C-unwind` lets `std::bad_alloc` and thread cancellation pass through.
+            // SAFETY: the section holds only code. Side by side, the hooks take few entries of the TLB.
+            #[unsafe(link_section = "hook_code")]
             pub unsafe extern "C-unwind" fn hook($($argument: $type),*) -> $result {
-                // SAFETY: a hook is installed only once `REAL` is resolved, and has the real function's signature.
-                let real = unsafe { transmute::<usize, unsafe extern "C-unwind" fn($($type),*) -> $result>(REAL.address()) };
-                // SAFETY: the caller's arguments go on unchanged, so its duties are met as they would be without the hook.
-                let $real = move || unsafe { real($($argument),*) };
+                // SAFETY: a hook is installed only once `REAL` is resolved, and has the real function's signature. The caller's
+                // arguments go on unchanged, so its duties are met as they would be without the hook.
+                let $real = move || unsafe {
+                    transmute::<usize, unsafe extern "C-unwind" fn($($type),*) -> $result>(REAL.address())($($argument),*)
+                };
                 $body
             }
         })*
@@ -71,6 +80,7 @@ macro_rules! hooks {
                 real: &$name::REAL,
                 replacement: [$($gate as *const (),)? $name::hook as *const ()][0] as usize,
                 must_agree: Scope::$scope == Scope::Malloc,
+                takes_unbound: Scope::$scope != Scope::Shortcut,
                 scope: Scope::$scope,
             }),*])
         }
@@ -95,6 +105,14 @@ hooks! {
     Operator c"_ZdaPv" fn delete_array(block: Pointer) -> (), real => freeing(block, real);
     Operator c"_ZdlPvm" fn delete_sized(block: Pointer, size: usize) -> (), real => freeing(block, real);
     Operator c"_ZdaPvm" fn delete_array_sized(block: Pointer, size: usize) -> (), real => freeing(block, real);
+    Shortcut c"_Znwm" fn plain_new(size: usize) -> Pointer, real => {
+        // SAFETY: any size may be asked for. After a refusal the real operator calls the handler or throws.
+        Some(unsafe { malloc::hook(size.max(1)) }).filter(|block| !block.is_null()).unwrap_or_else(real)
+    };
+    // SAFETY: this is all that the real operator does.
+    Shortcut c"_ZdlPv" fn plain_delete(block: Pointer) -> (), _real => unsafe { free::hook(block) };
+    // SAFETY: as above.
+    Shortcut c"_ZdlPvm" fn plain_delete_sized(block: Pointer, size: usize) -> (), _real => unsafe { free::hook(block) };
     Mmap c"mmap" fn mmap(at: Pointer, length: usize, access: c_int, flags: c_int, file: c_int, offset: i64) -> Pointer, real => mapped(real(), length, Via::of_mapping(access, flags));
     Mmap c"mmap64" fn mmap64(at: Pointer, length: usize, access: c_int, flags: c_int, file: c_int, offset: i64) -> Pointer, real => mapped(real(), length, Via::of_mapping(access, flags));
     Mmap c"munmap" fn munmap(at: Pointer, length: usize) -> c_int, real => {
@@ -198,6 +216,7 @@ unsafe extern "C" fn dlsym_gate() {
 /// Passes the return address as a fourth argument, which the real function ignores. For a tensor that saves unwinding.
 // SAFETY: it changes only a scratch register, and jumps to a function that takes the caller's arguments and that one.
 #[unsafe(naked)]
+#[unsafe(link_section = "hook_code")]
 unsafe extern "C" fn posix_memalign_gate() {
     std::arch::naked_asm!("mov rcx, [rsp]", "jmp {hook}", hook = sym posix_memalign::hook)
 }
@@ -220,6 +239,7 @@ pub fn for_library(library: &Library) -> impl Iterator<Item = &'static Hook> {
         let applies = match hook.scope {
             Scope::Malloc | Scope::Mmap => true,
             Scope::Operator => in_allocator(hook.real.address()),
+            Scope::Shortcut => !is_system_library(library),
             Scope::Interpreter => interpreter,
             Scope::Extensions => {
                 cuda::may_watch() && !interpreter && !is_system_library(library) && !name.starts_with("libdl.")
@@ -236,12 +256,32 @@ pub fn resolve_late(loaded: &[Library]) {
             hook.real.resolve_from(library);
         }
     }
+    if let Some(runtime) = loaded.iter().find(|library| library.name().starts_with("libstdc++.so"))
+        && plain_new::REAL.address() == 0
+        && has_plain_operators(runtime)
+    {
+        libraries::keep_loaded(runtime);
+        all().iter().filter(|hook| hook.scope == Scope::Shortcut).for_each(|hook| hook.real.resolve_in(runtime));
+    }
+}
+
+/// The runtime's operators call each other through its imports, and a program may have replaced any of them.
+fn has_plain_operators(runtime: &Library) -> bool {
+    let own = |name| [libraries::symbol_in(runtime, name).unwrap_or(0); 2];
+    let allowed = [
+        (c"_Znwm", own(c"_Znwm")),
+        (c"_ZdlPv", own(c"_ZdlPv")),
+        (c"malloc", [malloc::REAL.address(), malloc::hook as *const () as usize]),
+        (c"free", [free::REAL.address(), free::hook as *const () as usize]),
+    ];
+    allowed.iter().all(|(name, allowed)| patch::bindings(runtime, name).iter().all(|bound| allowed.contains(bound)))
 }
 
 /// Starts tracking, and proves that an allocation by the interpreter is seen.
 pub fn install(clock: Clock) -> Result<(), &'static str> {
     let (loaded, _) = libraries::list();
-    all().iter().filter(|hook| hook.scope.only_in().is_none()).for_each(|hook| hook.real.resolve(&loaded));
+    let is_global = |hook: &&Hook| hook.scope.only_in().is_none() && hook.scope != Scope::Shortcut;
+    all().iter().filter(is_global).for_each(|hook| hook.real.resolve(&loaded));
     real::find_allocator(&loaded, &malloc::REAL).ok_or("malloc was not found in any loaded library")?;
     TRACKER.with(|tracker| tracker.clock = clock);
     fork::protect_locks();

@@ -66,12 +66,11 @@ fn patch(loaded: &Loaded, library: &Library) {
     let mut changes = Vec::new();
     for import in imports(loaded) {
         let Some(hook) = wanted.iter().find(|hook| import.is_named(hook.real.name)) else { continue };
-        // SAFETY: a relocation's slot is an aligned word in a loaded segment, which the loader also writes whole.
-        let current = unsafe { AtomicUsize::from_ptr(import.slot as *mut usize) }.load(Ordering::Relaxed);
+        let current = import.binding();
         let unbound = import.kind == JUMP_SLOT && library.range.contains(&current) && !import.defined;
         // A library's own definition, not yet bound, could go either way; only glibc's is known to yield.
         let yields = import.kind == JUMP_SLOT && library.range.contains(&current) && hooks::is_system_library(library);
-        if current == hook.real.address() || unbound || yields {
+        if current == hook.real.address() || hook.takes_unbound && (unbound || yields) {
             changes.push((import.slot, hook.replacement));
         } else if import.kind == JUMP_SLOT && current != hook.replacement && hook.must_agree {
             // This library is bound to an allocator of its own, and must not be given a mixture of the two.
@@ -110,6 +109,18 @@ pub fn executable_imports(name: &CStr) -> bool {
     found
 }
 
+/// Where a library's imports of `name` lead now.
+pub fn bindings(library: &Library, name: &CStr) -> Vec<usize> {
+    let mut found = Vec::new();
+    libraries::for_each_loaded(|loaded| {
+        if loaded.base == library.base {
+            found.extend(imports(loaded).filter(|import| import.is_named(name)).map(|import| import.binding()));
+        }
+        ControlFlow::Continue(())
+    });
+    found
+}
+
 struct Import {
     name: *const c_char,
     slot: usize,
@@ -118,6 +129,10 @@ struct Import {
 }
 
 impl Import {
+    fn binding(&self) -> usize {
+        // SAFETY: a relocation's slot is an aligned word in a loaded segment, which the loader also writes whole.
+        unsafe { AtomicUsize::from_ptr(self.slot as *mut usize) }.load(Ordering::Relaxed)
+    }
     fn is_named(&self, name: &CStr) -> bool {
         // SAFETY: both are C strings; the first lives in the library's string table.
         unsafe { *self.name == *name.as_ptr() && libc::strcmp(self.name, name.as_ptr()) == 0 }

@@ -31,6 +31,11 @@ impl Real {
         );
     }
 
+    /// For a library's own definition, whichever comes first in the global scope.
+    pub fn resolve_in(&self, library: &Library) {
+        self.address.store(libraries::symbol_in(library, self.name).unwrap_or(0), Relaxed);
+    }
+
     /// `loaded` must be in the order of loading, which is the order of the loader's own search.
     pub fn resolve(&self, loaded: &[Library]) {
         let Some((executable, shared)) = loaded.split_first() else { return };

@@ -4,6 +4,7 @@
 use std::ffi::CStr;
 use std::mem::transmute;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use memwhy_record::{Device, GpuModel};
 
@@ -27,13 +28,20 @@ static ANSWERERS: OnceLock<[Option<usize>; QUESTIONS.len()]> = OnceLock::new();
 
 /// Finds the functions that are asked later, when the loader must not be called.
 pub fn connect() {
+    static SEARCHED_AT: AtomicU64 = AtomicU64::new(0);
     if ANSWERERS.get().is_some() {
+        return;
+    }
+    // Without a driver this is called for as long as the program runs.
+    let loads = libraries::load_count();
+    if SEARCHED_AT.load(Relaxed) == loads {
         return;
     }
     if let Some(driver) = libraries::list().0.iter().find(|library| library.name().starts_with("libcuda.so")) {
         libraries::keep_loaded(driver);
         let _ = ANSWERERS.set(QUESTIONS.map(|name| libraries::symbol_in(driver, name)));
     }
+    SEARCHED_AT.store(loads, Relaxed);
 }
 
 /// Before `cuInit` these functions fail.
