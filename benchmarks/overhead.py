@@ -72,5 +72,6 @@ for _ in range(options.rounds):
         if loss != bare_loss and not options.gpu:
             sys.exit(f"'{prefix}' changed the result: loss {loss}, bare {bare_loss}")
         column.append(seconds / bare)
+    print("round:", *(f"{column[-1]:.3f}x" for column in ratios), file=sys.stderr)
 for prefix, column in zip(options.prefixes, ratios, strict=True):
     print(f"{statistics.median(column):.3f}x (from {min(column):.3f} to {max(column):.3f})  {prefix}")

@@ -102,3 +102,16 @@ def test_a_native_leak_names_its_function_and_a_sampled_one_its_error(work):
     (sampled,) = problems(work.report())
     assert sampled["evidence"][0]["text"] == "read_sample in libsensor.so"
     assert abs(sampled["bytes"] - 300 * 500 * 2000) < 5 * sampled["error_bytes"] < 0.3 * sampled["bytes"]
+
+
+def test_a_tensor_that_python_and_another_tensor_hold_is_one_object(work):
+    source = """
+        import torch, memwhy
+        weight = torch.ones(1000, requires_grad=True)
+        weight.grad = gradient = torch.ones(1000)
+        gradient.note = bytes(1 << 20)
+        print(memwhy.holders(gradient.note), memwhy.sizeof([gradient, weight]) == memwhy.sizeof([weight, gradient]))
+        del gradient
+        print(memwhy.holders(weight.grad.note))
+    """
+    assert work.run(work.write(source)).stdout == "['gradient.note'] True\n['weight.grad.note']\n"

@@ -28,6 +28,21 @@ def test_a_small_models_warm_up_brings_no_look(work):
     assert reasons(work) == ["Exit"]
 
 
+def test_a_warm_up_of_slow_steps_brings_no_look(work):
+    source = """
+        import time, torch
+        model = torch.nn.Sequential(*(torch.nn.Linear(512, 512, bias=False) for _ in range(11)))
+        for layer in model:
+            layer.register_forward_hook(lambda *_: time.sleep(0.15))
+        optimizer = torch.optim.Adam(model.parameters())
+        for _ in range(3):
+            model(torch.ones(2200, 512)).sum().backward()
+            optimizer.step()
+    """
+    work.diagnose(source)
+    assert reasons(work) == ["Exit"]
+
+
 def test_a_leak_no_larger_than_a_warm_up_is_seen_before_its_function_returns(work):
     report = work.diagnose(TRAINING.format(more="kept.append(torch.ones(620_000))"))
     assert [each["holder"] for each in problems(report)] == ["main().kept[*]"]

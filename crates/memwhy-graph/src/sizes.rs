@@ -21,6 +21,10 @@ impl Sizes {
         self.small.len()
     }
 
+    pub fn reserve_exact(&mut self, more_nodes: usize) {
+        self.small.reserve_exact(more_nodes);
+    }
+
     pub fn push_zero(&mut self) {
         self.small.push(0);
     }

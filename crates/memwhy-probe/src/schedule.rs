@@ -18,6 +18,8 @@ const LASTING: u32 = 20;
 /// runs, a change of less than this waits until it has gone on for more rises than a warm-up has.
 const LARGEST_WARM_UP: u64 = 128 << 20;
 const WARM_UP_RISES: u32 = 12;
+/// A slow step rises over many ticks, so the count starts afresh at each of the first few backward passes.
+const WARM_UP_STEPS: u32 = 3;
 const LEAST_RISE: u64 = 4 << 20;
 
 /// A process in which nothing grows gets one look, in case it is killed. If it is busy, the look waits until it is a
@@ -55,6 +57,8 @@ pub struct Schedule {
     began: f64,
     looks: u32,
     model_has_run: bool,
+    steps: u32,
+    was_in_backward: bool,
     spent: f64,
     quiet_until: f64,
     next_routine: f64,
@@ -70,6 +74,8 @@ impl Schedule {
             began: now,
             looks: 0,
             model_has_run: false,
+            steps: 0,
+            was_in_backward: false,
             spent: 0.0,
             quiet_until: now,
             next_routine,
@@ -91,6 +97,13 @@ impl Schedule {
     /// Takes in the phases that allocated in the latest interval, as a tick has them.
     pub fn note_phases(&mut self, phases: u32) {
         self.model_has_run |= phases & Phase::MODEL_WORK != 0;
+        let has = |phase: Phase| phases & 1 << phase as u32 != 0;
+        let is_new_step = has(Phase::Backward) && (has(Phase::Forward) || !self.was_in_backward);
+        self.was_in_backward = has(Phase::Backward) || self.was_in_backward && !has(Phase::Forward);
+        if is_new_step && self.steps < WARM_UP_STEPS {
+            self.steps += 1;
+            self.heights.values_mut().for_each(|heights| heights.rises = 0);
+        }
     }
 
     /// The measures whose changes may call for a look.

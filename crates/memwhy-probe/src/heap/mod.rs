@@ -56,14 +56,19 @@ impl Heap {
     /// With a node for each tracked object. They are described as the walk comes to them.
     fn new(tracked: Arc<Numbering>) -> Self {
         let count = tracked.count();
-        Self {
+        let mut heap = Self {
             graph: Graph::with_nodes(count),
             addresses: Addresses::new(tracked),
             kind_of: vec![0; count],
             own_bytes: Sizes::zeros(count),
             outside_references: vec![0; count],
             ..Self::default()
-        }
+        };
+        // Left to themselves, these would double for the first untracked object.
+        heap.kind_of.reserve_exact(count / 4);
+        heap.own_bytes.reserve_exact(count / 4);
+        heap.outside_references.reserve_exact(count / 4);
+        heap
     }
 
     fn add_kind(&mut self, kind: Kind) -> u32 {

@@ -147,9 +147,10 @@ impl<'py> Walker<'py> {
             match link {
                 Link::Next(node) => self.link_native(Some(node), Way::NextNode),
                 Link::Saved(tensor) => self.link_native(Some(tensor), Way::Saved),
-                Link::MaybePython(address) => {
+                Link::MaybePython(address) | Link::MaybeContext(address) => {
                     if let Some(target) = self.heap.addresses.node_at(address) {
-                        let is_context = self.heap.kind(target).form == Form::Python(Shape::AutogradContext);
+                        let is_context = matches!(link, Link::MaybeContext(_))
+                            && self.heap.kind(target).form == Form::Python(Shape::AutogradContext);
                         self.link(target, if is_context { Way::Context } else { Way::Saved }.into());
                     }
                 }

@@ -22,8 +22,8 @@ const SMALLEST_LEAF_NODE: u64 = 4096;
 /// Larger objects come from `malloc` rather than from Python's arenas.
 const LARGEST_ARENA_OBJECT: u64 = 512;
 const BYTES_PER_ANCHOR: u64 = 32 << 10;
-/// What each node takes before it has any edge.
-const BYTES_PER_NODE: u64 = 16;
+/// What each node takes before it has any edge, with the room for those that the collector does not track.
+const BYTES_PER_NODE: u64 = 20;
 
 /// So many steps ahead an object is asked for from memory, and half as many the block with its items.
 const LEAD: usize = 12;
@@ -254,7 +254,9 @@ impl<'py> Walker<'py> {
     #[inline(always)]
     fn check_budget(&mut self, items: usize) {
         if items.is_multiple_of(4096) {
-            self.is_over_budget |= !has_room(self.memory_budget, 8 * items as u64);
+            // At a power of two, their table is about to double.
+            let growth = if items.is_power_of_two() { 8 * items as u64 } else { 0 };
+            self.is_over_budget |= !has_room(self.memory_budget, growth);
         }
     }
 

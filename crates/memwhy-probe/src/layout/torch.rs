@@ -74,8 +74,10 @@ pub struct Storage {
 pub enum Link {
     Next(usize),
     Saved(usize),
-    /// A word that may be the address of a Python object: a hook, a packed value, or a context.
+    /// A word that may be the address of a Python object: a hook or a packed value.
     MaybePython(usize),
+    /// A word that may be the address of a custom function's `ctx`.
+    MaybeContext(usize),
 }
 
 /// Nodes were held by `shared_ptr` and later by `intrusive_ptr`, which moves everything after one.
@@ -286,7 +288,7 @@ impl Torch {
                     (16..400).step_by(8).any(|at| this.memory.field(context, at) == Some(node))
                 };
                 let context = context.filter_map(|at| self.memory.field(node, at)).collect::<Vec<_>>();
-                links.extend(context.into_iter().filter(|&context| points_back(self, context)).map(Link::MaybePython));
+                links.extend(context.into_iter().filter(|&context| points_back(self, context)).map(Link::MaybeContext));
             }
             _ => self.saved_variables(node, first..size, links),
         }

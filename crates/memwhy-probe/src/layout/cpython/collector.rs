@@ -33,25 +33,14 @@ pub(super) fn find_lists(py: Python, memory: &mut Checked) -> Option<Vec<usize>>
 /// Stops early if `visit` returns false. `visit` must not create or free a tracked object.
 fn for_each_tracked<'py>(py: Python<'py>, mut visit: impl FnMut(Object<'py>) -> bool) {
     for &head in LAYOUT.get().iter().flat_map(|layout| &layout.collector_lists) {
-        // Each step waits for memory, so going inwards from both ends takes half as long.
-        let (mut front, mut back) = (head, head);
-        // SAFETY: the lists are circular, and whole in both directions whenever the GIL can change hands.
+        // SAFETY: the lists are circular, and whole whenever the GIL can change hands.
         unsafe {
-            loop {
-                let (next, previous) = (read::<usize>(front, 0) & !FLAGS, read::<usize>(back, 8) & !FLAGS);
-                if next == back {
-                    break;
-                }
-                if !visit(Object::at(py, next + LINKS)) {
+            let mut links = read::<usize>(head, 0) & !FLAGS;
+            while links != head {
+                if !visit(Object::at(py, links + LINKS)) {
                     return;
                 }
-                if next == previous {
-                    break;
-                }
-                if !visit(Object::at(py, previous + LINKS)) {
-                    return;
-                }
-                (front, back) = (next, previous);
+                links = read::<usize>(links, 0) & !FLAGS;
             }
         }
     }
