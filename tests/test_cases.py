@@ -5,8 +5,8 @@ from expectations import CASES, assert_as_expected, has_twin, run_case
 from support import HAS_GPU, can_import
 
 
-def names(wanted, slow_if=("slow",)):
-    marks = {name: [pytest.mark.slow] * any(map(case.get, slow_if)) for name, case in CASES.items() if wanted(case)}
+def names(wanted):
+    marks = {name: [pytest.mark.slow] * case.get("slow", False) for name, case in CASES.items() if wanted(case)}
     return [pytest.param(name, marks=own) for name, own in marks.items()]
 
 
@@ -25,8 +25,8 @@ def test_a_fault_is_named(work, name):
     check(work, name)
 
 
-# Importing another library takes longer than the case itself.
-@pytest.mark.parametrize("name", names(has_twin, slow_if=("slow", "needs_module")))
+@pytest.mark.slow
+@pytest.mark.parametrize("name", names(has_twin))
 def test_the_advised_fix_removes_it(work, name):
     check(work, name, fixed=True)
 

@@ -97,6 +97,7 @@ def test_two_nodes_are_reported_together_and_the_odd_rank_is_named(work):
     assert sorted(each["rank"] for each in report["processes"] if each["rank"] is not None) == [0, 1, 2, 3]
 
 
+@pytest.mark.slow
 def test_accelerate_launch(work):
     if not can_import("accelerate"):
         pytest.skip("accelerate does not import")
