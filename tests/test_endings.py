@@ -48,6 +48,29 @@ def test_a_program_that_ends_itself(work, ending, exit_code, outcome):
     assert_leak_named(report)
 
 
+def test_a_sudden_exit_waits_for_the_look_under_way(work):
+    source = """
+        import gc, os, time
+        gc.disable()
+        rows = [[] for _ in range(3_000_000)]
+        time.sleep(2)
+        open(os.environ["MEMWHY_PARTS"] + "/walk.request", "w").close()
+        deadline, last = time.monotonic() + 5, time.monotonic()
+        while (now := time.monotonic()) - last < 0.05 and now < deadline:
+            last = now
+        # The walk's pause has just ended. A rival for the core draws out the rest of it, as a busy machine would.
+        os.sched_setaffinity(0, [core := min(os.sched_getaffinity(0))])
+        for thread in set(map(int, os.listdir("/proc/self/task"))) - {os.getpid()}:
+            os.sched_setaffinity(thread, [core])
+            os.setpriority(os.PRIO_PROCESS, thread, 19)
+        os.system("timeout 1.5 sh -c 'while :; do :; done' &")
+        latest = b"1" * (100 << 20)
+        os._exit(0)
+    """
+    assert work.run(work.write(source)).returncode == 0
+    assert "latest" in work.memwhy("why", "run.memwhy").stdout
+
+
 @pytest.mark.parametrize("send", [os.kill, os.killpg])
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_to_memwhy_or_its_group_ends_the_program(work, send, number):

@@ -26,7 +26,7 @@ enum State {
 impl State {
     fn stop_thread(&mut self) {
         *self = match std::mem::replace(self, Self::Off) {
-            Self::Running(running) => stop_thread(running, Duration::MAX).map_or(Self::Off, Self::Resting),
+            Self::Running(running) => stop_thread(running, || true).map_or(Self::Off, Self::Resting),
             other => other,
         };
     }
@@ -245,7 +245,7 @@ fn finish_at_once(_: Python) {
     let Ok(last) = STATE.try_lock().map(|mut state| std::mem::replace(&mut *state, State::Off)) else { return };
     let observer = match last {
         State::Resting(observer) => Some(observer),
-        State::Running(running) => stop_thread(running, Duration::from_millis(500)),
+        State::Running(running) => stop_thread(running, patience_with_gil_held()),
         _ => None,
     };
     if let Some(mut observer) = observer {
@@ -253,11 +253,27 @@ fn finish_at_once(_: Python) {
     }
 }
 
-fn stop_thread(running: JoinHandle<Option<Box<Observer>>>, patience: Duration) -> Option<Box<Observer>> {
+/// A look that is past its pause is worth waiting for: with a large heap or a busy machine, that work takes seconds.
+fn patience_with_gil_held() -> impl FnMut() -> bool {
+    const FOR_A_POLL: Duration = Duration::from_millis(500);
+    const FOR_A_LOOK: Duration = Duration::from_secs(10);
+    let began = Instant::now();
+    let mut last_at_work = began;
+    move || {
+        if look::is_working_on_copy() {
+            last_at_work = Instant::now();
+        }
+        last_at_work.elapsed() < FOR_A_POLL && began.elapsed() < FOR_A_LOOK
+    }
+}
+
+fn stop_thread(
+    running: JoinHandle<Option<Box<Observer>>>,
+    mut may_wait: impl FnMut() -> bool,
+) -> Option<Box<Observer>> {
     STOP.store(true, SeqCst);
     alarm::ring();
-    let began = Instant::now();
-    while !running.is_finished() && !ABANDONED.load(SeqCst) && began.elapsed() < patience {
+    while !running.is_finished() && !ABANDONED.load(SeqCst) && may_wait() {
         thread::sleep(Duration::from_micros(50));
     }
     running.is_finished().then(|| running.join().ok())??

@@ -55,19 +55,27 @@ struct Copy {
 const LEAST_HEADROOM: u64 = 32 << 20;
 
 static PAUSING: AtomicBool = AtomicBool::new(false);
+static WORKING_ON_COPY: AtomicBool = AtomicBool::new(false);
 
 /// Whether a look holds the GIL.
 pub fn is_pausing() -> bool {
     PAUSING.load(SeqCst)
 }
 
+/// Whether a look is past its pause, and so will end without the GIL.
+pub fn is_working_on_copy() -> bool {
+    WORKING_ON_COPY.load(SeqCst)
+}
+
+fn with_raised<R>(flag: &AtomicBool, action: impl FnOnce() -> R) -> R {
+    flag.store(true, SeqCst);
+    let result = action();
+    flag.store(false, SeqCst);
+    result
+}
+
 fn with_program_paused<R>(action: impl FnOnce(Python) -> R) -> Option<R> {
-    Python::try_attach(|py| {
-        PAUSING.store(true, SeqCst);
-        let result = action(py);
-        PAUSING.store(false, SeqCst);
-        result
-    })
+    Python::try_attach(|py| with_raised(&PAUSING, || action(py)))
 }
 
 /// It asks the loader, whose lock must not be waited for with the GIL held.
@@ -132,7 +140,8 @@ pub fn look(request: &Request) -> std::io::Result<Option<Outcome>> {
     }
     let copied =
         with_program_paused(|py| pause(py).map(|(copy, began)| (copy, began.elapsed().as_secs_f64()))).transpose()?;
-    copied.map(|(copy, pause)| Ok(timed(work_on(copy, request)?, pause))).transpose()
+    let work = |copy| with_raised(&WORKING_ON_COPY, || work_on(copy, request));
+    copied.map(|(copy, pause)| Ok(timed(work(copy)?, pause))).transpose()
 }
 
 /// An operation that does not need the GIL may allocate between the two readings; then they are taken again.
