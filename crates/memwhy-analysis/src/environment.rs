@@ -59,7 +59,7 @@ fn of_process(process: &Process, add: &mut impl FnMut(Subject, &str, &str)) {
     }
     add(Subject::Runtime, "glibc", &process.software.glibc);
     if let Some(cuda) = &process.cuda {
-        let (major, minor) = (cuda.driver_version / 1000, cuda.driver_version % 1000 / 10);
+        let (major, minor) = cuda.driver_release();
         add(Subject::Gpu, "CUDA of the driver", &format!("{major}.{minor}"));
         add(Subject::Gpu, "CUDA of PyTorch's build", &cuda.build_version);
         add(Subject::Gpu, "module loading", if cuda.loads_lazily { "lazy" } else { "eager" });

@@ -43,7 +43,7 @@ pub(super) fn detect(observed: &Observed, verdict: &mut Verdict) {
     let mut finding = observed.finding(&CAUSE, severity, Device::HOST, excess);
     finding.summary =
         format!("about {} on the host is kernels that were loaded whether or not they run", bytes(excess));
-    let driver = (setup.driver_version / 1000, setup.driver_version % 1000 / 10);
+    let driver = setup.driver_release();
     (finding.why, finding.fix) = if is_old_build {
         (
             format!(

@@ -74,6 +74,13 @@ pub struct CudaSetup {
     pub gpus: Vec<GpuModel>,
 }
 
+impl CudaSetup {
+    /// The driver's CUDA version: major and minor.
+    pub fn driver_release(&self) -> (u32, u32) {
+        (self.driver_version / 1000, self.driver_version % 1000 / 10)
+    }
+}
+
 #[derive(Clone, PartialEq, Message)]
 pub struct GpuModel {
     #[prost(uint32, tag = "1")]
