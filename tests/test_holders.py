@@ -1,9 +1,10 @@
 """Holder paths on every supported Python, with programs that need nothing installed."""
 
+import sys
 import textwrap
 
 import pytest
-from support import MIB, problems
+from support import MIB, ledger, problems
 
 # Each shape leaks 40 MiB in one program, so that a version costs one run.
 SHAPES = """
@@ -199,6 +200,26 @@ def test_why_lists_holders_by_size_and_filters_by_path_or_line(work):
 
     small, large = ["4.0", "MiB", "small"], ["32", "MiB", "large['table']"]
     assert (listed(), listed("tab"), listed("program.py:1"), listed("absent")) == ([large, small], [large], [small], [])
+
+
+def test_why_tells_a_walk_that_found_nothing_from_no_walk(work):
+    work.run("--", sys.executable, "-c", "pass")
+    assert work.memwhy("why", "run.memwhy").stdout == "Nothing holds half a MiB or more.\n"
+    work.run("--", "true")
+    assert "no heap walk" in work.memwhy("why", "run.memwhy").stdout
+
+
+def test_the_last_look_comes_before_the_teardown_after_a_quick_rise(work):
+    source = """
+        import time
+        def main():
+            time.sleep(1)
+            kept = b"1" * (100 << 20)
+            time.sleep(0.7)
+        main()
+    """
+    assert ledger(work.diagnose(source))["total_bytes"] > 100 * MIB
+    assert "main().kept" in work.memwhy("why", "run.memwhy").stdout
 
 
 def test_a_cycle_has_one_name_wherever_the_walk_enters_it(work):

@@ -46,7 +46,9 @@ pub fn list_holders(recording: &Recording, pattern: Option<&str>) -> Vec<Listing
         let trees: Vec<HolderTree> =
             observed.walks().filter(|look| look.time <= last.time).map(HolderTree::new).collect();
         let Some(tree) = trees.last() else { continue };
-        for device in tree.devices().into_iter().rev() {
+        // A walk that found nothing large still has a listing, which tells it from no walk at all.
+        let devices = Some(tree.devices()).filter(|all| !all.is_empty()).unwrap_or_else(|| vec![Device::HOST]);
+        for device in devices.into_iter().rev() {
             let mut lister = Lister {
                 observed: &observed,
                 search: Search::new(&observed, &trees, device),

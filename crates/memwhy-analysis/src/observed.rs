@@ -187,7 +187,9 @@ impl<'a> Observed<'a> {
         match self.process.looks.as_slice() {
             [.., before, last] if last.reason() == LookReason::Exit => {
                 let tracked = |tick: &Tick| tick.devices.iter().map(|level| level.lowest).sum::<u64>();
-                let shortly_before = self.tick_at(self.end() - 1.0f64.max(0.02 * self.end())).map_or(0, tracked);
+                // In a quick rise the level of a second ago is far below what the look before saw.
+                let teardown_began = (self.end() - 1.0f64.max(0.02 * self.end())).max(before.time);
+                let shortly_before = self.tick_at(teardown_began).map_or(0, tracked);
                 let lost = shortly_before.saturating_sub(self.process.ticks.last().map_or(0, tracked));
                 let missing = held(before).saturating_sub(held(last));
                 Some(if missing > held(before) / 5 && lost >= missing / 2 { before } else { last })

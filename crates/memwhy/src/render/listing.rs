@@ -4,7 +4,7 @@ use memwhy_analysis::units::{self, bytes};
 use memwhy_analysis::{Listed, Listing};
 
 use super::ledger;
-use super::page::{BOLD, Page, paint, plain};
+use super::page::{BOLD, Page, paint};
 
 const MOST_LINES: usize = 40;
 
@@ -38,15 +38,17 @@ pub fn holders(listings: &[Listing], pattern: Option<&str>, width: usize) -> Str
             }
         }
     }
-    match (page.finish().trim_start_matches('\n'), pattern) {
-        ("", _) if listings.is_empty() => {
-            "This recording has no heap walk, so it names no holders; `memwhy report` says why.\n".to_owned()
-        }
-        ("", Some(pattern)) => {
-            format!("No holder of half a MiB or more has `{}` in its path or its line.\n", plain(pattern))
-        }
-        ("", None) => "Nothing holds half a MiB or more.\n".to_owned(),
-        (text, _) => text.to_owned(),
+    if listings.iter().all(|listing| listing.holders.is_empty()) {
+        page.wrapped("", 0, &why_none(!listings.is_empty(), pattern));
+    }
+    page.finish().trim_start_matches('\n').to_owned()
+}
+
+fn why_none(has_walk: bool, pattern: Option<&str>) -> String {
+    match (has_walk, pattern) {
+        (false, _) => "This recording has no heap walk, so it names no holders; `memwhy report` says why.".to_owned(),
+        (true, Some(pattern)) => format!("No holder of half a MiB or more has `{pattern}` in its path or its line."),
+        (true, None) => "Nothing holds half a MiB or more.".to_owned(),
     }
 }
 
