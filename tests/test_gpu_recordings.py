@@ -21,3 +21,7 @@ def test_cudas_cost_is_told_by_stage_beside_the_size_of_the_model(work):
 def test_the_workspace_is_not_taken_for_activations(work):
     (peak,) = work.report(recording_of("cuda_startup"))["processes"][0]["peaks"][-1:]
     assert peak["by_role"][0] == {"name": "cuBLAS workspace", "bytes": 32 << 20}
+
+
+def test_a_peak_names_what_held_the_memory_when_it_ran_out(work):
+    assert "by holder  shards[*] 1.5 GiB" in work.memwhy("report", recording_of("cuda_data_then_step")).stdout

@@ -131,6 +131,11 @@ impl<'a> Held<'a> {
         })
     }
 
+    /// The innermost holder of nearly all its bytes that the user can name.
+    pub fn narrowed(self) -> Self {
+        self.descent(0.85, Self::bytes).take_while(|held| !held.is_internal()).last().unwrap_or(self)
+    }
+
     /// What a view is a view of.
     pub fn is_base(self) -> bool {
         matches!(self.holder.step.as_str(), "._base" | ".base")

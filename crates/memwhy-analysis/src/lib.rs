@@ -13,6 +13,7 @@ mod listing;
 pub mod live;
 mod observed;
 mod pace;
+mod passes;
 mod peak;
 mod ranks;
 mod report;

@@ -212,6 +212,10 @@ impl<'a> Observed<'a> {
         self.site(id).is_some_and(|site| site.phase() == Phase::Import)
     }
 
+    pub fn is_in_forward(&self, id: u32) -> bool {
+        self.site(id).is_some_and(|site| site.phase() == Phase::Forward)
+    }
+
     /// The innermost frame in the user's own code. For a program that is itself an installed package, the innermost
     /// outside the numerical libraries.
     pub fn place_of(&self, id: u32) -> Option<Place> {

@@ -85,7 +85,7 @@ fn without_indices(module: &str) -> String {
     steps.collect::<String>().trim_start_matches('.').to_owned()
 }
 
-fn largest_first(items: impl Iterator<Item = (String, u64)>) -> Vec<Part> {
+pub fn largest_first(items: impl Iterator<Item = (String, u64)>) -> Vec<Part> {
     let mut sums: BTreeMap<String, u64> = BTreeMap::new();
     items.filter(|item| item.1 > 0).for_each(|(name, bytes)| *sums.entry(name).or_default() += bytes);
     let mut parts: Vec<Part> = sums.into_iter().map(|(name, bytes)| Part { name, bytes }).collect();

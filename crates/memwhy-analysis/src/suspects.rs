@@ -7,6 +7,7 @@ use memwhy_record::{Device, HolderKind, LookReason, Phase};
 use crate::growth::{self, Growth, Trend};
 use crate::holders::{Held, HolderTree};
 use crate::observed::Observed;
+use crate::passes::{self, Passes};
 use crate::{Finding, Severity, units};
 
 /// A child that has this share of the growth below its parent is where the growth is.
@@ -225,7 +226,18 @@ impl<'a> Search<'a> {
         };
         let is_unproven = self.observed.run.recording.is_snapshot
             && !suspect.parts.iter().any(|part| recurs(part) && !part.growth.is_replaced);
-        is_unproven || self.is_model_loading(suspect) || suspect.parts.iter().all(|part| self.is_only_larger_work(part))
+        is_unproven
+            || self.is_model_loading(suspect)
+            || self.is_unfinished_pass(suspect)
+            || suspect.parts.iter().all(|part| self.is_only_larger_work(part))
+    }
+
+    /// A loop over a model's layers outside any `forward()` holds more and more too, up to where the memory runs out.
+    fn is_unfinished_pass(&self, suspect: &Suspect) -> bool {
+        let sites = suspect.sites().map(|site| site.site).collect();
+        self.observed.ran_out_on(self.device)
+            && suspect.share(|held| held.holding.through_graph) >= 0.5
+            && passes::at_peak(self.observed, self.device, &sites, suspect.largest()) == Some(Passes::One)
     }
 
     /// Batches sorted by length make each step's results larger than the last, yet nothing old is kept. The same goes
@@ -233,11 +245,7 @@ impl<'a> Search<'a> {
     fn is_only_larger_work(&self, part: &Part) -> bool {
         let (held, observed) = (part.held, self.observed);
         let Some(origins) = held.holding.origins.as_ref().filter(|_| part.growth.is_replaced) else { return false };
-        let from_forward = origins
-            .sites
-            .first()
-            .and_then(|site| observed.site(site.site))
-            .is_some_and(|site| site.phase() == Phase::Forward);
+        let from_forward = origins.sites.first().is_some_and(|site| observed.is_in_forward(site.site));
         let is_variable = held.parent().is_some_and(Held::is_namespace);
         let in_library_call = held.root().kind() == HolderKind::Locals
             && !self.is_in_own_function(held)
@@ -249,7 +257,7 @@ impl<'a> Search<'a> {
     }
 
     /// Building one model, or reading one file, takes more and more until it is done.
-    fn is_model_loading(&self, suspect: &Suspect) -> bool {
+    pub fn is_model_loading(&self, suspect: &Suspect) -> bool {
         let chain = suspect.main_part().chain();
         let one_model =
             chain.iter().find(|held| held.derives_from(MODULE)).is_some_and(|model| model.holder.members == 1);

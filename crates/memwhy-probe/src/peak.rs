@@ -49,7 +49,9 @@ fn share_out<'a>(blocks: &[Block], module_of: impl Fn(&Block) -> &'a str) -> Vec
         let share = shares.entry((block.site, block.role, module_of(block))).or_default();
         share.bytes += block.weight;
         share.blocks += 1;
-        if let Some(&weights) = weights_by_size.get(&block.size).filter(|_| !is_weight(block)) {
+        // One `torch.load` makes both the copies and an optimizer's state, which must not use up the pairs.
+        let may_be_copy = !is_weight(block) && block.role != Role::OptimizerState;
+        if let Some(&weights) = weights_by_size.get(&block.size).filter(|_| may_be_copy) {
             let taken = paired.entry((block.site, block.size)).or_default();
             *taken += 1;
             share.bytes_like_weights += if *taken <= weights { block.weight } else { 0 };

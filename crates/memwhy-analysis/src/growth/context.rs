@@ -23,15 +23,28 @@ pub fn model_ran_lately(observed: &Observed) -> bool {
     activity(observed, Phase::MODEL_WORK, end - 2.0f64.max(0.2 * end), f64::INFINITY) > Some(0.0)
 }
 
+fn activity_during(observed: &Observed, rise: Rise, phases: u32) -> Option<f64> {
+    activity(observed, phases, rise.from + 0.1 * (rise.until - rise.from), rise.until)
+}
+
+/// Whether the model ran only after the rise, if only for as long as it took to run out of memory.
+pub fn is_loading(observed: &Observed, rise: Rise) -> bool {
+    let end = observed.running_time(observed.end());
+    let later = observed.process.failures.iter().filter(|failure| observed.running_time(failure.time) >= rise.until);
+    let ran_out_in_model = later
+        .filter_map(|failure| observed.site(failure.site))
+        .any(|site| Phase::MODEL_WORK & 1 << site.phase() as u32 != 0);
+    activity_during(observed, rise, Phase::MODEL_WORK) == Some(0.0)
+        && (ran_out_in_model || activity(observed, Phase::MODEL_WORK, rise.until + 0.1, end - 0.02) > Some(0.5))
+}
+
 pub fn reconsider(observed: &Observed, trend: Trend, replacing: impl Fn(f64) -> bool) -> Trend {
     let (outcome, end) = (&observed.run.outcome, observed.running_time(observed.end()));
     let work = end - observed.running_time(observed.work_began());
     let span = |rise: Rise| rise.until - rise.from;
-    let during = |rise: Rise, phases| activity(observed, phases, rise.from + 0.1 * span(rise), rise.until);
     match trend {
         Trend::Growing(rise) => {
-            let is_loading = during(rise, Phase::MODEL_WORK) == Some(0.0)
-                && activity(observed, Phase::MODEL_WORK, rise.until + 0.1, end - 0.02) > Some(0.5);
+            let is_loading = is_loading(observed, rise);
             let worker_left_early = observed.is_forked() && observed.end() < 0.75 * outcome.seconds - 1.0;
             match () {
                 () if outcome.out_of_memory.is_some() && !is_loading => trend,
@@ -44,7 +57,8 @@ pub fn reconsider(observed: &Observed, trend: Trend, replacing: impl Fn(f64) -> 
         Trend::Settled(rise, Settling::LevelledOff | Settling::Released) => {
             let trained_after =
                 activity(observed, Phase::TRAINING, rise.until + 0.15 + 0.1 * span(rise), f64::INFINITY);
-            let ended_with_training = during(rise, Phase::TRAINING) > Some(0.3) && trained_after == Some(0.0);
+            let ended_with_training =
+                activity_during(observed, rise, Phase::TRAINING) > Some(0.3) && trained_after == Some(0.0);
             if ended_with_training && span(rise) >= 0.4 * work && !replacing(rise.until) {
                 Trend::Growing(rise)
             } else {

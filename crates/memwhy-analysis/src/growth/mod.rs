@@ -5,6 +5,7 @@
 
 mod context;
 mod cuda_context;
+mod refusal;
 mod trend;
 
 use std::collections::BTreeSet;
@@ -100,6 +101,12 @@ pub fn follow(observed: &Observed, look: &Look, bytes: u64, origins: Option<&Ori
     };
     let end = observed.running_time(observed.end());
     let mut trend = context::reconsider(observed, trend(&points, end, replacing), replacing);
+    if !matches!(trend, Trend::Growing(_))
+        && let Some(rise) =
+            origins.and_then(|origins| refusal::rise_until_refused(observed, look, bytes, origins, &points))
+    {
+        trend = Trend::Growing(rise);
+    }
     // Sites that it shares can suggest more growth than it has bytes.
     if let Trend::Growing(rise) = &mut trend
         && rise.bytes > largest

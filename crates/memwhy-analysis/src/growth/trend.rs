@@ -7,7 +7,7 @@ use crate::Settling;
 
 const FEWEST_RISES: usize = 4;
 const LARGEST_CREEP: u64 = 8 << 20;
-const SHORTEST_SPAN: f64 = 0.2;
+pub(super) const SHORTEST_SPAN: f64 = 0.2;
 /// A longer pause, as a share of the span, separates two stories: a load at the start, say, and a leak later on.
 const LONGEST_PAUSE: f64 = 0.4;
 
@@ -31,6 +31,11 @@ pub enum Trend {
 /// `points` are times and sizes in order of time; the first is the level to measure from. `replacing` says that new
 /// blocks kept coming after the top was reached, as in a full ring buffer.
 pub fn trend(points: &[(f64, u64)], end: f64, replacing: impl Fn(f64) -> bool) -> Trend {
+    trend_lasting(points, end, SHORTEST_SPAN, replacing)
+}
+
+/// The same, where a rise has to last for `shortest` seconds.
+pub(super) fn trend_lasting(points: &[(f64, u64)], end: f64, shortest: f64, replacing: impl Fn(f64) -> bool) -> Trend {
     let Some(&(_, base)) = points.first() else { return Trend::None };
     let mut heights: Vec<(f64, u64)> = Vec::new();
     for &(time, bytes) in points {
@@ -43,9 +48,12 @@ pub fn trend(points: &[(f64, u64)], end: f64, replacing: impl Fn(f64) -> bool) -
     // A creep of a few MiB on top of a large rise is not the story.
     let height = heights.last().map_or(0, |last| last.1 - base);
     let is_creep = |(rise, _): &(Rise, f64)| rise.bytes < (height / 50).min(LARGEST_CREEP);
-    let before_creep =
-        || steady_rise(&heights[..heights.partition_point(|each| each.1 - base < height - height / 50)], base);
-    let Some((rise, pause)) = steady_rise(&heights, base).filter(|found| !is_creep(found)).or_else(before_creep) else {
+    let before_creep = || {
+        steady_rise(&heights[..heights.partition_point(|each| each.1 - base < height - height / 50)], base, shortest)
+    };
+    let Some((rise, pause)) =
+        steady_rise(&heights, base, shortest).filter(|found| !is_creep(found)).or_else(before_creep)
+    else {
         return Trend::None;
     };
     let span = rise.until - rise.from;
@@ -67,14 +75,14 @@ pub fn trend(points: &[(f64, u64)], end: f64, replacing: impl Fn(f64) -> bool) -
 }
 
 /// The last stretch of heights that rise at a kept-up pace, and the longest pause within it.
-fn steady_rise(heights: &[(f64, u64)], base: u64) -> Option<(Rise, f64)> {
+fn steady_rise(heights: &[(f64, u64)], base: u64, shortest: f64) -> Option<(Rise, f64)> {
     // Sampling noise lets a plateau creep upwards; the rise ends where all but a sliver of it is done.
     let top = heights.last()?.1;
     let sliver = (top - heights[heights.len() / 3].1) / 50;
     let heights = &heights[..=heights.partition_point(|height| height.1 < top - sliver)];
     let ((from, _), (until, top)) = (heights[0], heights[heights.len() - 1]);
     let span = until - from;
-    if heights.len() < FEWEST_RISES || span < SHORTEST_SPAN {
+    if heights.len() < FEWEST_RISES || span < shortest {
         return None;
     }
     let pauses = heights.windows(2).map(|pair| pair[1].0 - pair[0].0).enumerate();
@@ -82,14 +90,20 @@ fn steady_rise(heights: &[(f64, u64)], base: u64) -> Option<(Rise, f64)> {
     if pause > LONGEST_PAUSE * span {
         let (earlier, later) = heights.split_at(before_pause + 1);
         let substantial = |(rise, _): &(Rise, f64)| rise.bytes >= (top - base) / 20;
-        return steady_rise(later, earlier[before_pause].1).filter(substantial).or_else(|| steady_rise(earlier, base));
+        return steady_rise(later, earlier[before_pause].1, shortest)
+            .filter(substantial)
+            .or_else(|| steady_rise(earlier, base, shortest));
     }
     let at = |share: f64| interpolate(heights, from + share * span);
     let (first, second, third) =
         (at(1.0 / 3.0) - base as f64, at(2.0 / 3.0) - at(1.0 / 3.0), top as f64 - at(2.0 / 3.0));
     if third < 0.3 * second {
         // It tails off, so whatever steady rise there was ended earlier.
-        return steady_rise(&heights[..heights.partition_point(|height| height.0 < from + 0.7 * span).max(1)], base);
+        return steady_rise(
+            &heights[..heights.partition_point(|height| height.0 < from + 0.7 * span).max(1)],
+            base,
+            shortest,
+        );
     }
     let bytes = second + third + first.min(2.0 * second.max(third));
     let late_steps = heights.windows(2).filter(|pair| pair[0].0 >= from + span / 3.0).map(|pair| pair[1].1 - pair[0].1);

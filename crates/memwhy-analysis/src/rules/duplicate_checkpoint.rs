@@ -1,8 +1,12 @@
-use memwhy_record::{Device, PeakShare, Phase, Role, SiteBytes};
+use memwhy_record::{Device, HolderKind, PeakShare, Phase, Role, SiteBytes};
 
 use super::{Cause, Verdict};
+use crate::holders::{Held, HolderTree};
 use crate::observed::Observed;
+use crate::suspects::MODULE;
 use crate::{Severity, growth, peak, units};
+
+const OPTIMIZER: &str = "torch.optim.optimizer.Optimizer";
 
 pub static CAUSE: Cause = Cause {
     name: "duplicate-checkpoint",
@@ -18,7 +22,7 @@ model.load_state_dict(torch.load(path))
 ## How memwhy decides
 
 At the peak, tensors that were made while a file was being read pair off, size for size, with parameters that were
-allocated elsewhere.
+allocated elsewhere. If a variable keeps them afterwards, it is the holder.
 
 ## What to change
 
@@ -55,6 +59,7 @@ pub(super) fn detect(observed: &Observed, verdict: &mut Verdict) {
         let sites = || copies().map(|share| SiteBytes { site: share.site, bytes: share.bytes });
         let mut finding = observed.finding(&CAUSE, severity, device, bytes);
         finding.allocated_at = observed.main_place(sites());
+        finding.holder = keeper(observed, device, bytes, |site| sites().any(|copy| copy.site == site));
         finding.summary = format!(
             "{} is a second copy of the weights, and sets the peak",
             growth::headline(observed, &mut finding, None)
@@ -66,6 +71,23 @@ pub(super) fn detect(observed: &Observed, verdict: &mut Verdict) {
         finding.fix = "Load with `torch.load(path, map_location=\"cpu\", mmap=True)`, which reads the file in place, and keep no name for the result. \
             For a first load, you can also build the model under `torch.device(\"meta\")` and pass `assign=True` to `load_state_dict`."
             .to_owned();
+        if let Some(holder) = &finding.holder {
+            finding.fix = format!("Let go of `{holder}` (`del`) once the model has its weights. {}", finding.fix);
+        }
         verdict.add(observed, finding, sites());
     }
+}
+
+/// The variable that still has the loaded tensors in the end. An optimizer takes over the state that it is given.
+fn keeper(observed: &Observed, device: Device, bytes: u64, is_copy: impl Fn(u32) -> bool) -> Option<String> {
+    let tree = HolderTree::new(observed.last_look().filter(|_| !observed.run.recording.is_snapshot)?);
+    let keeps_copies = |owner: &Held| {
+        let sites = owner.holding.origins.iter().flat_map(|origins| &origins.sites);
+        let is_in_use = owner.chain().iter().any(|held| held.derives_from(MODULE) || held.derives_from(OPTIMIZER));
+        sites.filter(|site| is_copy(site.site)).map(|site| site.bytes).sum::<u64>() >= bytes / 2 && !is_in_use
+    };
+    let owner = tree.owners(device).filter(|owner| owner.root().is_namespace()).find(keeps_copies)?;
+    // A look in the middle of loading sees the reader's own tables.
+    let is_lasting = owner.root().kind() == HolderKind::Globals || super::lasted(observed, owner);
+    is_lasting.then(|| owner.path().to_owned())
 }

@@ -1,7 +1,8 @@
-use memwhy_record::{Device, Role, SiteBytes};
+use memwhy_record::{Device, LookReason, Role, SiteBytes};
 
 use super::{Cause, Verdict};
 use crate::growth;
+use crate::holders::HolderTree;
 use crate::observed::Observed;
 use crate::peak::{self, Part, PeakBreakdown};
 use crate::units::{self, bytes};
@@ -23,8 +24,9 @@ Nothing piled up; one step needs more than there is. What helps depends on what 
 
 The kernel killed the process for memory, or an allocation failed and the program did not go on, and no other problem
 explains it. The breakdown is of the tensors and arrays that were alive at their high-water mark. `memwhy why` and the
-JSON give it for every run, by role, by module and by line. If other processes had filled the GPU, the finding says so. An
-error that the program caught and recovered from gives a note.
+JSON give it for every run, by role, by module and by line. After a refused allocation the finding also names the largest
+holders, and says so if other processes had filled the GPU. An error that the program caught and recovered from gives
+a note.
 ",
 };
 
@@ -61,6 +63,10 @@ pub(super) fn detect(observed: &Observed, verdict: &mut Verdict) {
         let place = observed.place_of(failure.site).map_or(String::new(), |place| format!(" at {}", place.short()));
         finding.prove("refused", format!("a request for {}{place}", bytes(failure.bytes)));
     }
+    let holders = holders_when_refused(observed, device, alive / 20);
+    if refused.is_some() && !holders.is_empty() {
+        finding.prove("by holder", listed(&holders));
+    }
     for (label, parts) in
         breakdown.iter().flat_map(|breakdown| [("by module", &breakdown.by_module), ("by line", &breakdown.by_line)])
     {
@@ -82,6 +88,18 @@ pub(super) fn detect(observed: &Observed, verdict: &mut Verdict) {
         finding.fix = format!("End them or use another GPU; `nvidia-smi` lists them. Failing that: {}", finding.fix);
     }
     verdict.findings.push(finding);
+}
+
+/// The largest few that had at least `least` bytes.
+fn holders_when_refused(observed: &Observed, device: Device, least: u64) -> Vec<Part> {
+    let look = observed.walks().rfind(|look| look.reason() == LookReason::FailedAllocation);
+    let Some(tree) = look.filter(|_| !observed.run.recording.is_snapshot).map(HolderTree::new) else {
+        return Vec::new();
+    };
+    let large = tree.owners(device).filter(|owner| owner.bytes() >= least.max(units::MIB));
+    let mut parts = peak::largest_first(large.map(|owner| (owner.narrowed().path().to_owned(), owner.bytes())));
+    parts.truncate(3);
+    parts
 }
 
 /// What other processes had of the GPU, if that is why it was full.
