@@ -191,6 +191,20 @@ def test_the_rate_and_the_time_left_are_given(work):
     assert 0 < finding["seconds_to_limit"] * finding["bytes_per_second"] <= report["outcome"]["limit"]["bytes"] * 2
 
 
+def test_a_librarys_own_variable_is_not_listed_as_normal(work):
+    source = """
+        import heapq, time
+        def rows():
+            for index in range(120):
+                yield b"2" * (4 << 20) if index < 30 else b"1"
+                time.sleep(0.04)
+        heapq.nlargest(30, rows())
+    """
+    report = work.diagnose(source, "--walk-every", 1)
+    assert "nlargest().result" in work.memwhy("why", "run.memwhy").stdout
+    assert (report["settled"], problems(report)) == ([], [])
+
+
 def test_why_lists_holders_by_size_and_filters_by_path_or_line(work):
     work.diagnose("small = b'1' * (4 << 20)\nlarge = {'table': b'2' * (32 << 20)}\n")
 

@@ -247,9 +247,7 @@ impl<'a> Search<'a> {
         let Some(origins) = held.holding.origins.as_ref().filter(|_| part.growth.is_replaced) else { return false };
         let from_forward = origins.sites.first().is_some_and(|site| observed.is_in_forward(site.site));
         let is_variable = held.parent().is_some_and(Held::is_namespace);
-        let in_library_call = held.root().kind() == HolderKind::Locals
-            && !self.is_in_own_function(held)
-            && observed.run.outcome.succeeded();
+        let in_library_call = self.is_in_library_call(held) && observed.run.outcome.succeeded();
         let is_in_flight = !held.root().is_namespace() || held.path().contains("<temporary>");
         is_in_flight
             || 10 * held.holding.through_graph > held.bytes()
@@ -270,6 +268,10 @@ impl<'a> Search<'a> {
             || reading
                 && suspect.named.root().kind() != HolderKind::Globals
                 && !self.is_in_own_function(suspect.main_part())
+    }
+
+    pub fn is_in_library_call(&self, held: Held) -> bool {
+        held.root().kind() == HolderKind::Locals && !self.is_in_own_function(held)
     }
 
     /// Whether the holder is a local of one of the user's functions that led to its allocations.

@@ -242,6 +242,7 @@ fn judge_holders(observed: &Observed, search: &Search, verdict: &mut Verdict) {
         if let Trend::Settled(rise, trend) = suspect.parts[0].growth.trend
             && rise.bytes >= observed.thresholds().growth
             && !search.is_model_loading(&suspect)
+            && !search.is_in_library_call(owner)
             && !verdict.accounts_for(observed, &suspect)
         {
             let (holder, bytes) = (container_of(&suspect).to_owned(), suspect.largest());
