@@ -31,6 +31,7 @@ def train(work, allocator="", before="", each_step="", after=""):
     script = work.write(TRAINING.format(before=before, each_step=each_step, after=after))
     result = work.run(script, env={"PYTORCH_CUDA_ALLOC_CONF": allocator})
     assert result.returncode == 0, result.stderr
+    print(work.memwhy("report", "run.memwhy").stdout)
     return work.report(), *json.loads(result.stdout)
 
 

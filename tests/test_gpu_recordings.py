@@ -3,6 +3,7 @@
 import pytest
 from expectations import assert_as_expected
 from record_on_gpu import RECORDED, recording_of
+from support import problems
 
 
 @pytest.mark.parametrize(("name", "fixed"), RECORDED)
@@ -21,6 +22,11 @@ def test_cudas_cost_is_told_by_stage_beside_the_size_of_the_model(work):
 def test_the_workspace_is_not_taken_for_activations(work):
     (peak,) = work.report(recording_of("cuda_startup"))["processes"][0]["peaks"][-1:]
     assert peak["by_role"][0] == {"name": "cuBLAS workspace", "bytes": 32 << 20}
+
+
+def test_an_operations_input_does_not_borrow_the_growth_of_a_leak_on_its_line(work):
+    (finding,) = problems(work.report(recording_of("gp_prediction_cache"), "--min-growth", 8))
+    assert finding["holder"] == "surrogates[*].prediction_strategy"
 
 
 def test_a_peak_names_what_held_the_memory_when_it_ran_out(work):

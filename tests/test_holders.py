@@ -191,6 +191,23 @@ def test_the_rate_and_the_time_left_are_given(work):
     assert 0 < finding["seconds_to_limit"] * finding["bytes_per_second"] <= report["outcome"]["limit"]["bytes"] * 2
 
 
+def test_a_temporary_from_a_leaking_line_is_no_second_leak(work):
+    source = """
+        import os, time
+        kept = []
+        def step(is_watched):
+            scratch, item = b"1" * (80 << 20), b"2" * (4 << 20)
+            kept.append(item)
+            if is_watched:
+                open(os.environ["MEMWHY_PARTS"] + "/walk.request", "w").close()
+                time.sleep(0.7)
+        for index in range(60):
+            step(index == 10)
+            time.sleep(0.03)
+    """
+    assert [each["holder"] for each in work.diagnose(source)["findings"]] == ["kept[*]"]
+
+
 def test_a_librarys_own_variable_is_not_listed_as_normal(work):
     source = """
         import heapq, time

@@ -51,6 +51,15 @@ impl<'a> Suspect<'a> {
         self.parts.iter().flat_map(|part| &part.held.holding.origins).flat_map(|origins| origins.sites.iter().cloned())
     }
 
+    pub fn main_site(&self) -> Option<u32> {
+        self.sites().max_by_key(|site| site.bytes).map(|site| site.site)
+    }
+
+    /// It seems to grow, yet has nothing old.
+    pub fn is_replaced(&self) -> bool {
+        self.parts.iter().all(|part| part.growth.is_replaced)
+    }
+
     /// A finding with everything but its cause's own words. Its summary so far gives the size and the rate.
     pub fn finding(
         &self,

@@ -124,7 +124,7 @@ impl Verdict {
     fn accounts_for(&self, observed: &Observed, suspect: &Suspect) -> bool {
         let (named, total) = (suspect.named, suspect.sites().map(|site| site.bytes).sum::<u64>());
         // Its sites cannot have supplied both it and the findings so far.
-        let main_site = suspect.sites().max_by_key(|site| site.bytes).map(|site| site.site);
+        let main_site = suspect.main_site();
         let rivals = || self.claims.iter().filter(|(_, sites, _)| main_site.is_some_and(|site| sites.contains(&site)));
         let sites: BTreeSet<u32> = rivals()
             .flat_map(|(_, sites, _)| sites.iter().copied())
@@ -203,10 +203,18 @@ pub fn across_processes(run: &Run, processes: &[Observed]) -> Vec<Finding> {
 
 fn judge_holders(observed: &Observed, search: &Search, verdict: &mut Verdict) {
     let growing = search.growing(|a, b| !std::ptr::eq(rule_for(a), rule_for(b)));
+    // A step's temporaries and gradients seem to grow along with a leak that is fed by the same line.
+    let keeping = growing.iter().filter(|suspect| !suspect.is_replaced() && !search.is_excused(suspect));
+    let leaking: BTreeSet<u32> = keeping.filter_map(Suspect::main_site).chain(verdict.sites.iter().copied()).collect();
+    let is_bystander =
+        |suspect: &Suspect| suspect.is_replaced() && suspect.main_site().is_some_and(|site| leaking.contains(&site));
     let mut found: Vec<(Suspect, &HolderRule, Severity)> = Vec::new();
     for suspect in growing {
         if search.is_excused(&suspect) {
             verdict.excused = verdict.excused.max(suspect.grown());
+            continue;
+        }
+        if is_bystander(&suspect) {
             continue;
         }
         let (rule, severity) =
