@@ -131,9 +131,9 @@ impl<'a> Held<'a> {
         })
     }
 
-    /// The innermost holder of nearly all its bytes that the user can name.
-    pub fn narrowed(self) -> Self {
-        self.descent(0.85, Self::bytes).take_while(|held| !held.is_internal()).last().unwrap_or(self)
+    /// The innermost holder of nearly all its `measure` that the user can name.
+    pub fn narrowed(self, measure: impl Fn(Self) -> u64 + Copy) -> Self {
+        self.descent(0.85, measure).take_while(|held| !held.is_internal()).last().unwrap_or(self)
     }
 
     /// What a view is a view of.

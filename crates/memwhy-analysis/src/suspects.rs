@@ -15,6 +15,7 @@ const DOMINANT_SHARE: f64 = 0.85;
 /// How many earlier walks are consulted.
 const LOOKS_BACK: usize = 12;
 pub const MODULE: &str = "torch.nn.modules.module.Module";
+pub const OPTIMIZER: &str = "torch.optim.optimizer.Optimizer";
 const PARAMETER: &str = "torch.nn.parameter.Parameter";
 
 pub struct Part<'a> {

@@ -9,7 +9,7 @@ use memwhy_record::{Device, HolderKind, Look, Recording, SiteBytes, SiteKind};
 use crate::holders::{Held, HolderTree};
 use crate::observed::{Observed, Run};
 use crate::rules::{self, foreign_gpu_memory, growing_holder, held_by_native_code, native_leak};
-use crate::suspects::Search;
+use crate::suspects::{OPTIMIZER, Search};
 use crate::units::MIB;
 use crate::{Finding, Report, Severity, Thresholds, advice, caveats, growth};
 
@@ -91,7 +91,7 @@ impl<'a> Comparison<'a> {
         let mut finding = rules::explain_if_special(observed, &suspect).unwrap_or_else(|| {
             let mut finding = suspect.finding(observed, &growing_holder::CAUSE, Severity::Note, 0);
             let name = held.path().trim_end_matches("[*]").trim_end_matches(".keys()");
-            let is_optimizer = held.ancestry().any(|above| above.derives_from("torch.optim.optimizer.Optimizer"));
+            let is_optimizer = held.ancestry().any(|above| above.derives_from(OPTIMIZER));
             let general = || {
                 if is_optimizer {
                     ("An optimizer makes its state at its first step, and only then.".to_owned(), "Nothing.".to_owned())

@@ -54,7 +54,7 @@ pub(super) fn detect(observed: &Observed, verdict: &mut Verdict) {
     if let Some(owner) =
         tree.owners(device).max_by_key(|&owner| (pinned_by(owner), owner.bytes())).filter(|&owner| pinned_by(owner) > 0)
     {
-        let held = owner.narrowed();
+        let held = owner.narrowed(Held::bytes);
         finding.holder = Some(held.path().to_owned()).filter(|_| !observed.run.recording.is_snapshot);
         finding.prove("pinned by", format!("{} blocks of {} in all", held.holder.members, bytes(held.bytes())));
     }

@@ -3,10 +3,8 @@ use memwhy_record::{Device, HolderKind, PeakShare, Phase, Role, SiteBytes};
 use super::{Cause, Verdict};
 use crate::holders::{Held, HolderTree};
 use crate::observed::Observed;
-use crate::suspects::MODULE;
+use crate::suspects::{MODULE, OPTIMIZER};
 use crate::{Severity, growth, peak, units};
-
-const OPTIMIZER: &str = "torch.optim.optimizer.Optimizer";
 
 pub static CAUSE: Cause = Cause {
     name: "duplicate-checkpoint",

@@ -203,20 +203,15 @@ pub fn across_processes(run: &Run, processes: &[Observed]) -> Vec<Finding> {
 
 fn judge_holders(observed: &Observed, search: &Search, verdict: &mut Verdict) {
     let growing = search.growing(|a, b| !std::ptr::eq(rule_for(a), rule_for(b)));
+    let (excused, growing): (Vec<_>, Vec<_>) = growing.into_iter().partition(|suspect| search.is_excused(suspect));
+    verdict.excused = excused.iter().map(Suspect::grown).fold(verdict.excused, u64::max);
     // A step's temporaries and gradients seem to grow along with a leak that is fed by the same line.
-    let keeping = growing.iter().filter(|suspect| !suspect.is_replaced() && !search.is_excused(suspect));
+    let keeping = growing.iter().filter(|suspect| !suspect.is_replaced());
     let leaking: BTreeSet<u32> = keeping.filter_map(Suspect::main_site).chain(verdict.sites.iter().copied()).collect();
     let is_bystander =
         |suspect: &Suspect| suspect.is_replaced() && suspect.main_site().is_some_and(|site| leaking.contains(&site));
     let mut found: Vec<(Suspect, &HolderRule, Severity)> = Vec::new();
-    for suspect in growing {
-        if search.is_excused(&suspect) {
-            verdict.excused = verdict.excused.max(suspect.grown());
-            continue;
-        }
-        if is_bystander(&suspect) {
-            continue;
-        }
+    for suspect in growing.into_iter().filter(|suspect| !is_bystander(suspect)) {
         let (rule, severity) =
             (rule_for(&suspect), growth::severity(observed, suspect.named.device(), suspect.grown()));
         let severity = severity.map(|severity| growing_holder::soften(observed, &suspect, severity));

@@ -2,7 +2,7 @@ use memwhy_record::{Device, LookReason, Role, SiteBytes};
 
 use super::{Cause, Verdict};
 use crate::growth;
-use crate::holders::HolderTree;
+use crate::holders::{Held, HolderTree};
 use crate::observed::Observed;
 use crate::peak::{self, Part, PeakBreakdown};
 use crate::units::{self, bytes};
@@ -62,10 +62,10 @@ pub(super) fn detect(observed: &Observed, verdict: &mut Verdict) {
     if let Some(failure) = refused {
         let place = observed.place_of(failure.site).map_or(String::new(), |place| format!(" at {}", place.short()));
         finding.prove("refused", format!("a request for {}{place}", bytes(failure.bytes)));
-    }
-    let holders = holders_when_refused(observed, device, alive / 20);
-    if refused.is_some() && !holders.is_empty() {
-        finding.prove("by holder", listed(&holders));
+        let holders = holders_when_refused(observed, device, alive / 20);
+        if !holders.is_empty() {
+            finding.prove("by holder", listed(&holders));
+        }
     }
     for (label, parts) in
         breakdown.iter().flat_map(|breakdown| [("by module", &breakdown.by_module), ("by line", &breakdown.by_line)])
@@ -97,7 +97,8 @@ fn holders_when_refused(observed: &Observed, device: Device, least: u64) -> Vec<
         return Vec::new();
     };
     let large = tree.owners(device).filter(|owner| owner.bytes() >= least.max(units::MIB));
-    let mut parts = peak::largest_first(large.map(|owner| (owner.narrowed().path().to_owned(), owner.bytes())));
+    let mut parts =
+        peak::largest_first(large.map(|owner| (owner.narrowed(Held::bytes).path().to_owned(), owner.bytes())));
     parts.truncate(3);
     parts
 }

@@ -37,7 +37,7 @@ fn in_frames(held: Held) -> u64 {
 }
 
 fn wasteful<'a>(observed: &Observed, owner: Held<'a>) -> Option<Held<'a>> {
-    let kept = owner.descent(0.85, in_frames).take_while(|held| !held.is_internal()).last().unwrap_or(owner);
+    let kept = owner.narrowed(in_frames);
     // What the frames merely share with the rest of the program, such as the model, would not be freed with them.
     let freed = in_frames(kept).min(kept.holding.exclusive);
     (observed.is_waste(freed, observed.total_on(kept.device(), kept.tree.look))
