@@ -1,6 +1,6 @@
 //! All that memwhy does with a recording once it is read.
 
-#[path = "../../crates/memwhy-analysis/tests/damage/edits.rs"]
+#[path = "../../crates/memwhy-analysis/tests/analysis/damage/edits.rs"]
 pub mod edits;
 
 /// The binary has no library to link to.
@@ -21,7 +21,7 @@ mod render {
     }
 }
 
-use memwhy_analysis::{Thresholds, diff, list_holders, snapshot};
+use memwhy_analysis::{Thresholds, diff, list_holders};
 use memwhy_record::Recording;
 
 /// The verdict, and one other view, so that a run stays short.
@@ -33,7 +33,7 @@ pub fn show(recording: &Recording, view: u8) {
         1 => drop(render::listing::holders(&list_holders(recording, None), None, 40)),
         2 => drop(render::html::report(std::slice::from_ref(recording), &report).unwrap()),
         3 => drop(render::perfetto::trace(recording, &report, None)),
-        4 => drop(recording.processes.last().and_then(snapshot::export)),
+        4 => drop(recording.processes.last().and_then(memwhy_snapshot::export)),
         _ => {
             let start =
                 Recording { processes: recording.processes.iter().take(1).cloned().collect(), ..Recording::default() };

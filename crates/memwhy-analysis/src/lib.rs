@@ -1,101 +1,19 @@
-//! From recordings to a [`Report`]. A pure function: nothing here reads a file or prints.
+//! From recordings to a [`memwhy_report::Report`]. A pure function: nothing here reads a file or prints.
+//!
+//! Each layer uses only those before it: `evidence`, `growth`, `attribution`, `libraries`, `rules`, `accounting`, `views`.
 
-mod advice;
-pub mod answers;
-mod caveats;
-pub mod diff;
-pub mod environment;
-pub mod forecast;
+mod accounting;
+mod attribution;
+mod evidence;
 mod growth;
-mod holders;
-mod ledger;
-mod listing;
-pub mod live;
-mod observed;
-mod pace;
-mod passes;
-mod peak;
-mod ranks;
-mod report;
+mod libraries;
 mod rules;
-pub mod snapshot;
-mod suspects;
-pub mod timeline;
-pub mod trials;
-pub mod units;
+mod thresholds;
+mod views;
 
-pub use ledger::{Ledger, Moment, Row};
-pub use listing::{Listed, Listing, list_holders};
-use memwhy_record::Recording;
-pub use peak::{Part, PeakBreakdown};
-pub use report::*;
-pub use rules::{CAUSES, Cause};
-
-use crate::observed::{Observed, Run};
-use crate::units::MIB;
-
-/// What makes a finding a problem rather than a note.
-#[derive(Clone, Copy, Debug)]
-pub struct Thresholds {
-    /// Something that has grown by this much and is still growing late in the run.
-    pub growth: u64,
-    /// Something that wastes this much, and also this share of the total.
-    pub waste: u64,
-    pub waste_share: f64,
-}
-
-impl Default for Thresholds {
-    fn default() -> Self {
-        Self { growth: 64 * MIB, waste: 256 * MIB, waste_share: 0.2 }
-    }
-}
-
-/// `recordings` are those of one job, one for each node.
-pub fn analyse(recordings: &[Recording], thresholds: Thresholds) -> Report {
-    let runs: Vec<Run> = recordings.iter().map(|recording| Run::new(recording, thresholds)).collect();
-    let mut report = Report::default();
-    for run in &runs {
-        let processes: Vec<Observed> = run.processes().collect();
-        let mut findings = rules::across_processes(run, &processes);
-        for process in &processes {
-            let verdict = rules::within_process(process);
-            let unexplained =
-                [caveats::unexplained_growth(process, &verdict), caveats::unexplained_gpu_growth(process)];
-            let unexplained: Vec<String> = unexplained.into_iter().flatten().collect();
-            report.inconclusive |= !unexplained.is_empty() || !process.process.blind_spots.is_empty();
-            report.caveats.extend(caveats::of_process(process).into_iter().chain(unexplained));
-            findings.extend(verdict.findings);
-            report.settled.extend(verdict.settled);
-            report.processes.push(describe(process));
-        }
-        report.inconclusive |= !run.recording.blind_spots.is_empty() || run.recording.unread_bytes > 0;
-        report.caveats.extend(caveats::of_run(run));
-        report.findings.extend(findings);
-        report.trees.extend(ledger::tree_total(run.recording));
-    }
-    // Of several nodes, the one that ended worst speaks for the job.
-    let outcomes = runs.iter().map(|run| run.outcome.clone());
-    report.outcome =
-        outcomes.max_by_key(|outcome| (outcome.out_of_memory.is_some(), !outcome.succeeded())).unwrap_or_default();
-    report.findings = ranks::fold(std::mem::take(&mut report.findings), &report.processes);
-    report.sort_findings();
-    report.settled.sort_by_key(|settled| std::cmp::Reverse(settled.bytes));
-    let mut said = std::collections::BTreeSet::new();
-    report.settled.retain(|settled| said.insert(settled.holder.clone()));
-    report.caveats.retain(|caveat| said.insert(caveat.clone()));
-    report
-}
-
-fn describe(observed: &Observed) -> ProcessReport {
-    let process = observed.process;
-    ProcessReport {
-        pid: process.pid,
-        parent_pid: process.parent_pid,
-        rank: observed.rank(),
-        node: observed.run.recording.start.host_name.clone(),
-        name: process.seen.as_ref().map(|seen| seen.name.clone()),
-        examined: observed.walks().next().is_some(),
-        ledgers: ledger::of_process(observed),
-        peaks: peak::breakdowns(observed),
-    }
-}
+pub use accounting::analyse;
+pub use accounting::ledger::of_census as ledger_of_census;
+pub use rules::causes;
+pub use thresholds::Thresholds;
+pub use views::listing::{Listed, Listing, list_holders};
+pub use views::{answers, diff, environment, forecast, live, timeline, trials};

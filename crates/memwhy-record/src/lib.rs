@@ -4,6 +4,7 @@
 
 mod framing;
 mod join;
+mod migration;
 mod plausible;
 mod reader;
 mod recording;

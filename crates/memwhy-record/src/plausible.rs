@@ -155,8 +155,9 @@ impl Check {
             let Some((depth, length)) = above.filter(|&(depth, _)| depth < DEEPEST_HOLDER) else {
                 return self.require(false);
             };
-            paths.push((depth + 1, length + holder.step.len()));
-            path_bytes += length + holder.step.len();
+            let own = holder.step.len().max(holder.steps.iter().map(|step| 1 + step.name.len()).sum());
+            paths.push((depth + 1, length + own));
+            path_bytes += length + own;
         }
         self.require(path_bytes <= MOST_PATH_BYTES);
     }
@@ -164,6 +165,7 @@ impl Check {
     fn holder(&mut self, holder: &Holder) {
         self.sizes([holder.members]);
         self.weigh(&holder.lineage);
+        self.weigh(&holder.steps);
         self.weigh(&holder.also_held_by);
         self.each(&holder.holdings, |check, holding| {
             check.device(holding.device);

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
-use crate::SUPERVISOR_STREAM;
 use crate::schema::*;
+use crate::{SUPERVISOR_STREAM, migration};
 
 #[derive(Clone, Debug, Default)]
 pub struct Recording {
@@ -81,7 +81,10 @@ impl Assembler {
             }
             Body::Site(site) => _ = self.process(record.stream).sites.insert(site.id, site),
             Body::Tick(tick) => self.process(record.stream).ticks.push(tick),
-            Body::Look(look) => self.process(record.stream).looks.push(look),
+            Body::Look(mut look) => {
+                migration::add_steps(&mut look.holders);
+                self.process(record.stream).looks.push(look);
+            }
             Body::Peak(peak) => self.process(record.stream).peaks.push(peak),
             Body::Milestone(milestone) => self.process(record.stream).milestones.push(milestone),
             Body::CudaSetup(setup) => self.process(record.stream).cuda = Some(setup),

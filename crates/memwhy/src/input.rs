@@ -6,7 +6,6 @@ use std::path::Path;
 
 use anyhow::{Result, anyhow};
 use flate2::read::MultiGzDecoder;
-use memwhy_analysis::snapshot;
 use memwhy_record::{ReadError, Recording, begins_like_recording};
 
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
@@ -42,7 +41,7 @@ fn read_stream(start: &[u8], source: impl Read) -> Result<Recording, String> {
     match start {
         [] => Err("it is empty; copy it again, or make a recording with `memwhy run -o FILE SCRIPT`".to_owned()),
         _ if begins_like_recording(start) => memwhy_record::read_from(source).map_err(describe_reading),
-        _ if snapshot::is_pickle(start) => snapshot::import(source).map_err(|error| error.to_string()),
+        _ if memwhy_snapshot::is_pickle(start) => memwhy_snapshot::import(source).map_err(|error| error.to_string()),
         _ => {
             Err("it is not a memwhy recording or a PyTorch snapshot; make one with `memwhy run -o FILE SCRIPT`"
                 .to_owned())

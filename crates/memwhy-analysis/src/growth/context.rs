@@ -2,10 +2,10 @@
 //! runs only afterwards, and a leak if it rose for as long as the model was being trained.
 
 use memwhy_record::Phase;
+use memwhy_report::Settling;
 
 use super::{Rise, Trend};
-use crate::Settling;
-use crate::observed::Observed;
+use crate::evidence::Observed;
 
 /// A run that ended well has finished any growth that took up less of it than this.
 const LEAST_SHARE_OF_RUN: f64 = 0.15;

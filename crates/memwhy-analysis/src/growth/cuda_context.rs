@@ -1,7 +1,7 @@
 //! Whether what the driver takes for itself on the GPU keeps growing. Start-up adds to it a few times and then stops.
 
 use super::{Rise, Trend, trend};
-use crate::observed::Observed;
+use crate::evidence::Observed;
 
 /// The rise, and the level from which it began.
 pub fn context_rise(observed: &Observed) -> Option<(Rise, u64)> {

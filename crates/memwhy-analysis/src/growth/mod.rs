@@ -5,18 +5,20 @@
 
 mod context;
 mod cuda_context;
+pub mod passes;
 mod refusal;
 mod trend;
 
 use std::collections::BTreeSet;
 
+use memwhy_record::{Device, Look, Origins};
+use memwhy_report::{Finding, Severity, units};
+
+use crate::evidence::Observed;
+
 pub use context::model_ran_lately;
 pub use cuda_context::context_rise;
-use memwhy_record::{Device, Look, Origins};
 pub use trend::{Rise, Trend, trend};
-
-use crate::observed::Observed;
-use crate::{Finding, Severity, units};
 
 /// A site speaks for a holder that has this share of the site's bytes.
 const LINKING_SHARE: f64 = 0.08;

@@ -4,8 +4,8 @@ use memwhy_record::{Device, Look, Origins};
 
 use super::trend::{SHORTEST_SPAN, Trend, trend_lasting};
 use super::{Rise, context};
-use crate::observed::Observed;
-use crate::passes::{self, Passes};
+use crate::evidence::Observed;
+use crate::growth::passes::{self, Passes};
 
 /// Before it refuses, a GPU's allocator waits for the work that is queued.
 const WAIT_BEFORE_REFUSAL: f64 = 0.5;

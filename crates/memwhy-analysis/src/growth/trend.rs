@@ -3,7 +3,7 @@
 //! Only new heights count. A buffer that has filled and a list that is cleared each epoch both stop reaching them;
 //! a leak does not, however much else rises and falls on top of it.
 
-use crate::Settling;
+use memwhy_report::Settling;
 
 const FEWEST_RISES: usize = 4;
 const LARGEST_CREEP: u64 = 8 << 20;

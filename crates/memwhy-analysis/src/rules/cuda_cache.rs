@@ -1,9 +1,10 @@
 use memwhy_record::{Device, Region, cache};
+use memwhy_report::units::bytes;
+use memwhy_report::{Cause, Severity};
 
-use super::{Cause, Verdict};
-use crate::Severity;
-use crate::observed::Observed;
-use crate::units::bytes;
+use super::{Detector, Rule};
+use crate::attribution::{Found, Verdict};
+use crate::evidence::Observed;
 
 pub static CAUSE: Cause = Cause {
     name: "cuda-cache",
@@ -24,8 +25,11 @@ in a segment that also has live blocks is stranded, and a CUDA graph keeps its p
 ",
 };
 
-pub(super) fn detect(observed: &Observed, verdict: &mut Verdict) {
-    let Some(look) = observed.last_look() else { return };
+pub(super) static RULE: Rule = Rule { cause: &CAUSE, detectors: &[Detector::Process(detect)] };
+
+fn detect(observed: &Observed, _: &Verdict) -> Vec<Found> {
+    let mut found = Vec::new();
+    let Some(look) = observed.last_look() else { return found };
     for gpu in look.gpus.iter().filter(|gpu| !observed.ran_out_on(Device(gpu.device))) {
         let parts = || gpu.parts.iter().filter(|part| part.region() == Region::Cache);
         let (device, cached) = (Device(gpu.device), parts().map(|part| part.bytes).sum());
@@ -38,7 +42,8 @@ pub(super) fn detect(observed: &Observed, verdict: &mut Verdict) {
                 "Nothing, unless another process needs the room: `torch.cuda.empty_cache()` would give back {}.",
                 bytes(releasable)
             );
-            verdict.findings.push(finding);
+            found.push(finding.into());
         }
     }
+    found
 }

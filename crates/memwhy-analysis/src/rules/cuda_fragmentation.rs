@@ -1,9 +1,10 @@
 use memwhy_record::{Device, Region, cache};
+use memwhy_report::Cause;
+use memwhy_report::units::bytes;
 
-use super::{Cause, Verdict};
-use crate::holders::{Held, HolderTree};
-use crate::observed::Observed;
-use crate::units::bytes;
+use super::{Detector, Rule};
+use crate::attribution::{Found, Verdict};
+use crate::evidence::{Held, HolderTree, Observed};
 
 pub static CAUSE: Cause = Cause {
     name: "cuda-fragmentation",
@@ -25,8 +26,10 @@ what is reserved, and no leak explains the error.
 ",
 };
 
-pub(super) fn detect(observed: &Observed, verdict: &mut Verdict) {
-    let Some((failure, look, gpu)) = observed.gpu_post_mortem() else { return };
+pub(super) static RULE: Rule = Rule { cause: &CAUSE, detectors: &[Detector::Process(detect)] };
+
+fn detect(observed: &Observed, verdict: &Verdict) -> Vec<Found> {
+    let Some((failure, look, gpu)) = observed.gpu_post_mortem() else { return Vec::new() };
     let device = Device(gpu.device);
     let stranded = gpu
         .parts
@@ -34,7 +37,7 @@ pub(super) fn detect(observed: &Observed, verdict: &mut Verdict) {
         .find(|part| part.region() == Region::Cache && part.label == cache::STRANDED)
         .map_or(0, |part| part.bytes);
     if stranded < failure.bytes || 5 * stranded < gpu.reserved || verdict.has_problem_on(device) {
-        return;
+        return Vec::new();
     }
     let mut finding = observed.finding(&CAUSE, observed.severity_of_running_out(), device, stranded);
     finding.summary = format!(
@@ -55,7 +58,7 @@ pub(super) fn detect(observed: &Observed, verdict: &mut Verdict) {
         tree.owners(device).max_by_key(|&owner| (pinned_by(owner), owner.bytes())).filter(|&owner| pinned_by(owner) > 0)
     {
         let held = owner.narrowed(Held::bytes);
-        finding.holder = Some(held.path().to_owned()).filter(|_| !observed.run.recording.is_snapshot);
+        finding.holder = Some(held.to_path()).filter(|_| !observed.run.recording.is_snapshot);
         finding.prove("pinned by", format!("{} blocks of {} in all", held.holder.members, bytes(held.bytes())));
     }
     finding.why = "PyTorch can give a segment back only when all of it is free, and these long-lived blocks were each cut from a much larger one.".to_owned();
@@ -66,5 +69,5 @@ pub(super) fn detect(observed: &Observed, verdict: &mut Verdict) {
     } else {
         format!("Run with `PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True`. Or allocate the {reorder}")
     };
-    verdict.findings.push(finding);
+    vec![finding.into()]
 }

@@ -1,9 +1,11 @@
 use memwhy_record::{Device, Region, Role, Stage};
+use memwhy_report::units::{self, bytes};
+use memwhy_report::{Cause, Severity};
 
-use super::{Cause, Verdict};
-use crate::observed::Observed;
-use crate::units::{self, bytes};
-use crate::{Severity, growth};
+use super::{Detector, Rule};
+use crate::attribution::{Found, Verdict};
+use crate::evidence::Observed;
+use crate::growth;
 
 pub static CAUSE: Cause = Cause {
     name: "cuda-runtime",
@@ -24,6 +26,8 @@ allocated. A step's cost is the change until the next, so the kernels that are f
 - If the cost is in gigabytes, see `eager-module-loading`.
 ",
 };
+
+pub(super) static RULE: Rule = Rule { cause: &CAUSE, detectors: &[Detector::Process(detect)] };
 
 pub(super) struct Cost {
     name: &'static str,
@@ -58,9 +62,11 @@ pub(super) fn costs(observed: &Observed) -> Vec<Cost> {
     costs.collect()
 }
 
-pub(super) fn detect(observed: &Observed, verdict: &mut Verdict) {
+fn detect(observed: &Observed, _: &Verdict) -> Vec<Found> {
     let costs = costs(observed);
-    let Some(before_cuda) = observed.process.milestones.first().filter(|_| !costs.is_empty()) else { return };
+    let Some(before_cuda) = observed.process.milestones.first().filter(|_| !costs.is_empty()) else {
+        return Vec::new();
+    };
     let (host, gpu) =
         (costs.iter().map(|cost| cost.host).sum(), costs.iter().map(|cost| cost.gpu).sum::<Option<u64>>());
     let weights = observed.process.looks.iter().map(|look| {
@@ -90,5 +96,5 @@ pub(super) fn detect(observed: &Observed, verdict: &mut Verdict) {
     costs.iter().for_each(|cost| finding.prove("", format!("{}: {}{}", cost.name, bytes(cost.host), on_gpu(cost.gpu))));
     finding.why = "This is the context and the kernels. It is fixed, it is paid by each process that uses the GPU, and it is no leak.".to_owned();
     finding.fix = "Nothing, unless there are many such processes.".to_owned();
-    verdict.findings.push(finding);
+    vec![finding.into()]
 }

@@ -1,10 +1,10 @@
 use memwhy_record::{Device, HolderKind, PeakShare, Phase, Role, SiteBytes};
+use memwhy_report::{Cause, HolderPath, Severity, units};
 
-use super::{Cause, Verdict};
-use crate::holders::{Held, HolderTree};
-use crate::observed::Observed;
-use crate::suspects::{MODULE, OPTIMIZER};
-use crate::{Severity, growth, peak, units};
+use super::{Detector, Rule};
+use crate::attribution::{Found, MODULE, OPTIMIZER, Verdict, lasted};
+use crate::evidence::{Held, HolderTree, Observed, peaks};
+use crate::growth;
 
 pub static CAUSE: Cause = Cause {
     name: "duplicate-checkpoint",
@@ -30,8 +30,11 @@ allocated elsewhere. If a variable keeps them afterwards, it is the holder.
 ",
 };
 
-pub(super) fn detect(observed: &Observed, verdict: &mut Verdict) {
-    for peak in peak::highest(observed) {
+pub(super) static RULE: Rule = Rule { cause: &CAUSE, detectors: &[Detector::BeforeHolders(detect)] };
+
+fn detect(observed: &Observed, _: &Verdict) -> Vec<Found> {
+    let mut found = Vec::new();
+    for peak in peaks::highest(observed) {
         let device = Device(peak.device);
         let is_loaded =
             |share: &&PeakShare| observed.site(share.site).is_some_and(|site| site.phase() == Phase::Deserialize);
@@ -72,12 +75,13 @@ pub(super) fn detect(observed: &Observed, verdict: &mut Verdict) {
         if let Some(holder) = &finding.holder {
             finding.fix = format!("Let go of `{holder}` (`del`) once the model has its weights. {}", finding.fix);
         }
-        verdict.add(observed, finding, sites());
+        found.push(Found { finding, sites: sites().collect() });
     }
+    found
 }
 
 /// The variable that still has the loaded tensors in the end. An optimizer takes over the state that it is given.
-fn keeper(observed: &Observed, device: Device, bytes: u64, is_copy: impl Fn(u32) -> bool) -> Option<String> {
+fn keeper(observed: &Observed, device: Device, bytes: u64, is_copy: impl Fn(u32) -> bool) -> Option<HolderPath> {
     let tree = HolderTree::new(observed.last_look().filter(|_| !observed.run.recording.is_snapshot)?);
     let keeps_copies = |owner: &Held| {
         let sites = owner.holding.origins.iter().flat_map(|origins| &origins.sites);
@@ -86,6 +90,6 @@ fn keeper(observed: &Observed, device: Device, bytes: u64, is_copy: impl Fn(u32)
     };
     let owner = tree.owners(device).filter(|owner| owner.root().is_namespace()).find(keeps_copies)?;
     // A look in the middle of loading sees the reader's own tables.
-    let is_lasting = owner.root().kind() == HolderKind::Globals || super::lasted(observed, owner);
-    is_lasting.then(|| owner.path().to_owned())
+    let is_lasting = owner.root().kind() == HolderKind::Globals || lasted(observed, owner);
+    is_lasting.then(|| owner.to_path())
 }

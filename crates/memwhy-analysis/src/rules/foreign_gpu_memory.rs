@@ -1,5 +1,9 @@
-use super::Cause;
-use crate::Finding;
+use memwhy_record::{Device, Site, SiteKind};
+use memwhy_report::{Cause, Finding};
+
+use super::{Detector, Rule};
+use crate::attribution::{Found, Verdict, growing_unheld};
+use crate::evidence::Observed;
 
 pub static CAUSE: Cause = Cause {
     name: "foreign-gpu-memory",
@@ -20,7 +24,17 @@ whose live blocks keep growing. That includes the virtual memory functions, whic
 ",
 };
 
-pub(super) fn explain(finding: &mut Finding, library: &str) {
+pub(super) static RULE: Rule = Rule { cause: &CAUSE, detectors: &[Detector::Process(detect)] };
+
+fn detect(observed: &Observed, verdict: &Verdict) -> Vec<Found> {
+    growing_unheld(observed, verdict, &CAUSE, library_on_gpu, |finding, library, _| explain(finding, library))
+}
+
+fn library_on_gpu(site: &Site) -> Option<&str> {
+    (site.kind() == SiteKind::Native && site.device != Device::HOST.0).then(|| site.library_name())
+}
+
+fn explain(finding: &mut Finding, library: &str) {
     finding.summary += &format!(", in {library}");
     finding.why = format!(
         "{library} takes this from the CUDA driver itself, so PyTorch's counters do not show it and `empty_cache()` cannot free it."

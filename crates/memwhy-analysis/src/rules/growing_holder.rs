@@ -1,10 +1,11 @@
 use memwhy_record::{Device, HolderKind};
+use memwhy_report::{Cause, Finding, Severity, units};
 
-use super::{Cause, HolderRule, container_of, never_wasteful};
-use crate::holders::Held;
-use crate::observed::Observed;
-use crate::suspects::Suspect;
-use crate::{Finding, Severity, advice, units};
+use super::holders::{HolderRule, never_wasteful};
+use super::{Detector, Rule};
+use crate::attribution::Suspect;
+use crate::evidence::{Held, Observed};
+use crate::libraries;
 
 pub static CAUSE: Cause = Cause {
     name: "growing-holder",
@@ -35,7 +36,10 @@ that is kept up. A buffer that has filled, data that is loaded once and a list t
 ",
 };
 
-pub(super) static RULE: HolderRule = HolderRule { applies: |_| true, explain, wasteful: never_wasteful };
+pub(super) static RULE: Rule = Rule {
+    cause: &CAUSE,
+    detectors: &[Detector::Holder(HolderRule { applies: |_| true, explain, wasteful: never_wasteful })],
+};
 
 /// What a bounded container will hold when it is full.
 fn when_full(suspect: &Suspect) -> Option<(u64, u64)> {
@@ -52,13 +56,13 @@ pub(super) fn soften(observed: &Observed, suspect: &Suspect, severity: Severity)
     let device = suspect.named.device();
     let room = observed.run.limit.filter(|_| device == Device::HOST).map_or(u64::MAX, |limit| limit.headroom);
     let fits = when_full(suspect).is_some_and(|(_, full)| full.saturating_sub(suspect.largest()) < room);
-    let is_plain = std::ptr::eq(super::rule_for(suspect), &RULE);
+    let is_plain = *super::holders::rule_for(suspect).0 == CAUSE;
     if fits && is_plain && !observed.ran_out_on(device) { Severity::Note } else { severity }
 }
 
 fn explain(observed: &Observed, suspect: &Suspect, severity: Severity) -> Finding {
     let mut finding = suspect.finding(observed, &CAUSE, severity, suspect.largest());
-    let (name, named) = (container_of(suspect), suspect.named);
+    let (name, named) = (suspect.named.container().path(), suspect.named);
     let chain = suspect.main_part().chain();
     let holds_tensors = chain.iter().any(|held| held.kind() == HolderKind::Tensor);
     let kept = "Nothing that is still referred to can be freed, by `del`, `gc.collect()` or anything else.";
@@ -81,12 +85,10 @@ fn explain(observed: &Observed, suspect: &Suspect, severity: Severity) -> Findin
             ),
             "If that is too much, lower `maxlen` or store smaller items.".to_owned(),
         )
-    } else if let Some(advice) = advice::for_chain(&chain) {
+    } else if let Some(advice) = libraries::for_chain(&chain) {
         (advice.why, advice.fix)
     } else if suspect.parts.len() > 1 {
-        let parts = units::list(
-            suspect.parts.iter().take(4).map(|part| format!("`{}`", part.held.path().trim_end_matches("[*]"))),
-        );
+        let parts = units::list(suspect.parts.iter().take(4).map(|part| format!("`{}`", part.held.container().path())));
         (
             format!("{parts} grow together and never shrink. {kept}"),
             "Clear them once their contents have been used, or keep only a summary.".to_owned(),
@@ -123,7 +125,7 @@ fn explain(observed: &Observed, suspect: &Suspect, severity: Severity) -> Findin
     if suspect.share(|held: Held| held.holding.through_graph) > 0.1 {
         finding.fix += " The tensors also keep their autograd graphs: store `.detach()` of them.";
     }
-    if let Some(hint) = advice::left_behind(&chain) {
+    if let Some(hint) = libraries::left_behind(&chain) {
         finding.why += &hint;
     }
     finding

@@ -1,12 +1,10 @@
-use std::collections::BTreeSet;
+use memwhy_record::{HolderKind, Phase, Site, SiteBytes, SiteKind, StepKind};
+use memwhy_report::{Cause, Finding, Severity};
 
-use memwhy_record::{Device, HolderKind, Look, Phase, SiteBytes, SiteKind, Unheld};
-
-use super::{Cause, HolderRule, Verdict, never_wasteful};
-use crate::growth;
-use crate::observed::Observed;
-use crate::suspects::Suspect;
-use crate::{Finding, Severity};
+use super::holders::{HolderRule, never_wasteful};
+use super::{Detector, Rule};
+use crate::attribution::{Found, Suspect, Verdict, growing_unheld};
+use crate::evidence::Observed;
 
 pub static CAUSE: Cause = Cause {
     name: "held-by-native-code",
@@ -35,7 +33,13 @@ autograd graph from them and shows the cycle.
 ",
 };
 
-pub(super) static RULE: HolderRule = HolderRule { applies, explain, wasteful: never_wasteful };
+pub(super) static RULE: Rule = Rule {
+    cause: &CAUSE,
+    detectors: &[
+        Detector::Holder(HolderRule { applies, explain, wasteful: never_wasteful }),
+        Detector::Process(detect),
+    ],
+};
 
 const GRADIENT_CYCLE: &str = "`backward(create_graph=True)` makes such a cycle, from a tensor to its `.grad` to the graph and back. Use \
     `torch.autograd.grad(..., create_graph=True)` instead, or set `.grad = None` when the gradient has been used.";
@@ -55,7 +59,7 @@ fn explain(observed: &Observed, suspect: &Suspect, severity: Severity) -> Findin
         finding.why = "No variable reaches these tensors. They keep each other alive through the autograd graph, which is C++, so \
             `gc.collect()` cannot see the cycle."
             .to_owned();
-        finding.fix = if suspect.named.path().split(['.', ' ']).any(|step| step == "grad") {
+        finding.fix = if suspect.named.holder.steps.iter().any(|step| step.kind() == StepKind::Grad) {
             GRADIENT_CYCLE
         } else {
             CONTEXT_CYCLE
@@ -80,20 +84,13 @@ fn explain_unseen(observed: &Observed, finding: &mut Finding, mut sites: impl It
 }
 
 /// Tensors and arrays of which not even a Python object remains.
-pub(super) fn detect_unheld(observed: &Observed, look: &Look, verdict: &mut Verdict) {
-    let device_of = |unheld: &Unheld| {
-        let site = observed.site(unheld.site).filter(|site| !verdict.sites.contains(&site.id))?;
-        let is_shared_tensor = site.kind() == SiteKind::Mapping && site.library == "libc10.so";
-        (matches!(site.kind(), SiteKind::Tensor | SiteKind::Array) || is_shared_tensor).then_some(Device(site.device))
-    };
-    let unheld: Vec<(Device, &Unheld)> =
-        look.unheld.iter().filter_map(|unheld| Some((device_of(unheld)?, unheld))).collect();
-    for device in unheld.iter().map(|&(device, _)| device).collect::<BTreeSet<_>>() {
-        let on_device = unheld.iter().filter(|each| each.0 == device).map(|each| each.1);
-        let Some(growing) = super::native_leak::Growing::among(observed, look, on_device) else { continue };
-        let Some(severity) = growth::severity(observed, device, growing.grown) else { continue };
-        let mut finding = growing.finding(observed, &CAUSE, severity, device);
-        explain_unseen(observed, &mut finding, growing.sites());
-        verdict.add(observed, finding, growing.sites());
-    }
+fn detect(observed: &Observed, verdict: &Verdict) -> Vec<Found> {
+    growing_unheld(observed, verdict, &CAUSE, data, |finding, _, growing| {
+        explain_unseen(observed, finding, growing.sites())
+    })
+}
+
+fn data(site: &Site) -> Option<&str> {
+    let is_shared_tensor = site.kind() == SiteKind::Mapping && site.is_pytorchs();
+    (matches!(site.kind(), SiteKind::Tensor | SiteKind::Array) || is_shared_tensor).then_some("")
 }

@@ -1,10 +1,10 @@
 use memwhy_record::Device;
+use memwhy_report::{Cause, Severity};
 
-use super::{Cause, Verdict};
-use crate::holders::{Held, HolderTree};
-use crate::observed::Observed;
-use crate::suspects::{MODULE, Search};
-use crate::{Severity, advice};
+use super::{Detector, Rule};
+use crate::attribution::{Found, MODULE, Search, Verdict};
+use crate::evidence::{Held, HolderTree, Observed};
+use crate::libraries;
 
 pub static CAUSE: Cause = Cause {
     name: "left-on-gpu",
@@ -29,8 +29,11 @@ memory also grows, the finding is `growing-holder`, and says the same.
 ",
 };
 
-pub(super) fn detect(observed: &Observed, verdict: &mut Verdict) {
-    let Some(look) = observed.last_look() else { return };
+pub(super) static RULE: Rule = Rule { cause: &CAUSE, detectors: &[Detector::Process(detect)] };
+
+fn detect(observed: &Observed, verdict: &Verdict) -> Vec<Found> {
+    let mut found = Vec::new();
+    let Some(look) = observed.last_look() else { return found };
     let trees = [HolderTree::new(look)];
     for device in trees[0].devices().into_iter().filter(|&device| device != Device::HOST) {
         let search = Search::still(observed, &trees, device);
@@ -52,11 +55,12 @@ pub(super) fn detect(observed: &Observed, verdict: &mut Verdict) {
             let mut finding = suspect.finding(observed, &CAUSE, Severity::Note, suspect.named.bytes());
             finding.summary += &format!(" stayed behind when `{}` went to the CPU", module.path());
             finding.why = "`.cpu()` and `.to()` move only a module's parameters and buffers.".to_owned();
-            finding.fix = advice::for_chain(&suspect.named.chain()).map_or_else(
+            finding.fix = libraries::for_chain(&suspect.named.chain()).map_or_else(
                 || "Register the tensor with `register_buffer`, so that it moves too, or delete it first.".to_owned(),
                 |advice| advice.fix,
             );
-            verdict.add(observed, finding, suspect.sites());
+            found.push(Found { finding, sites: suspect.sites().collect() });
         }
     }
+    found
 }

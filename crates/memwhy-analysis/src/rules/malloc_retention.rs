@@ -1,8 +1,10 @@
 use memwhy_record::{Device, Look, Region, Tick};
+use memwhy_report::{Cause, Severity};
 
-use super::{Cause, Verdict};
-use crate::observed::Observed;
-use crate::{Severity, growth};
+use super::{Detector, Rule};
+use crate::attribution::{Found, Verdict};
+use crate::evidence::Observed;
+use crate::growth;
 
 pub static CAUSE: Cause = Cause {
     name: "malloc-retention",
@@ -32,6 +34,8 @@ step is not waste, so what the tracked blocks reached late in the run is taken o
 ",
 };
 
+pub(super) static RULE: Rule = Rule { cause: &CAUSE, detectors: &[Detector::Process(detect)] };
+
 /// Free memory must have been idle for this long, and for this share of the work.
 const LEAST_IDLE: (f64, f64) = (1.0, 0.2);
 
@@ -40,7 +44,7 @@ fn free_at(look: &Look) -> u64 {
     parts.filter(|part| part.region() == Region::AllocatorFree).map(|part| part.bytes).sum()
 }
 
-pub(super) fn detect(observed: &Observed, verdict: &mut Verdict) {
+fn detect(observed: &Observed, verdict: &Verdict) -> Vec<Found> {
     let idle_time = LEAST_IDLE.0.max(LEAST_IDLE.1 * (observed.end() - observed.work_began()));
     let host = |tick: &Tick| {
         tick.devices
@@ -76,13 +80,13 @@ pub(super) fn detect(observed: &Observed, verdict: &mut Verdict) {
         .map(|look| (look, idle(look).saturating_sub(inherited)))
         .max_by_key(|&(_, bytes)| bytes)
     else {
-        return;
+        return Vec::new();
     };
     let total = observed.total_on(Device::HOST, look);
     let caused_failure =
         observed.ran_out_on(Device::HOST) && 3 * bytes >= total && !verdict.has_problem_on(Device::HOST);
     if !observed.is_waste(bytes, total) && !caused_failure {
-        return;
+        return Vec::new();
     }
     // What leaks is itself the survivor that pins the heap.
     let is_side_effect = verdict.findings.iter().any(|other| {
@@ -124,5 +128,5 @@ pub(super) fn detect(observed: &Observed, verdict: &mut Verdict) {
             "For tcmalloc, run with `TCMALLOC_AGGRESSIVE_DECOMMIT=true`.".to_owned(),
         )
     };
-    verdict.findings.push(finding);
+    vec![finding.into()]
 }

@@ -1,11 +1,9 @@
-use std::collections::BTreeMap;
+use memwhy_record::{Device, Site, SiteKind};
+use memwhy_report::{Cause, Finding};
 
-use memwhy_record::{Device, Look, SiteBytes, SiteKind, Unheld};
-
-use super::{Cause, Verdict, foreign_gpu_memory};
-use crate::growth;
-use crate::observed::Observed;
-use crate::{Finding, Severity};
+use super::{Detector, Rule};
+use crate::attribution::{Found, Growing, Verdict, growing_unheld};
+use crate::evidence::Observed;
 
 pub static CAUSE: Cause = Cause {
     name: "native-leak",
@@ -29,86 +27,18 @@ A figure that comes from samples is given with its standard error.
 ",
 };
 
-/// The growing part of some memory that no object holds.
-pub(super) struct Growing<'a> {
-    pub grown: u64,
-    largest: u64,
-    bytes_per_second: f64,
-    members: Vec<&'a Unheld>,
+pub(super) static RULE: Rule = Rule { cause: &CAUSE, detectors: &[Detector::Process(detect)] };
+
+fn detect(observed: &Observed, verdict: &Verdict) -> Vec<Found> {
+    growing_unheld(observed, verdict, &CAUSE, library_on_host, explain)
 }
 
-impl<'a> Growing<'a> {
-    pub fn among(observed: &Observed, look: &Look, unheld: impl Iterator<Item = &'a Unheld>) -> Option<Self> {
-        let mut growing = Self { grown: 0, largest: 0, bytes_per_second: 0.0, members: Vec::new() };
-        for each in unheld {
-            let earlier = observed.walks().filter(|other| other.time < look.time);
-            let seen = earlier.filter_map(|other| {
-                Some((other.time, other.unheld.iter().find(|then| then.site == each.site)?.resident))
-            });
-            let growth =
-                growth::follow(observed, look, each.resident, each.origins.as_ref(), &seen.collect::<Vec<_>>());
-            // A vector that is reallocated can leak. Ever larger tensors that an operation is working on do not.
-            let is_in_flight = growth.is_replaced
-                && observed
-                    .site(each.site)
-                    .is_none_or(|site| site.kind() != SiteKind::Native || is_torch(&site.library));
-            let Some(rise) = growth.rise().filter(|_| !is_in_flight) else { continue };
-            growing.grown += rise.bytes;
-            growing.largest += growth.largest;
-            growing.bytes_per_second += rise.bytes_per_second;
-            growing.members.push(each);
-        }
-        (growing.grown > 0).then_some(growing)
-    }
-
-    pub fn sites(&self) -> impl Iterator<Item = SiteBytes> {
-        self.members.iter().map(|unheld| SiteBytes { site: unheld.site, bytes: unheld.resident })
-    }
-
-    pub fn finding(&self, observed: &Observed, cause: &'static Cause, severity: Severity, device: Device) -> Finding {
-        let mut finding = observed.finding(cause, severity, device, self.largest);
-        let variance: f64 =
-            self.members.iter().flat_map(|unheld| &unheld.origins).map(|origins| (origins.error as f64).powi(2)).sum();
-        finding.error_bytes = Some(variance.sqrt() as u64).filter(|&error| error > self.largest / 200);
-        finding.allocated_at = observed.main_place(self.sites());
-        finding.summary = growth::headline(observed, &mut finding, Some(self.bytes_per_second));
-        finding
-    }
+fn library_on_host(site: &Site) -> Option<&str> {
+    (site.kind() == SiteKind::Native && site.device == Device::HOST.0).then(|| site.library_name())
 }
 
-fn is_torch(library: &str) -> bool {
-    ["libtorch", "libc10"].iter().any(|prefix| library.starts_with(prefix))
-}
-
-pub(super) fn detect(observed: &Observed, look: &Look, verdict: &mut Verdict) {
-    let mut by_library: BTreeMap<(Device, &str), Vec<&Unheld>> = BTreeMap::new();
-    for unheld in look.unheld.iter().filter(|unheld| !verdict.sites.contains(&unheld.site)) {
-        let Some(site) = observed.site(unheld.site).filter(|site| site.kind() == SiteKind::Native) else { continue };
-        // Objects have small native parts that the walk does not follow. They go when their holder does.
-        let is_bookkeeping = is_torch(&site.library) || unheld.resident < observed.thresholds().growth / 2;
-        if !(is_bookkeeping && observed.place_of(site.id).is_some_and(|place| verdict.places.contains(&place))) {
-            by_library.entry((Device(site.device), &site.library)).or_default().push(unheld);
-        }
-    }
-    for ((device, library), unheld) in by_library {
-        let Some(growing) = Growing::among(observed, look, unheld.into_iter()) else { continue };
-        let Some(severity) = growth::severity(observed, device, growing.grown) else { continue };
-        let library = if library.is_empty() { "generated code" } else { library };
-        let mut finding = growing.finding(
-            observed,
-            if device == Device::HOST { &CAUSE } else { &foreign_gpu_memory::CAUSE },
-            severity,
-            device,
-        );
-        match device {
-            Device::HOST => explain(&mut finding, library, growing.members[0]),
-            _ => foreign_gpu_memory::explain(&mut finding, library),
-        }
-        verdict.add(observed, finding, growing.sites());
-    }
-}
-
-fn explain(finding: &mut Finding, library: &str, largest: &Unheld) {
+fn explain(finding: &mut Finding, library: &str, growing: &Growing) {
+    let largest = growing.members[0];
     finding.summary += &format!(", in {library}");
     for (depth, frame) in largest.native_stack.iter().enumerate() {
         let file = Some(memwhy_record::file_name(&frame.library_path))

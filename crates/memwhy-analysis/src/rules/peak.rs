@@ -1,11 +1,11 @@
 use memwhy_record::{Device, LookReason, Role, SiteBytes};
+use memwhy_report::units::{self, bytes};
+use memwhy_report::{Cause, Finding, Part, PeakBreakdown};
 
-use super::{Cause, Verdict};
+use super::{Detector, Rule, cuda_fragmentation};
+use crate::attribution::{Found, Verdict};
+use crate::evidence::{Held, HolderTree, Observed, peaks};
 use crate::growth;
-use crate::holders::{Held, HolderTree};
-use crate::observed::Observed;
-use crate::peak::{self, Part, PeakBreakdown};
-use crate::units::{self, bytes};
 
 pub static CAUSE: Cause = Cause {
     name: "peak",
@@ -30,25 +30,29 @@ a note.
 ",
 };
 
-pub(super) fn detect(observed: &Observed, verdict: &mut Verdict) {
+pub(super) static RULE: Rule = Rule { cause: &CAUSE, detectors: &[Detector::Process(detect)] };
+
+fn detect(observed: &Observed, verdict: &Verdict) -> Vec<Found> {
     let refusing = observed.process.failures.last().map(|failure| Device(failure.device));
     let devices = refusing.into_iter().chain([Device::HOST]);
-    let Some(device) =
-        devices.into_iter().find(|&device| observed.ran_out_on(device) && !verdict.has_problem_on(device))
-    else {
-        return;
+    let is_explained = |device| {
+        let is_stranded = |other: &Finding| other.device == device && *other.cause == cuda_fragmentation::CAUSE;
+        verdict.has_problem_on(device) || verdict.findings.iter().any(is_stranded)
+    };
+    let Some(device) = devices.into_iter().find(|&device| observed.ran_out_on(device) && !is_explained(device)) else {
+        return Vec::new();
     };
     let refused = observed
         .process
         .failures
         .last()
         .filter(|failure| failure.device == device.0 && !observed.run.outcome.killed_for_memory);
-    let peak = peak::highest(observed).find(|peak| peak.device == device.0);
-    let (alive, breakdown) = (peak.map_or(0, |peak| peak.bytes), peak.map(|peak| peak::break_down(observed, peak)));
+    let peak = peaks::highest(observed).find(|peak| peak.device == device.0);
+    let (alive, breakdown) = (peak.map_or(0, |peak| peak.bytes), peak.map(|peak| peaks::break_down(observed, peak)));
     // If tensors and arrays are a small part of a process that was killed, they are not the story.
     let resident = observed.process.samples.last().map_or(0, |(_, sample)| sample.anonymous);
     if refused.is_none() && device == Device::HOST && 3 * alive < resident || refused.is_none() && alive == 0 {
-        return;
+        return Vec::new();
     }
     let mut finding = observed.finding(&CAUSE, observed.severity_of_running_out(), device, alive);
     let shares =
@@ -87,7 +91,7 @@ pub(super) fn detect(observed: &Observed, verdict: &mut Verdict) {
         );
         finding.fix = format!("End them or use another GPU; `nvidia-smi` lists them. Failing that: {}", finding.fix);
     }
-    verdict.findings.push(finding);
+    vec![finding.into()]
 }
 
 /// The largest few that had at least `least` bytes.
@@ -98,7 +102,7 @@ fn holders_when_refused(observed: &Observed, device: Device, least: u64) -> Vec<
     };
     let large = tree.owners(device).filter(|owner| owner.bytes() >= least.max(units::MIB));
     let mut parts =
-        peak::largest_first(large.map(|owner| (owner.narrowed(Held::bytes).path().to_owned(), owner.bytes())));
+        peaks::largest_first(large.map(|owner| (owner.narrowed(Held::bytes).path().to_owned(), owner.bytes())));
     parts.truncate(3);
     parts
 }

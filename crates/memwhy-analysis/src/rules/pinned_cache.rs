@@ -1,9 +1,10 @@
 use memwhy_record::{Device, Look, SiteBytes, SiteKind};
+use memwhy_report::units::bytes;
+use memwhy_report::{Cause, Severity};
 
-use super::{Cause, Verdict};
-use crate::Severity;
-use crate::observed::Observed;
-use crate::units::bytes;
+use super::{Detector, Rule};
+use crate::attribution::{Found, Verdict};
+use crate::evidence::Observed;
 
 pub static CAUSE: Cause = Cause {
     name: "pinned-cache",
@@ -25,20 +26,20 @@ still being run, they may be in use at every step, and the finding is only a not
 ",
 };
 
-pub(super) fn detect(observed: &Observed, verdict: &mut Verdict) {
+pub(super) static RULE: Rule = Rule { cause: &CAUSE, detectors: &[Detector::Process(detect)] };
+
+fn detect(observed: &Observed, _: &Verdict) -> Vec<Found> {
     let idle_at = |look: &Look| -> Vec<SiteBytes> {
         let pinned = look.unheld.iter().filter(|unheld| {
-            observed
-                .site(unheld.site)
-                .is_some_and(|site| site.kind() == SiteKind::Pinned && site.library.starts_with("libtorch"))
+            observed.site(unheld.site).is_some_and(|site| site.kind() == SiteKind::Pinned && site.is_pytorchs())
         });
         pinned.map(|unheld| SiteBytes { site: unheld.site, bytes: unheld.resident }).collect()
     };
-    let Some(look) = observed.last_look() else { return };
+    let Some(look) = observed.last_look() else { return Vec::new() };
     let sites = idle_at(look);
     let idle: u64 = sites.iter().map(|site| site.bytes).sum();
     if !observed.is_waste(idle, observed.total_on(Device::HOST, look)) {
-        return;
+        return Vec::new();
     }
     // Reuse of a cached block cannot be seen, but a model at work suggests it.
     let may_be_reused = crate::growth::model_ran_lately(observed) && !observed.ran_out_on(Device::HOST);
@@ -48,5 +49,5 @@ pub(super) fn detect(observed: &Observed, verdict: &mut Verdict) {
     finding.allocated_at = observed.main_place(sites);
     finding.why = "PyTorch rounds each pinned tensor up to a power of two and keeps the block for reuse; `empty_cache()` does not free these.".to_owned();
     finding.fix = "Leave out `pin_memory` for what is copied once, or reuse one pinned buffer with `copy_`. For a DataLoader, lower `prefetch_factor`.".to_owned();
-    verdict.findings.push(finding);
+    vec![finding.into()]
 }

@@ -1,10 +1,11 @@
-use memwhy_record::{HolderKind, LookReason};
+use memwhy_record::{HolderKind, LookReason, Step};
+use memwhy_report::{Cause, Finding, Severity, units};
 
-use super::{Cause, HolderRule, lasted};
-use crate::holders::Held;
-use crate::observed::Observed;
-use crate::suspects::Suspect;
-use crate::{Finding, Severity, advice, units};
+use super::holders::HolderRule;
+use super::{Detector, Rule};
+use crate::attribution::{Suspect, lasted};
+use crate::evidence::{Held, Observed};
+use crate::libraries;
 
 pub static CAUSE: Cause = Cause {
     name: "reference-cycle",
@@ -34,8 +35,14 @@ through the one that holds the bytes. It reports them if they pile up, or if one
 ",
 };
 
-pub(super) static RULE: HolderRule =
-    HolderRule { applies: |suspect| suspect.named.kind() == HolderKind::GarbageCycle, explain, wasteful };
+pub(super) static RULE: Rule = Rule {
+    cause: &CAUSE,
+    detectors: &[Detector::Holder(HolderRule {
+        applies: |suspect| suspect.named.kind() == HolderKind::GarbageCycle,
+        explain,
+        wasteful,
+    })],
+};
 
 fn wasteful<'a>(observed: &Observed, cycle: Held<'a>) -> Option<Held<'a>> {
     let look = cycle.tree.look;
@@ -59,15 +66,16 @@ fn explain(observed: &Observed, suspect: &Suspect, severity: Severity) -> Findin
     finding.why = format!(
         "{waiting} for Python's cycle collector. That runs after so many objects have been made, however large they are."
     );
-    let links = cycle.path().split(" -> ").next().unwrap_or_default();
+    let links = Step::spell(&cycle.holder.steps);
+    let passes = |attribute: &str| cycle.holder.steps.iter().any(|step| step.name == attribute);
     let chain = cycle.chain();
-    finding.fix = if let Some(fix) = advice::for_cycle(&chain) {
+    finding.fix = if let Some(fix) = libraries::for_cycle(&chain) {
         fix.to_owned()
-    } else if links.contains("__traceback__") || links.contains("tb_frame") {
+    } else if passes("__traceback__") || passes("tb_frame") {
         "A function keeps an exception in a local variable, and the exception's traceback keeps the function's frame. Delete \
          that variable before the function returns, or keep `str(error)` instead."
             .to_owned()
-    } else if links.contains("__self__") {
+    } else if passes("__self__") {
         "The object keeps one of its own bound methods. Keep `weakref.WeakMethod(method)` instead, or look the method up when it is \
          needed. Failing that, call `gc.collect()` after each step."
             .to_owned()

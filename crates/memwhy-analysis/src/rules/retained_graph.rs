@@ -1,10 +1,11 @@
 use memwhy_record::{Device, HolderKind};
+use memwhy_report::{Cause, Finding, Severity, units};
 
-use super::{Cause, HolderRule, container_of, never_wasteful};
-use crate::holders::Held;
-use crate::observed::Observed;
-use crate::suspects::Suspect;
-use crate::{Finding, Severity, advice, units};
+use super::holders::{HolderRule, never_wasteful};
+use super::{Detector, Rule};
+use crate::attribution::Suspect;
+use crate::evidence::{Held, Observed};
+use crate::libraries;
 
 pub static CAUSE: Cause = Cause {
     name: "retained-graph",
@@ -32,8 +33,14 @@ running sum or a carried state; many tensors whose graphs still have their activ
 ",
 };
 
-pub(super) static RULE: HolderRule =
-    HolderRule { applies: |suspect| suspect.share(in_graph) >= 0.5, explain, wasteful: never_wasteful };
+pub(super) static RULE: Rule = Rule {
+    cause: &CAUSE,
+    detectors: &[Detector::Holder(HolderRule {
+        applies: |suspect| suspect.share(in_graph) >= 0.5,
+        explain,
+        wasteful: never_wasteful,
+    })],
+};
 
 fn in_graph(held: Held) -> u64 {
     held.holding.through_graph
@@ -42,7 +49,7 @@ fn in_graph(held: Held) -> u64 {
 fn explain(observed: &Observed, suspect: &Suspect, severity: Severity) -> Finding {
     let mut finding =
         suspect.finding(observed, &CAUSE, severity, (suspect.largest() as f64 * suspect.share(in_graph)) as u64);
-    let (name, main) = (container_of(suspect), suspect.main_part());
+    let (name, main) = (suspect.named.container().path(), suspect.main_part());
     let chain = main.chain();
     let on_host = main.holder.holdings.iter().find(|holding| holding.device == Device::HOST.0);
     let nodes = on_host.map_or(0, |holding| holding.graph_nodes);
@@ -51,7 +58,7 @@ fn explain(observed: &Observed, suspect: &Suspect, severity: Severity) -> Findin
     }
     let tensor =
         chain.iter().take_while(|held| held.kind() != HolderKind::AutogradGraph).last().copied().unwrap_or(main);
-    let is_one_chain = !tensor.path().contains("[*]")
+    let is_one_chain = !tensor.is_in_container()
         || tensor.holder.members == 1
         || suspect.named.holding.exclusive < suspect.named.bytes() / 4;
     let has_activations = suspect.share(|held| held.holding.buffers) >= 0.5;
@@ -85,7 +92,7 @@ fn explain(observed: &Observed, suspect: &Suspect, severity: Severity) -> Findin
             "Keep `.item()` or `.detach()` of it instead.".to_owned(),
         ),
     };
-    if let Some(fix) = advice::for_kept_graphs(&chain) {
+    if let Some(fix) = libraries::for_kept_graphs(&chain) {
         finding.fix = format!("{fix} {}", finding.fix);
     }
     finding

@@ -1,9 +1,10 @@
 use memwhy_record::{Device, GpuCensus};
+use memwhy_report::units::{MIB, bytes};
+use memwhy_report::{Cause, Severity};
 
-use super::{Cause, Verdict};
-use crate::Severity;
-use crate::observed::Observed;
-use crate::units::{MIB, bytes};
+use super::{Detector, Rule};
+use crate::attribution::{Found, Verdict};
+use crate::evidence::Observed;
 
 pub static CAUSE: Cause = Cause {
     name: "stray-context",
@@ -24,8 +25,11 @@ The process has a context on a GPU with next to no tensors, and works on another
 ",
 };
 
-pub(super) fn detect(observed: &Observed, verdict: &mut Verdict) {
-    let Some(look) = observed.last_look() else { return };
+pub(super) static RULE: Rule = Rule { cause: &CAUSE, detectors: &[Detector::Process(detect)] };
+
+fn detect(observed: &Observed, _: &Verdict) -> Vec<Found> {
+    let mut found = Vec::new();
+    let Some(look) = observed.last_look() else { return found };
     let in_use = |gpu: &GpuCensus| {
         gpu.parts
             .iter()
@@ -36,7 +40,7 @@ pub(super) fn detect(observed: &Observed, verdict: &mut Verdict) {
     let ever_used = |device: u32| {
         observed.process.looks.iter().flat_map(|look| &look.gpus).any(|gpu| gpu.device == device && in_use(gpu) >= MIB)
     };
-    let Some(own) = look.gpus.iter().find(|gpu| ever_used(gpu.device)) else { return };
+    let Some(own) = look.gpus.iter().find(|gpu| ever_used(gpu.device)) else { return found };
     for (gpu, size) in
         look.gpus.iter().filter(|gpu| !ever_used(gpu.device)).filter_map(|gpu| Some((gpu, gpu.reported?)))
     {
@@ -54,6 +58,7 @@ pub(super) fn detect(observed: &Observed, verdict: &mut Verdict) {
         finding.fix = format!(
             "Call `torch.cuda.set_device(\"{own}\")` before anything else that touches CUDA, and give `torch.load` a `map_location`."
         );
-        verdict.findings.push(finding);
+        found.push(finding.into());
     }
+    found
 }

@@ -1,8 +1,10 @@
-use super::{Cause, HolderRule, container_of, lasted};
-use crate::holders::Held;
-use crate::observed::Observed;
-use crate::suspects::Suspect;
-use crate::{Finding, Severity, advice};
+use memwhy_report::{Cause, Finding, Severity};
+
+use super::holders::HolderRule;
+use super::{Detector, Rule};
+use crate::attribution::{Suspect, lasted};
+use crate::evidence::{Held, Observed};
+use crate::libraries;
 
 pub static CAUSE: Cause = Cause {
     name: "traceback-holds-frames",
@@ -29,8 +31,14 @@ At least half of the holder's bytes are reached through a traceback, and they gr
 ",
 };
 
-pub(super) static RULE: HolderRule =
-    HolderRule { applies: |suspect| suspect.share(in_frames) >= 0.5, explain, wasteful };
+pub(super) static RULE: Rule = Rule {
+    cause: &CAUSE,
+    detectors: &[Detector::Holder(HolderRule {
+        applies: |suspect| suspect.share(in_frames) >= 0.5,
+        explain,
+        wasteful,
+    })],
+};
 
 fn in_frames(held: Held) -> u64 {
     held.holding.through_traceback
@@ -51,9 +59,9 @@ fn explain(observed: &Observed, suspect: &Suspect, severity: Severity) -> Findin
         suspect.finding(observed, &CAUSE, severity, (suspect.largest() as f64 * suspect.share(in_frames)) as u64);
     finding.why = format!(
         "`{}` keeps exceptions. Each has a traceback, and that keeps the local variables of every function that the exception passed through.",
-        container_of(suspect)
+        suspect.named.container().path()
     );
-    finding.fix = advice::for_kept_exceptions(&suspect.main_part().chain())
+    finding.fix = libraries::for_kept_exceptions(&suspect.main_part().chain())
         .unwrap_or(
             "Keep `str(error)` or `traceback.format_exc()` instead. If the exception itself is needed, call \
          `traceback.clear_frames(error.__traceback__)` before keeping it.",

@@ -1,10 +1,10 @@
 use memwhy_record::{Device, HolderKind};
+use memwhy_report::{Cause, Finding, Severity, units};
 
-use super::{Cause, HolderRule, container_of, lasted};
-use crate::holders::Held;
-use crate::observed::Observed;
-use crate::suspects::Suspect;
-use crate::{Finding, Severity, units};
+use super::holders::HolderRule;
+use super::{Detector, Rule};
+use crate::attribution::{Suspect, lasted};
+use crate::evidence::{Held, Observed};
 
 pub static CAUSE: Cause = Cause {
     name: "view-pins-storage",
@@ -30,10 +30,16 @@ are at least two thirds out of sight, if that waste grows or is large.
 ",
 };
 
-const LEAST_UNSEEN_SHARE: f64 = 2.0 / 3.0;
+pub(super) static RULE: Rule = Rule {
+    cause: &CAUSE,
+    detectors: &[Detector::Holder(HolderRule {
+        applies: |suspect| suspect.share(unviewed) >= LEAST_UNSEEN_SHARE,
+        explain,
+        wasteful,
+    })],
+};
 
-pub(super) static RULE: HolderRule =
-    HolderRule { applies: |suspect| suspect.share(unviewed) >= LEAST_UNSEEN_SHARE, explain, wasteful };
+const LEAST_UNSEEN_SHARE: f64 = 2.0 / 3.0;
 
 fn unviewed(held: Held) -> u64 {
     held.holding.unviewed
@@ -63,7 +69,7 @@ fn explain(observed: &Observed, suspect: &Suspect, severity: Severity) -> Findin
     let copy = if view.is_some_and(|view| view.kind() == HolderKind::Array) { ".copy()" } else { ".clone()" };
     finding.why = format!(
         "What `{}` keeps is only {shown} of data, but a slice is a view: it keeps the whole storage that it was cut from.",
-        container_of(suspect)
+        suspect.named.container().path()
     );
     finding.fix = format!("Call `{copy}` on the slice before keeping it.");
     if finding.device == Device::HOST && suspect.main_part().holder.members > 1 {

@@ -1,11 +1,11 @@
 use std::collections::BTreeMap;
 
 use memwhy_record::{Device, SiteBytes};
+use memwhy_report::{Cause, Finding, HolderPath, Place, Severity, units};
 
-use super::Cause;
-use crate::holders::{Held, HolderTree};
-use crate::observed::{Observed, Run};
-use crate::{Finding, Place, Severity, growth, ledger, units};
+use super::{Detector, Rule};
+use crate::evidence::{Held, HolderTree, Observed, Run};
+use crate::growth;
 
 pub static CAUSE: Cause = Cause {
     name: "worker-copy-on-read",
@@ -33,8 +33,11 @@ longer shared. The finding's bytes are the sum over the workers that ran togethe
 ",
 };
 
+pub(super) static RULE: Rule = Rule { cause: &CAUSE, detectors: &[Detector::Job(detect)] };
+
 /// One worker's copy of one holder.
-struct Copy {
+struct WorkerCopy {
+    holder: HolderPath,
     lifetime: (f64, f64),
     copied: u64,
     whole: u64,
@@ -42,8 +45,8 @@ struct Copy {
     place: Option<Place>,
 }
 
-pub(super) fn detect(run: &Run, processes: &[Observed]) -> Vec<Finding> {
-    let mut by_holder: BTreeMap<(u32, String), Vec<Copy>> = BTreeMap::new();
+fn detect(run: &Run, processes: &[Observed]) -> Vec<Finding> {
+    let mut by_holder: BTreeMap<(u32, String), Vec<WorkerCopy>> = BTreeMap::new();
     for worker in processes.iter().filter(|process| process.is_forked()) {
         let Some(tree) = worker.walks().next_back().map(HolderTree::new) else { continue };
         let copied = |held: Held| held.holding.copied;
@@ -52,7 +55,8 @@ pub(super) fn detect(run: &Run, processes: &[Observed]) -> Vec<Finding> {
         {
             let held = owner.descent(0.85, copied).take_while(|held| held.holder.members == 1).last().unwrap_or(owner);
             let sites: Vec<SiteBytes> = held.holding.origins.iter().flat_map(|origins| origins.sites.clone()).collect();
-            by_holder.entry((worker.process.parent_pid, held.path().to_owned())).or_default().push(Copy {
+            by_holder.entry((worker.process.parent_pid, held.path().to_owned())).or_default().push(WorkerCopy {
+                holder: held.to_path(),
                 lifetime: (worker.process.began, worker.end()),
                 copied: copied(held),
                 whole: held.bytes(),
@@ -61,24 +65,24 @@ pub(super) fn detect(run: &Run, processes: &[Observed]) -> Vec<Finding> {
             });
         }
     }
-    let explain_for_parent = |((parent, holder), copies): ((u32, String), Vec<Copy>)| {
-        explain(run, processes.iter().rfind(|process| process.process.pid == parent)?, holder, &copies)
+    let explain_for_parent = |((parent, _), copies): ((u32, String), Vec<WorkerCopy>)| {
+        explain(run, processes.iter().rfind(|process| process.process.pid == parent)?, &copies)
     };
     by_holder.into_iter().filter_map(explain_for_parent).collect()
 }
 
-fn explain(run: &Run, parent: &Observed, holder: String, copies: &[Copy]) -> Option<Finding> {
+fn explain(run: &Run, parent: &Observed, copies: &[WorkerCopy]) -> Option<Finding> {
     // Workers are often made anew for each epoch; only those that live together add up.
     let alive_at = |time: f64| copies.iter().filter(move |copy| (copy.lifetime.0..=copy.lifetime.1).contains(&time));
     let middles = copies.iter().map(|copy| copy.lifetime.0.midpoint(copy.lifetime.1));
-    let together: Vec<&Copy> = middles
+    let together: Vec<&WorkerCopy> = middles
         .map(|time| alive_at(time).collect())
-        .max_by_key(|all: &Vec<&Copy>| all.iter().map(|copy| copy.copied).sum::<u64>())?;
+        .max_by_key(|all: &Vec<&WorkerCopy>| all.iter().map(|copy| copy.copied).sum::<u64>())?;
     let (bytes, first) = (together.iter().map(|copy| copy.copied).sum::<u64>(), together.first()?);
     if bytes < run.thresholds.growth {
         return None;
     }
-    let total = ledger::tree_total(run.recording).map_or(0, |tree| tree.proportional_bytes);
+    let total = run.tree_total().map_or(0, |tree| tree.proportional_bytes);
     let whole_run = first.lifetime.1 - first.lifetime.0 > 0.5 * (parent.end() - parent.work_began());
     let still_copying = whole_run && first.lifetime.1 > 0.75 * run.outcome.seconds && 2 * first.copied < first.whole;
     let is_problem = parent.is_waste(bytes, total) || still_copying || run.outcome.killed_for_memory;
@@ -89,10 +93,11 @@ fn explain(run: &Run, parent: &Observed, holder: String, copies: &[Copy]) -> Opt
     finding.summary = format!("{} is copies made by {workers}", growth::headline(parent, &mut finding, None));
     finding.prove("object", format!("{}, {} in the parent", first.description, units::bytes(first.whole)));
     finding.why = format!(
-        "`{holder}` is made of many Python objects. Reading one changes its reference count, so each worker ends up with its own copy of the \
-         pages. No process's RSS shows this."
+        "`{}` is made of many Python objects. Reading one changes its reference count, so each worker ends up with its own copy of the \
+         pages. No process's RSS shows this.",
+        first.holder
     );
     finding.fix = "Keep the data in one object: a NumPy array of numbers or fixed-width strings (not `dtype=object`), a tensor, or an Arrow table.".to_owned();
-    (finding.holder, finding.allocated_at) = (Some(holder), first.place.clone());
+    (finding.holder, finding.allocated_at) = (Some(first.holder.clone()), first.place.clone());
     Some(finding)
 }

@@ -1,4 +1,4 @@
-use memwhy_analysis::Cause;
+use memwhy_report::Cause;
 
 use super::Fault;
 use crate::loader::Loader;

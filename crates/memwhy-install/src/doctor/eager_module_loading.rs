@@ -1,4 +1,4 @@
-//! What can be told of this cause before a run. Its page is with the rule that measures it.
+//! What can be told of this cause before a run.
 
 use super::Fault;
 use super::driver_too_old::Driver;
@@ -14,8 +14,7 @@ const COST: &str = "Each process that starts CUDA then loads every kernel, which
 
 pub fn detect(installation: &Installation, torch: &Torch, driver: Option<&Driver>) -> Option<Fault> {
     let build = torch.cuda()?;
-    let cause = memwhy_analysis::CAUSES.iter().find(|cause| cause.name == "eager-module-loading")?;
-    let fault = |summary| Fault::new(cause, true, "torch", summary).because(COST);
+    let fault = |summary| Fault::new(&memwhy_report::EAGER_MODULE_LOADING, true, "torch", summary).because(COST);
     let is_forced = std::env::var("CUDA_MODULE_LOADING").is_ok_and(|mode| mode.eq_ignore_ascii_case("eager"));
     let be_lazy = "export CUDA_MODULE_LOADING=LAZY".to_owned();
     if build < FIRST_TO_SAVE_HOST_MEMORY {

@@ -1,7 +1,7 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use memwhy_analysis::{Cause, units};
+use memwhy_report::{Cause, units};
 use memwhy_system::symbols::demangle;
 
 use super::Fault;

@@ -1,7 +1,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
-use memwhy_analysis::{Cause, units};
+use memwhy_report::{Cause, units};
 
 use super::Fault;
 use super::imports::{Imports, Tried};

@@ -7,7 +7,7 @@ mod imports;
 mod mismatched_build;
 mod missing_library;
 
-use memwhy_analysis::{Cause, Evidence, Severity};
+use memwhy_report::{Cause, Evidence, Severity};
 use serde::Serialize;
 
 use self::imports::Imports;

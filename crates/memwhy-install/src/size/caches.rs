@@ -3,7 +3,7 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
-use memwhy_analysis::units::MIB;
+use memwhy_report::units::MIB;
 use serde::Serialize;
 use walkdir::WalkDir;
 

@@ -3,8 +3,8 @@
 use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
-use memwhy_analysis::units;
 use memwhy_record::{Process, Recording, Software, file_name};
+use memwhy_report::units;
 use memwhy_system::packages::normalise;
 
 use crate::package::Package;

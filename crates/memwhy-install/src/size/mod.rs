@@ -12,11 +12,8 @@ use std::cmp::Reverse;
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-pub use caches::Cache;
-pub use evidence::OtherInstallation;
-pub use identical::Identical;
-use memwhy_analysis::units::MIB;
 use memwhy_record::Recording;
+use memwhy_report::units::MIB;
 use serde::{Serialize, Serializer};
 
 use self::disk::Disk;
@@ -26,6 +23,10 @@ use crate::installer::{Installer, words};
 use crate::package::is_library_name;
 use crate::torch::Accelerator;
 use crate::{Installation, name_of};
+
+pub use caches::Cache;
+pub use evidence::OtherInstallation;
+pub use identical::Identical;
 
 const LARGE_LIBRARY: u64 = 10 * MIB;
 

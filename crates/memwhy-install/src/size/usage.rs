@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
-use memwhy_analysis::units::MIB;
+use memwhy_report::units::MIB;
 use memwhy_system::packages::normalise;
 
 use super::disk::{Disk, Entry};

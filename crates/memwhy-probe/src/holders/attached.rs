@@ -22,7 +22,7 @@ pub fn attach_native_blocks(heap: &mut Heap, blocks: &Blocks, pages: &Pages, mem
     // PyTorch's own objects are walked properly, and what an import allocates belongs to no object.
     let is_candidate = |index: usize| {
         let (entry, site) = (&blocks.entries[index], blocks.site(&blocks.entries[index]));
-        let from_torch = site.library.starts_with("libtorch") || site.library.starts_with("libc10");
+        let from_torch = memwhy_record::is_pytorch_library(&site.library);
         site.kind == SiteKind::Native
             && site.device == Device::HOST
             && site.phase != Phase::Import

@@ -193,6 +193,19 @@ impl Site {
     pub fn is_cuda_drivers(&self) -> bool {
         self.library.starts_with("libcuda.so")
     }
+
+    pub fn is_pytorchs(&self) -> bool {
+        is_pytorch_library(&self.library)
+    }
+
+    /// The native library, in words.
+    pub fn library_name(&self) -> &str {
+        if self.library.is_empty() { "generated code" } else { &self.library }
+    }
+}
+
+pub fn is_pytorch_library(file_name: &str) -> bool {
+    ["libtorch", "libc10"].iter().any(|prefix| file_name.starts_with(prefix))
 }
 
 impl Role {

@@ -79,6 +79,9 @@ pub struct Holder {
     /// For an `nn.Module` with memory on a GPU: it has parameters, and all of them are on the host.
     #[prost(bool, tag = "11")]
     pub weights_on_host: bool,
+    /// `step`, typed: one step, or for a cycle its class and the way round. The reader fills it in where a file has none.
+    #[prost(message, repeated, tag = "12")]
+    pub steps: Vec<super::Step>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Enumeration)]

@@ -5,6 +5,7 @@ mod gpu;
 mod inside;
 mod look;
 mod outside;
+mod step;
 
 pub use environment::*;
 pub use gpu::*;
@@ -12,6 +13,7 @@ pub use inside::*;
 pub use look::*;
 pub use outside::*;
 use prost::{Message, Oneof};
+pub use step::*;
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Record {

@@ -2,8 +2,9 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use memwhy_analysis::{Report, answers};
+use memwhy_analysis::answers;
 use memwhy_record::Recording;
+use memwhy_report::Report;
 
 use super::read_recording;
 use crate::render::{Stream, answer, usable_width};

@@ -1,5 +1,5 @@
 use anyhow::{Result, anyhow};
-use memwhy_analysis::units;
+use memwhy_report::units;
 
 use crate::render::Stream;
 
@@ -11,7 +11,7 @@ pub struct Arguments {
 }
 
 pub fn main(arguments: Arguments) -> Result<u8> {
-    let causes = || memwhy_analysis::CAUSES.iter().chain(memwhy_install::doctor::CAUSES);
+    let causes = || memwhy_analysis::causes().chain(memwhy_install::doctor::CAUSES.iter().copied());
     let text = match arguments.cause {
         None => causes().map(|cause| format!("{:24}{}\n", cause.name, cause.mechanism)).collect(),
         Some(name) => {

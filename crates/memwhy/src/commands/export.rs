@@ -4,7 +4,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, ensure};
-use memwhy_analysis::{Thresholds, snapshot};
+use memwhy_analysis::Thresholds;
 
 use super::read_recording;
 use crate::render::perfetto;
@@ -42,7 +42,7 @@ pub fn main(Arguments { file, format, output, pid }: Arguments) -> Result<u8> {
             let chosen = recording.processes.iter().filter(|process| pid.is_none_or(|pid| pid == process.pid));
             let process = chosen.max_by_key(|process| process.peaks.iter().map(|peak| peak.bytes).max());
             let process = process.ok_or_else(no_such_process)?;
-            snapshot::export(process)
+            memwhy_snapshot::export(process)
                 .ok_or_else(|| anyhow!("process {} had no tensors or arrays to export", process.pid))?
         }
         Format::Perfetto => {

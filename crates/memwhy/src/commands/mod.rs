@@ -17,7 +17,7 @@ pub mod walk;
 pub mod why;
 
 use memwhy_analysis::Thresholds;
-use memwhy_analysis::units::MIB;
+use memwhy_report::units::MIB;
 
 use crate::input::read_recording;
 

@@ -1,7 +1,7 @@
 use std::io::ErrorKind;
 
 use anyhow::{Result, anyhow, bail};
-use memwhy_analysis::{Ledger, Moment, ProcessReport, Report, TreeTotal};
+use memwhy_report::{Moment, ProcessReport, Report, TreeTotal};
 use memwhy_system::{maps, process};
 
 use crate::render::{self, Stream};
@@ -77,7 +77,7 @@ fn describe(pid: u32) -> Result<ProcessReport> {
         node: host_name(),
         name: Some(status.name),
         examined: false,
-        ledgers: vec![Ledger::of_census(&maps::outside_census(&mappings), Moment::Last, 0.0)],
+        ledgers: vec![memwhy_analysis::ledger_of_census(&maps::outside_census(&mappings), Moment::Last, 0.0)],
         peaks: Vec::new(),
     })
 }

@@ -2,8 +2,9 @@
 
 use std::fmt::Write;
 
-use memwhy_analysis::units::{self, bytes, signed_bytes};
-use memwhy_analysis::{Finding, Ledger, Listing, PeakBreakdown, Report, Severity};
+use memwhy_analysis::Listing;
+use memwhy_report::units::{self, bytes, signed_bytes};
+use memwhy_report::{Finding, Ledger, PeakBreakdown, Report, Severity};
 
 use super::page::{Page, plain};
 use super::{excerpt, ledger, verdict};
@@ -156,7 +157,7 @@ fn ledger_table(ledger: &Ledger) -> String {
             .filter_map(|row| Some(format!("{} {}", row.label.as_ref()?, signed_bytes(row.bytes))))
             .take(3)
             .collect();
-        sized(sum, ledger.total_bytes, kind.to_owned(), &labels.join(", "))
+        sized(sum, ledger.total_bytes, kind.to_string(), &labels.join(", "))
     });
     format!("<b>{}</b> {} {}{}", ledger.device, bytes(ledger.total_bytes), escaped(ledger.measure), table(rows))
 }

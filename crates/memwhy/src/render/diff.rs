@@ -3,8 +3,8 @@
 use anstyle::Style;
 use memwhy_analysis::diff::{Diff, Difference, Fate, FindingChange, RowChange, Side, TotalChange, Verdict, is_notable};
 use memwhy_analysis::environment::Subject;
-use memwhy_analysis::units::{self, MIB, bytes, signed_bytes};
-use memwhy_analysis::{Finding, Severity};
+use memwhy_report::units::{self, MIB, bytes, signed_bytes};
+use memwhy_report::{Finding, Severity};
 
 use super::page::{BLUE, BOLD, DIM, GREEN, Page, RED, YELLOW, paint};
 

@@ -1,7 +1,7 @@
 //! What `memwhy doctor` prints.
 
-use memwhy_analysis::Severity;
 use memwhy_install::doctor::{Diagnosis, Fault};
+use memwhy_report::Severity;
 
 use super::page::{BLUE, BOLD, GREEN, Page, RED, paint};
 

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use memwhy_analysis::Place;
+use memwhy_report::Place;
 
 use super::page::{BLUE, Page, paint, plain};
 

@@ -1,7 +1,7 @@
 //! A process's ledgers: a line for each kind of row, with its largest labels.
 
-use memwhy_analysis::units::{MIB, bytes, signed_bytes};
-use memwhy_analysis::{Ledger, Moment, Part, ProcessReport};
+use memwhy_report::units::{MIB, bytes, signed_bytes};
+use memwhy_report::{Ledger, Moment, Part, ProcessReport, RowKind};
 
 use super::page::{BOLD, DIM, Page, paint, plain};
 
@@ -40,8 +40,12 @@ pub fn write(page: &mut Page, process: &ProcessReport, name_it: bool) {
             false => page.wrapped(&lead, 2, &heading),
         }
         write_rows(page, ledger);
-        let tensors_now: i64 =
-            ledger.rows.iter().filter(|row| matches!(row.kind, "tensors" | "arrays")).map(|row| row.bytes).sum();
+        let tensors_now: i64 = ledger
+            .rows
+            .iter()
+            .filter(|row| matches!(row.kind, RowKind::Tensors | RowKind::Arrays))
+            .map(|row| row.bytes)
+            .sum();
         let tensor_peak = process
             .peaks
             .iter()

@@ -1,7 +1,7 @@
 //! What `why` prints.
 
-use memwhy_analysis::units::{self, bytes};
 use memwhy_analysis::{Listed, Listing};
+use memwhy_report::units::{self, bytes};
 
 use super::ledger;
 use super::page::{BOLD, Page, paint};

@@ -1,9 +1,9 @@
 //! The sections of `top`, as text. The screen arranges them; without one they are printed in turn.
 
-use memwhy_analysis::Severity;
 use memwhy_analysis::live::{Curve, Live, LiveProcess};
-use memwhy_analysis::units::{self, bytes};
 use memwhy_record::{Device, file_name};
+use memwhy_report::Severity;
+use memwhy_report::units::{self, bytes};
 
 use super::page::{BLUE, BOLD, GREEN, Page, RED, YELLOW, paint};
 use super::{ledger, listing, short_rate};

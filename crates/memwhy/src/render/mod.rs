@@ -19,12 +19,13 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use anyhow::Context;
+use memwhy_record::Device;
+use memwhy_report::{HostLimit, SCHEMA, units};
+use page::{DIM, Page, RED, paint};
+
 pub use diff::diff;
 pub use listing::holders;
-use memwhy_analysis::{HostLimit, SCHEMA, units};
-use memwhy_record::Device;
 pub use page::plain;
-use page::{DIM, Page, RED, paint};
 pub use verdict::{processes, verdict};
 pub use warning::warning;
 

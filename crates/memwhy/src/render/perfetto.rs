@@ -5,8 +5,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use memwhy_analysis::timeline::{self, Allocated, Detail, DeviceTimeline, EventKind, Places, Timeline};
-use memwhy_analysis::{Finding, ProcessReport, Report, Severity};
 use memwhy_record::Recording;
+use memwhy_report::{Finding, ProcessReport, Report, Severity};
 
 /// All that a recording has.
 const EVERYTHING: Detail = Detail { points: usize::MAX, events: usize::MAX, columns: usize::MAX, walks: 0, holders: 0 };
@@ -154,7 +154,7 @@ impl Trace {
             self.counter(group, "total", columns.iter().map(|column| (column.seconds, column.total as i64)));
             for kind in ledgers.iter().flat_map(|ledger| ledger.1.keys()).collect::<BTreeSet<_>>() {
                 let values = ledgers.iter().map(|(seconds, kinds)| (*seconds, kinds.get(kind).copied().unwrap_or(0)));
-                self.counter(group, kind, values);
+                self.counter(group, kind.name(), values);
             }
         }
     }
@@ -179,7 +179,7 @@ fn describe_finding(finding: &Finding, pid: u32) -> Message {
     let name = format!("{severity}[{}]: {}", finding.cause.name, finding.summary);
     let details = [
         ("figures of", (finding.pid != pid).then(|| format!("pid {}", finding.pid))),
-        ("held by", finding.holder.clone()),
+        ("held by", finding.holder.as_deref().map(str::to_owned)),
         ("allocated at", finding.allocated_at.as_ref().map(|place| format!("{}:{}", place.file, place.line))),
         ("why", Some(finding.why.clone())),
         ("fix", Some(finding.fix.clone())),

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use memwhy_analysis::units::{self, MIB, bytes};
 use memwhy_install::size::{Removable, Survey};
+use memwhy_report::units::{self, MIB, bytes};
 
 use super::doctor::write_commands;
 use super::page::{BOLD, DIM, GREEN, Page, YELLOW, paint, plain};

@@ -3,10 +3,10 @@
 use std::ffi::OsString;
 use std::time::Duration;
 
-use memwhy_analysis::Moment;
 use memwhy_analysis::trials::{Comparison, Ending, Setting, Trial};
-use memwhy_analysis::units::{self, bytes};
 use memwhy_record::Device;
+use memwhy_report::Moment;
+use memwhy_report::units::{self, bytes};
 
 use super::page::{BOLD, DIM, GREEN, Page, YELLOW, paint, plain};
 use super::place_of;

@@ -1,7 +1,7 @@
 //! The terminal report: the verdict first, then the proof.
 
-use memwhy_analysis::units::{self, bytes};
-use memwhy_analysis::{Finding, Outcome, ProcessReport, Report, Settling, Severity};
+use memwhy_report::units::{self, bytes};
+use memwhy_report::{Finding, Outcome, ProcessReport, Report, Settling, Severity};
 
 use super::page::{BLUE, GREEN, Page, RED, YELLOW, paint, plain};
 use super::{excerpt, ledger};

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use memwhy_analysis::forecast::Forecast;
-use memwhy_analysis::units;
+use memwhy_report::units;
 
 use super::page::{Page, YELLOW, paint};
 

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use memwhy_analysis::live::{Curve, Live};
-use memwhy_analysis::units::{self, bytes};
+use memwhy_report::units::{self, bytes};
 use ratatui::Frame;
 use ratatui::crossterm::event::KeyCode;
 use ratatui::layout::{Constraint, Layout, Rect};

@@ -1,10 +1,10 @@
 //! The data of a diff's page. `web/src/diff.ts` has the same types.
 
 use anyhow::Result;
-use memwhy_analysis::Place;
 use memwhy_analysis::diff::Diff;
 use memwhy_analysis::timeline::{self, Curve, Location};
 use memwhy_record::Recording;
+use memwhy_report::Place;
 use serde::Serialize;
 
 use super::{Sourced, data_element, document};

@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use memwhy_analysis::environment::{self, Fact};
 use memwhy_analysis::timeline::{self, Detail, Outline, Places};
-use memwhy_analysis::{Finding, Outcome, ProcessReport, Report, Settled, Severity, TreeTotal};
 use memwhy_record::Recording;
+use memwhy_report::{Finding, Outcome, ProcessReport, Report, Settled, Severity, TreeTotal};
 use serde::Serialize;
 
 use super::{Sourced, data_element, document};

@@ -1,0 +1,72 @@
+//! Folds the same finding in several processes into one, and says which ranks have it.
+
+use memwhy_report::{Finding, ProcessReport, units};
+
+pub fn fold(mut findings: Vec<Finding>, processes: &[ProcessReport]) -> Vec<Finding> {
+    findings.sort_by_key(|finding| (finding.severity, std::cmp::Reverse(finding.bytes)));
+    let mut groups: Vec<Vec<Finding>> = Vec::new();
+    for finding in findings {
+        match groups.iter_mut().find(|group| {
+            is_same_fault(&group[0], &finding) && !group.iter().any(|other| is_same_process(other, &finding))
+        }) {
+            Some(group) => group.push(finding),
+            None => groups.push(vec![finding]),
+        }
+    }
+    groups.into_iter().map(|group| merge(group, processes)).collect()
+}
+
+fn is_same_process(a: &Finding, b: &Finding) -> bool {
+    (a.pid, &a.node) == (b.pid, &b.node)
+}
+
+/// Each rank has a GPU of its own, so only host against GPU tells devices apart. Nodes may keep the code in different folders.
+fn is_same_fault(a: &Finding, b: &Finding) -> bool {
+    let key = |finding: &Finding| {
+        (
+            finding.cause.name,
+            finding.device == memwhy_record::Device::HOST,
+            finding.holder.clone(),
+            finding.allocated_at.as_ref().map(|place| place.short()),
+        )
+    };
+    key(a) == key(b)
+}
+
+fn merge(mut group: Vec<Finding>, processes: &[ProcessReport]) -> Finding {
+    let rank_of = |finding: &Finding| {
+        processes.iter().find(|process| (process.pid, &process.node) == (finding.pid, &finding.node))?.rank
+    };
+    let mut ranks: Vec<u32> = group.iter().filter_map(rank_of).collect();
+    ranks.sort_unstable();
+    let others: Vec<u32> =
+        processes.iter().filter_map(|process| process.rank).filter(|rank| !ranks.contains(rank)).collect();
+    let mut sizes: Vec<u64> = group.iter().map(|finding| finding.bytes).collect();
+    sizes.sort_unstable();
+    let also_in = group[1..].iter().map(|finding| finding.pid).collect();
+    // Processes on one node use up its memory together.
+    let on_node =
+        group.iter().filter(|other| other.node == group[0].node && other.device == memwhy_record::Device::HOST);
+    let speed: f64 = on_node.filter_map(|other| Some(1.0 / other.seconds_to_limit?)).sum();
+    let seconds_to_limit = if speed > 0.0 { Some(1.0 / speed) } else { group[0].seconds_to_limit };
+    let mut finding = Finding { also_in, seconds_to_limit, ..group.swap_remove(0) };
+
+    let mut place = match (ranks.len(), others.len()) {
+        (0, _) if sizes.len() > 1 => {
+            format!("each of {} processes; the figures are for the largest, pid {}", sizes.len(), finding.pid)
+        }
+        (0, _) if processes.len() > 1 => format!("pid {}", finding.pid),
+        (0, _) | (1, 0) => return finding,
+        (count, 0) => format!("all {count} ranks; the figures are for the largest"),
+        (1, _) => format!("rank {} only, of {}", ranks[0], others.len() + 1),
+        (_, 1) => format!("every rank but rank {}", others[0]),
+        (..=8, _) => format!("ranks {}, of {}", units::list(&ranks), ranks.len() + others.len()),
+        (count, rest) => format!("{count} of {} ranks", count + rest),
+    };
+    let usual = sizes[(sizes.len() - 1) / 2];
+    if let Some(rank) = rank_of(&finding).filter(|_| finding.bytes > 2 * usual) {
+        place += &format!("; rank {rank} stands out, the others having about {}", units::bytes(usual));
+    }
+    finding.evidence.insert(0, memwhy_report::Evidence { label: "in", text: place });
+    finding
+}

@@ -1,0 +1,201 @@
+//! A look's tree of holders, with their paths spelt out.
+
+use std::collections::BTreeMap;
+
+use memwhy_record::{Device, Holder, HolderKind, Holding, Look, Step, StepKind};
+use memwhy_report::HolderPath;
+
+pub struct HolderTree<'a> {
+    pub look: &'a Look,
+    paths: Vec<String>,
+    children: Vec<Vec<usize>>,
+    roots: Vec<usize>,
+    by_path: BTreeMap<String, Vec<usize>>,
+}
+
+/// One holder on one device.
+#[derive(Clone, Copy)]
+pub struct Held<'a> {
+    pub tree: &'a HolderTree<'a>,
+    pub holder: &'a Holder,
+    pub holding: &'a Holding,
+    pub index: usize,
+}
+
+/// Deeper than any tree that the probe writes.
+const DEEPEST: usize = 64;
+
+impl<'a> HolderTree<'a> {
+    pub fn new(look: &'a Look) -> Self {
+        let count = look.holders.len();
+        let mut tree = Self {
+            look,
+            paths: Vec::new(),
+            children: vec![Vec::new(); count],
+            roots: Vec::new(),
+            by_path: BTreeMap::new(),
+        };
+        let mut depths: Vec<usize> = Vec::new();
+        for (index, holder) in look.holders.iter().enumerate() {
+            let parent = holder
+                .parent
+                .map(|parent| parent as usize)
+                .filter(|&parent| parent < index && depths[parent] < DEEPEST);
+            let above = parent.map_or("", |parent| tree.paths[parent].as_str());
+            let path = format!("{above}{}", holder.step).trim_start_matches('.').to_owned();
+            parent.map_or(&mut tree.roots, |parent| &mut tree.children[parent]).push(index);
+            depths.push(parent.map_or(0, |parent| depths[parent] + 1));
+            tree.by_path.entry(path.clone()).or_default().push(index);
+            tree.paths.push(path);
+        }
+        tree
+    }
+
+    pub fn devices(&self) -> Vec<Device> {
+        let holdings = self.roots.iter().flat_map(|&root| &self.look.holders[root].holdings);
+        holdings.map(|holding| Device(holding.device)).collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+    }
+
+    fn held(&self, index: usize, device: Device) -> Option<Held<'_>> {
+        let holder = &self.look.holders[index];
+        holder.holdings.iter().find(|holding| holding.device == device.0).map(|holding| Held {
+            tree: self,
+            holder,
+            holding,
+            index,
+        })
+    }
+
+    pub fn roots(&self, device: Device) -> impl Iterator<Item = Held<'_>> {
+        self.roots.iter().filter_map(move |&root| self.held(root, device))
+    }
+
+    /// What can be let go of: each variable, and each root that is no namespace.
+    pub fn owners(&self, device: Device) -> impl Iterator<Item = Held<'_>> {
+        self.roots(device).flat_map(|root| if root.is_namespace() { root.children().collect() } else { vec![root] })
+    }
+
+    pub fn find(&self, path: &str, device: Device) -> Option<Held<'_>> {
+        self.by_path.get(path)?.iter().filter_map(|&index| self.held(index, device)).max_by_key(|held| held.bytes())
+    }
+}
+
+impl<'a> Held<'a> {
+    pub fn path(self) -> &'a str {
+        &self.tree.paths[self.index]
+    }
+
+    /// The path with its steps, for a finding to keep.
+    pub fn to_path(self) -> HolderPath {
+        let mut lineage: Vec<Self> = self.ancestry().collect();
+        lineage.reverse();
+        HolderPath::new(self.path().to_owned(), lineage.iter().flat_map(|held| held.holder.steps.clone()).collect())
+    }
+
+    /// How it is reached from its parent.
+    pub fn via(self) -> StepKind {
+        self.holder.steps.first().map_or(StepKind::Internal, Step::kind)
+    }
+
+    /// The name of the variable, attribute, key, module or function; empty if its step has none.
+    pub fn name(self) -> &'a str {
+        self.holder.steps.first().map_or("", |step| &step.name)
+    }
+
+    pub fn is_attribute(self, name: &str) -> bool {
+        self.via() == StepKind::Attribute && self.name() == name
+    }
+
+    /// Whether it stands for any number of siblings in a container.
+    pub fn is_item(self) -> bool {
+        self.holder.steps.first().is_some_and(Step::is_item)
+    }
+
+    /// Whether its path leads through the items of a container.
+    pub fn is_in_container(self) -> bool {
+        self.ancestry().any(|held| held.is_item() || held.via() == StepKind::SavedTensor)
+    }
+
+    /// Whether its path leads through a value on a frame's evaluation stack.
+    pub fn is_temporary(self) -> bool {
+        self.ancestry().any(|held| held.via() == StepKind::Temporary)
+    }
+
+    /// The container that a holder such as `history[*]` is in, or else the holder.
+    pub fn container(self) -> Self {
+        self.ancestry().find(|held| !held.is_item()).unwrap_or(self)
+    }
+
+    pub fn device(self) -> Device {
+        Device(self.holding.device)
+    }
+
+    pub fn bytes(self) -> u64 {
+        self.holding.bytes
+    }
+
+    pub fn kind(self) -> HolderKind {
+        self.holder.kind()
+    }
+
+    pub fn is_namespace(self) -> bool {
+        matches!(self.kind(), HolderKind::Globals | HolderKind::Locals)
+    }
+
+    pub fn derives_from(self, class: &str) -> bool {
+        self.holder.lineage.iter().any(|base| base == class)
+    }
+
+    pub fn children(self) -> impl Iterator<Item = Self> {
+        self.tree.children[self.index].iter().filter_map(move |&child| self.tree.held(child, self.device()))
+    }
+
+    pub fn parent(self) -> Option<Self> {
+        let parent = self.holder.parent.map(|parent| parent as usize).filter(|&parent| parent < self.index)?;
+        self.tree.held(parent, self.device())
+    }
+
+    /// Itself first, its root last.
+    pub fn ancestry(self) -> impl Iterator<Item = Self> {
+        std::iter::successors(Some(self), |held| held.parent())
+    }
+
+    pub fn root(self) -> Self {
+        self.ancestry().last().unwrap_or(self)
+    }
+
+    /// Itself, then each child that has at least `share` of its parent's `measure`.
+    pub fn descent(self, share: f64, measure: impl Fn(Self) -> u64 + Copy) -> impl Iterator<Item = Self> {
+        std::iter::successors(Some(self), move |&held| {
+            held.children()
+                .max_by_key(|&child| measure(child))
+                .filter(|&child| measure(child) as f64 >= share * measure(held).max(1) as f64)
+        })
+    }
+
+    /// The innermost holder of nearly all its `measure` that the user can name.
+    pub fn narrowed(self, measure: impl Fn(Self) -> u64 + Copy) -> Self {
+        self.descent(0.85, measure).take_while(|held| !held.is_internal()).last().unwrap_or(self)
+    }
+
+    /// What a view is a view of.
+    pub fn is_base(self) -> bool {
+        matches!(self.via(), StepKind::TensorBase | StepKind::ArrayBase)
+    }
+
+    /// Below these, paths lead into the insides of a tensor, a traceback or a native object, which are not the user's to change.
+    pub fn is_internal(self) -> bool {
+        matches!(self.kind(), HolderKind::AutogradGraph | HolderKind::Traceback)
+            || self.is_base()
+            || self.via() == StepKind::Internal
+            || self.parent().is_some_and(|parent| parent.derives_from("functools._lru_cache_wrapper"))
+    }
+
+    /// The whole way from the root through this holder to where most of its bytes are.
+    pub fn chain(self) -> Vec<Self> {
+        let mut chain: Vec<Self> = self.ancestry().skip(1).collect();
+        chain.reverse();
+        chain.extend(self.descent(0.3, Self::bytes));
+        chain
+    }
+}

@@ -1,0 +1,161 @@
+//! One process, with the questions that every rule asks of it.
+
+use std::cell::OnceCell;
+
+use memwhy_record::{Device, FailedAllocation, GpuCensus, Look, LookReason, Process, Tick};
+use memwhy_report::{Cause, Finding, Severity};
+
+use super::run::{Run, last_seen};
+use super::sites::LevelsBySite;
+use crate::Thresholds;
+
+#[derive(Clone, Copy)]
+pub struct Observed<'a> {
+    pub run: &'a Run<'a>,
+    pub process: &'a Process,
+    pub(super) index: &'a Index,
+}
+
+/// What is worked out from a process's records when it is first needed. Each holder asks, and a long run has
+/// thousands of ticks.
+#[derive(Default)]
+pub(super) struct Index {
+    pub levels: OnceCell<LevelsBySite>,
+}
+
+impl<'a> Observed<'a> {
+    pub fn thresholds(&self) -> Thresholds {
+        self.run.thresholds
+    }
+
+    /// When the process was last seen at work.
+    pub fn end(&self) -> f64 {
+        last_seen(self.process)
+    }
+
+    /// When the program's own work began: the first time that something other than an import held memory.
+    pub fn work_began(&self) -> f64 {
+        let at_work =
+            |tick: &&Tick| tick.sites.iter().any(|level| level.highest >= 2 << 20 && !self.is_import(level.of));
+        self.process.ticks.iter().find(at_work).map_or(self.process.began, |tick| tick.time)
+    }
+
+    /// A time with the pauses for walks left out, since nothing grows during one.
+    pub fn running_time(&self, time: f64) -> f64 {
+        time - self.process.looks.iter().map(|look| (time - look.time).min(look.pause).max(0.0)).sum::<f64>()
+    }
+
+    pub fn is_forked(&self) -> bool {
+        self.process.probe.as_ref().is_some_and(|probe| probe.forked)
+    }
+
+    pub fn ran_out_on(&self, device: Device) -> bool {
+        self.run.exhausted.get(&self.process.pid) == Some(&device)
+    }
+
+    /// Running out is a problem unless the program recovered, as a search for the largest batch does.
+    pub fn severity_of_running_out(&self) -> Severity {
+        if self.run.outcome.succeeded() && !self.run.outcome.killed_for_memory {
+            Severity::Note
+        } else {
+            Severity::Problem
+        }
+    }
+
+    /// The last look taken as a GPU refused a request, with that request and that GPU.
+    pub fn gpu_post_mortem(&self) -> Option<(&'a FailedAllocation, &'a Look, &'a GpuCensus)> {
+        let looks = &self.process.looks;
+        let look = looks.iter().rfind(|look| look.reason() == LookReason::FailedAllocation).or(looks.last())?;
+        let failure = self
+            .process
+            .failures
+            .iter()
+            .rfind(|failure| failure.time <= look.time && self.ran_out_on(Device(failure.device)))?;
+        Some((failure, look, look.gpus.iter().find(|gpu| gpu.device == failure.device)?))
+    }
+
+    /// A rank's workers inherit its variables, and are not ranks themselves.
+    pub fn rank(&self) -> Option<u32> {
+        let rank_of = |process: &Process| process.probe.as_ref()?.rank;
+        let parent = self.run.recording.processes.iter().find(|process| process.pid == self.process.parent_pid);
+        rank_of(self.process).filter(|&rank| parent.and_then(rank_of) != Some(rank))
+    }
+
+    /// The looks that include a heap walk, oldest first.
+    pub fn walks(&self) -> impl DoubleEndedIterator<Item = &'a Look> + use<'a> {
+        self.process.looks.iter().filter(|look| look.objects > 0)
+    }
+
+    /// The last look before the program tore itself down. By exit a `main()` has returned and freed its locals.
+    pub fn last_look(&self) -> Option<&'a Look> {
+        let held = |look: &Look| {
+            look.holders
+                .iter()
+                .filter(|holder| holder.parent.is_none())
+                .flat_map(|root| &root.holdings)
+                .map(|holding| holding.bytes)
+                .sum::<u64>()
+        };
+        match self.process.looks.as_slice() {
+            [.., before, last] if last.reason() == LookReason::Exit => {
+                let tracked = |tick: &Tick| tick.devices.iter().map(|level| level.lowest).sum::<u64>();
+                // In a quick rise the level of a second ago is far below what the look before saw.
+                let teardown_began = (self.end() - 1.0f64.max(0.02 * self.end())).max(before.time);
+                let shortly_before = self.tick_at(teardown_began).map_or(0, tracked);
+                let lost = shortly_before.saturating_sub(self.process.ticks.last().map_or(0, tracked));
+                let missing = held(before).saturating_sub(held(last));
+                Some(if missing > held(before) / 5 && lost >= missing / 2 { before } else { last })
+            }
+            looks => looks.last(),
+        }
+    }
+
+    /// The tick whose interval includes `time`, or else the nearest.
+    pub fn tick_at(&self, time: f64) -> Option<&'a Tick> {
+        let ticks = &self.process.ticks;
+        ticks.get(ticks.partition_point(|tick| tick.time < time)).or(ticks.last())
+    }
+
+    /// All that the process has on a device at a look.
+    pub fn total_on(&self, device: Device, look: &Look) -> u64 {
+        if let Some(gpu) = look.gpus.iter().find(|gpu| gpu.device == device.0) {
+            return gpu.reported.unwrap_or(gpu.reserved);
+        }
+        match &look.census {
+            Some(census) if device == Device::HOST => census.resident,
+            _ => self
+                .tick_at(look.time)
+                .iter()
+                .flat_map(|tick| &tick.devices)
+                .find(|level| level.of == device.0)
+                .map_or(0, |level| level.highest),
+        }
+    }
+
+    pub fn is_waste(&self, bytes: u64, total: u64) -> bool {
+        bytes >= self.thresholds().waste && bytes as f64 >= self.thresholds().waste_share * total as f64
+    }
+
+    /// A finding for a rule to fill in.
+    pub fn finding(&self, cause: &'static Cause, severity: Severity, device: Device, bytes: u64) -> Finding {
+        Finding {
+            cause,
+            severity,
+            pid: self.process.pid,
+            node: self.run.recording.start.host_name.clone(),
+            device,
+            bytes,
+            error_bytes: None,
+            holder: None,
+            allocated_at: None,
+            summary: String::new(),
+            why: String::new(),
+            fix: String::new(),
+            bytes_per_second: None,
+            seconds_to_limit: None,
+            members: None,
+            evidence: Vec::new(),
+            also_in: Vec::new(),
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! Where a process allocated, and how much each place had alive over time.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use memwhy_record::{Phase, Site, SiteBytes, Tick};
+use memwhy_report::Place;
+
+use super::Observed;
+
+/// Each site's ticks, by index, with its lowest and highest level in them.
+pub(super) type LevelsBySite = BTreeMap<u32, Vec<(usize, u64, u64)>>;
+
+fn levels_by_site(ticks: &[Tick]) -> LevelsBySite {
+    let mut by_site = LevelsBySite::new();
+    for (index, tick) in ticks.iter().enumerate() {
+        for level in &tick.sites {
+            by_site.entry(level.of).or_default().push((index, level.lowest, level.highest));
+        }
+    }
+    by_site
+}
+
+impl<'a> Observed<'a> {
+    pub fn site(&self, id: u32) -> Option<&'a Site> {
+        self.process.sites.get(&id)
+    }
+
+    pub fn is_import(&self, id: u32) -> bool {
+        self.site(id).is_some_and(|site| site.phase() == Phase::Import)
+    }
+
+    pub fn is_in_forward(&self, id: u32) -> bool {
+        self.site(id).is_some_and(|site| site.phase() == Phase::Forward)
+    }
+
+    /// The innermost frame in the user's own code. For a program that is itself an installed package, the innermost
+    /// outside the numerical libraries.
+    pub fn place_of(&self, id: u32) -> Option<Place> {
+        let frames = &self.site(id)?.frames;
+        let is_application = |file: &str| {
+            let package = file.split_once("-packages/").map(|(_, inside)| inside);
+            package.is_some_and(|inside| !inside.starts_with("torch/") && !inside.starts_with("numpy/"))
+                || file == "<string>"
+        };
+        frames
+            .iter()
+            .find(|frame| frame.own)
+            .or_else(|| frames.iter().find(|frame| is_application(&frame.file)))
+            .map(Place::from)
+    }
+
+    /// The place that allocated most of some bytes.
+    pub fn main_place(&self, sites: impl IntoIterator<Item = SiteBytes>) -> Option<Place> {
+        let mut by_place: BTreeMap<Place, u64> = BTreeMap::new();
+        for site in sites.into_iter().filter(|site| !self.is_import(site.site)) {
+            if let Some(place) = self.place_of(site.site) {
+                *by_place.entry(place).or_default() += site.bytes;
+            }
+        }
+        by_place.into_iter().max_by_key(|&(_, bytes)| bytes).map(|(place, _)| place)
+    }
+
+    /// For each tick: when its interval began, and the sums of the sites' lowest and highest levels in it.
+    pub fn levels(&self, sites: &BTreeSet<u32>) -> impl Iterator<Item = (f64, u64, u64)> + use<> {
+        let ticks = &self.process.ticks;
+        let starts = [self.process.began].into_iter().chain(ticks.iter().map(|tick| tick.time));
+        let mut sums: Vec<_> = starts.take(ticks.len()).map(|start| (start, 0u64, 0u64)).collect();
+        let by_site = self.index.levels.get_or_init(|| levels_by_site(ticks));
+        for &(tick, lowest, highest) in sites.iter().filter_map(|site| by_site.get(site)).flatten() {
+            let sum = &mut sums[tick];
+            (sum.1, sum.2) = (sum.1.saturating_add(lowest), sum.2.saturating_add(highest));
+        }
+        sums.into_iter()
+    }
+}

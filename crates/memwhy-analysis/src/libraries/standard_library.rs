@@ -1,0 +1,58 @@
+use super::{Advice, Chain, find};
+
+const FUTURE: [&str; 2] = ["concurrent.futures._base.Future", "_asyncio.Future"];
+
+pub fn advise(chain: &Chain) -> Option<Advice> {
+    if let Some(cached) = find(chain, "functools._lru_cache_wrapper") {
+        return Advice::new(
+            format!(
+                "`{}` is wrapped in `functools.cache` or `lru_cache`, which keeps the arguments and the result of each call, `self` included.",
+                cached.path()
+            ),
+            format!(
+                "Give it a small bound, as in `@functools.lru_cache(maxsize=8)`, or call `{}.cache_clear()`.",
+                cached.path()
+            ),
+        );
+    }
+    if FUTURE.iter().any(|class| find(chain, class).is_some()) {
+        return Advice::new(
+            "A future keeps its result for as long as it is kept itself.",
+            "Drop each future once its result has been used.",
+        );
+    }
+    if let Some(cycle) = find(chain, "itertools.cycle") {
+        return Advice::new(
+            format!("`{}` is an `itertools.cycle`, which saves every item in order to repeat it.", cycle.path()),
+            "Start over instead: `while True: yield from loader`.",
+        );
+    }
+    if let Some(defaults) =
+        chain.iter().find(|held| held.is_attribute("__defaults__") || held.is_attribute("__kwdefaults__"))
+    {
+        return Advice::new(
+            format!(
+                "A default argument of `{}` is made once, when the function is defined, and every call adds to it.",
+                defaults.parent()?.path()
+            ),
+            "Make the default None, and create the container inside the function.",
+        );
+    }
+    find(chain, "queue.Queue")?;
+    Advice::new(
+        "Items go into this queue faster than they are taken out.",
+        "Give the queue a `maxsize`, so that the producer waits.",
+    )
+}
+
+pub fn kept_exceptions(chain: &Chain) -> Option<&'static str> {
+    if find(chain, "logging.LogRecord").is_some() {
+        return Some(
+            "A log record keeps its `exc_info` and its arguments. Log `traceback.format_exc()` as text, or flush the handler that buffers the records.",
+        );
+    }
+    FUTURE
+        .iter()
+        .find_map(|class| find(chain, class))
+        .map(|_| "A failed future keeps its exception. Keep `repr(future.exception())` and drop the future.")
+}

@@ -1,0 +1,100 @@
+//! Which holders came, went, grew and shrank.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use memwhy_record::Device;
+use memwhy_report::units::MIB;
+use memwhy_report::{Place, as_text};
+use serde::Serialize;
+
+use super::{DevicePair, Member, libraries};
+use crate::evidence::{Held, HolderTree, Observed};
+
+/// Small objects are sampled, so less than this, or than a tenth of the holder, may be chance.
+const LEAST_CHANGE: u64 = 2 * MIB;
+
+/// A side without the holder has 0.
+#[derive(Debug, Serialize)]
+pub struct HolderChange {
+    #[serde(serialize_with = "as_text")]
+    pub device: Device,
+    pub holder: String,
+    pub before_bytes: u64,
+    pub after_bytes: u64,
+    /// How many objects `holder` stands for.
+    pub before_members: u64,
+    pub after_members: u64,
+    pub allocated_at: Option<Place>,
+    /// The folders of the installed packages whose code allocated most of it.
+    #[serde(skip)]
+    pub(super) packages: BTreeSet<String>,
+}
+
+/// The holders with one path, in each run.
+type Matched<'a> = [Vec<Held<'a>>; 2];
+
+fn by_path<'a>(sides: [impl Iterator<Item = Held<'a>>; 2]) -> impl Iterator<Item = Matched<'a>> {
+    let mut matched: BTreeMap<&str, Matched> = BTreeMap::new();
+    for (side, holders) in sides.into_iter().enumerate() {
+        holders.for_each(|held| matched.entry(held.path()).or_default()[side].push(held));
+    }
+    matched.into_values()
+}
+
+fn sum<'a>(matched: &Matched<'a>, measure: impl Fn(Held<'a>) -> u64) -> [u64; 2] {
+    matched.each_ref().map(|side| side.iter().fold(0u64, |sum, &held| sum.saturating_add(measure(held))))
+}
+
+fn change(matched: &Matched) -> u64 {
+    let [before, after] = sum(matched, Held::bytes);
+    before.abs_diff(after)
+}
+
+/// Goes down for as long as one child makes nearly all of the change, but not into the items of a container.
+fn narrow(matched: Matched) -> Matched {
+    if matched.iter().flatten().any(|held| held.holder.members > 1) {
+        return matched;
+    }
+    let children = matched
+        .each_ref()
+        .map(|side| side.iter().flat_map(|held| held.children()).filter(|child| !child.is_internal()));
+    let main = by_path(children).max_by_key(change);
+    main.filter(|child| change(child) as f64 >= 0.85 * change(&matched) as f64).map_or(matched, narrow)
+}
+
+fn last_tree<'a>(observed: &Observed<'a>) -> Option<HolderTree<'a>> {
+    observed.last_look().filter(|look| look.objects > 0).or(observed.walks().next_back()).map(HolderTree::new)
+}
+
+pub(super) fn compare(before: Member, after: Member, devices: &[DevicePair]) -> Vec<HolderChange> {
+    let Some((old, new)) = last_tree(&before.observed).zip(last_tree(&after.observed)) else { return Vec::new() };
+    let has_changed = |matched: &Matched| {
+        let [before, after] = sum(matched, Held::bytes);
+        change(matched) >= LEAST_CHANGE.max(before.max(after) / 10)
+    };
+    let mut changes = Vec::new();
+    for device in devices {
+        for matched in by_path([old.owners(device.before), new.owners(device.after)]).filter(has_changed).map(narrow) {
+            let [before_bytes, after_bytes] = sum(&matched, Held::bytes);
+            let [before_members, after_members] = sum(&matched, |held| held.holder.members);
+            let (larger, observed) =
+                if after_bytes > before_bytes { (&matched[1], after.observed) } else { (&matched[0], before.observed) };
+            let sites = || larger.iter().flat_map(|held| &held.holding.origins).flat_map(|origins| &origins.sites);
+            let main_site = sites().max_by_key(|site| site.bytes).and_then(|site| observed.site(site.site));
+            let frames = main_site.iter().flat_map(|site| &site.frames).take_while(|frame| !frame.own);
+            changes.push(HolderChange {
+                device: device.after,
+                holder: larger.first().map_or("", |held| held.path()).to_owned(),
+                before_bytes,
+                after_bytes,
+                before_members,
+                after_members,
+                allocated_at: observed.main_place(sites().cloned()),
+                packages: frames.filter_map(|frame| libraries::top_folder(&frame.file)).collect(),
+            });
+        }
+    }
+    changes.sort_by_key(|change| Reverse(change.before_bytes.abs_diff(change.after_bytes)));
+    changes
+}

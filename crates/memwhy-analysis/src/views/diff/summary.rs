@@ -1,0 +1,143 @@
+//! The verdict on a pair of runs, and what qualifies it.
+
+use memwhy_record::Device;
+use memwhy_report::units::{self, bytes};
+use memwhy_report::{Finding, Severity};
+
+use super::{Analysed, Diff, Fate, FindingChange, RowChange, Verdict, is_notable};
+
+pub(super) fn conclude(diff: &mut Diff, before: &Analysed, after: &Analysed) {
+    let is_problem = |finding: &Option<Finding>| finding.as_ref().is_some_and(|it| it.severity == Severity::Problem);
+    let count = |was: bool, is: bool| {
+        let matches = |change: &&FindingChange| (is_problem(&change.before), is_problem(&change.after)) == (was, is);
+        diff.findings.iter().filter(matches).count()
+    };
+    let (new, remaining, gone) = (count(false, true), count(true, true), count(true, false));
+    let problems = |count: usize| if count == 1 { "1 problem".to_owned() } else { format!("{count} problems") };
+    let verb = |count: usize| if count == 1 { "is" } else { "are" };
+    let (verdict, story) = match (new, remaining, gone) {
+        (1.., ..) => (Verdict::NewProblem, format!("{} {} new.", problems(new), verb(new))),
+        (0, 1.., 0) => (Verdict::NotFixed, format!("{} {} in both runs.", problems(remaining), verb(remaining))),
+        (0, 1.., _) => (
+            Verdict::PartlyFixed,
+            format!("{} {} gone and {remaining} {} left.", problems(gone), verb(gone), verb(remaining)),
+        ),
+        (0, 0, 0) => (Verdict::NoProblem, String::new()),
+        _ => match doubt(diff, after) {
+            Some(doubt) => (Verdict::Unconfirmed, format!("{} no longer shows, but {doubt}.", problems(gone))),
+            None => (Verdict::Fixed, format!("{} {} gone, and none is left.", problems(gone), verb(gone))),
+        },
+    };
+    diff.verdict = verdict;
+    diff.summary = format!("{story} {}", main_change(diff)).trim().to_owned();
+    diff.caveats = caveats(diff, before, after);
+}
+
+/// Why the absence of a problem from the later run proves nothing.
+fn doubt(diff: &Diff, after: &Analysed) -> Option<String> {
+    let (earlier, later) = (&diff.before.outcome, &diff.after.outcome);
+    let earlier_problems = || diff.findings.iter().filter(|change| change.severity == Severity::Problem);
+    let grew = earlier_problems().flat_map(|change| &change.before).any(|it| it.bytes_per_second.is_some());
+    let still_grows = |change: &FindingChange| {
+        change.fate == Fate::Remains && change.after.as_ref().is_some_and(|it| it.bytes_per_second.is_some())
+    };
+    let crashed = later.finished && !later.succeeded() && !diff.after.is_snapshot;
+    let ended_alike = (earlier.exit_code, earlier.signal) == (later.exit_code, later.signal);
+    Some(if later.out_of_memory.is_some() {
+        "the later run ran out of memory".to_owned()
+    } else if earlier_problems().any(still_grows) {
+        "it still grows, only not yet by enough to be one".to_owned()
+    } else if crashed && !ended_alike {
+        "the later run failed".to_owned()
+    } else if !after.report.processes.iter().any(|process| process.examined) {
+        "memwhy got no look inside the later run".to_owned()
+    } else if after.report.inconclusive {
+        "something in the later run went unseen or unexplained; `memwhy report` says what".to_owned()
+    } else if grew && later.seconds < earlier.seconds / 3.0 && !diff.after.is_snapshot {
+        let [earlier, later] = [earlier, later].map(|outcome| units::duration(outcome.seconds));
+        format!("the later run lasted {later} against {earlier}, which may be too short for growth to show")
+    } else {
+        return None;
+    })
+}
+
+fn main_change(diff: &Diff) -> String {
+    let mut candidates: Vec<(u64, u64, String, Vec<&RowChange>)> = Vec::new();
+    for total in &diff.totals {
+        let place = if total.device == Device::HOST { "the host".to_owned() } else { total.device.to_string() };
+        let rows = |rows| rows_on(rows, total.device);
+        let last = total.before_bytes.abs_diff(total.after_bytes);
+        candidates.push((total.before_bytes, total.after_bytes, format!("Memory on {place}"), rows(&diff.ledger)));
+        let peaks = total.before_peak_bytes.zip(total.after_peak_bytes);
+        if let Some((old, new)) = peaks.filter(|(old, new)| old.abs_diff(*new) / 2 > last) {
+            candidates.push((old, new, format!("The peak on {place}"), rows(&diff.peak_ledger)));
+        }
+    }
+    let in_one = candidates.iter().map(|candidate| candidate.0.abs_diff(candidate.1)).max().unwrap_or(0);
+    let trees = diff.before.tree_bytes.zip(diff.after.tree_bytes);
+    if let Some((old, new)) = trees.filter(|(old, new)| old.abs_diff(*new) / 2 > in_one) {
+        candidates.push((old, new, "The memory of all processes together".to_owned(), Vec::new()));
+    }
+    let notable = candidates.into_iter().filter(|candidate| is_notable(candidate.0, candidate.1));
+    let Some((old, new, what, rows)) = notable.max_by_key(|candidate| candidate.0.abs_diff(candidate.1)) else {
+        let same =
+            if diff.totals.is_empty() { "There are no ledgers to compare." } else { "Memory is about the same." };
+        return same.to_owned();
+    };
+    let mostly = mostly(&rows, (new as i64).wrapping_sub(old as i64))
+        .map_or(String::new(), |part| format!(", mostly in {part}"));
+    let verb = if new > old { "rose" } else { "fell" };
+    format!("{what} {verb} by {}, from {} to {}{mostly}.", bytes(old.abs_diff(new)), bytes(old), bytes(new))
+}
+
+/// The row, or else the kind of row, that makes over half of a change.
+fn mostly(rows: &[&RowChange], change: i64) -> Option<String> {
+    let is_most = |part: i64| part.signum() == change.signum() && part.unsigned_abs() > change.unsigned_abs() / 2;
+    let of_kind =
+        |kind| rows.iter().filter(|row| row.kind == kind).fold(0i64, |sum, row| sum.saturating_add(row.change()));
+    let row = rows.iter().find(|row| is_most(of_kind(row.kind)))?;
+    Some(match row.label.as_deref().filter(|&label| label != "other" && is_most(row.change())) {
+        Some(label) => format!("{} ({label})", row.kind),
+        None => row.kind.to_string(),
+    })
+}
+
+fn rows_on(rows: &[RowChange], device: Device) -> Vec<&RowChange> {
+    rows.iter().filter(|row| row.device == device).collect()
+}
+
+fn caveats(diff: &Diff, before: &Analysed, after: &Analysed) -> Vec<String> {
+    let mut caveats = Vec::new();
+    let mut say = |test: &dyn Fn(&Analysed) -> bool, text: &str| {
+        let subject = match (test(before), test(after)) {
+            (true, true) => "Each recording",
+            (true, false) => "The earlier recording",
+            (false, true) => "The later recording",
+            (false, false) => return,
+        };
+        caveats.push(format!("{subject} {text}."));
+    };
+    let was_run = |run: &Analysed| !run.recording.is_snapshot;
+    say(&|run| was_run(run) && !run.report.outcome.finished, "is unfinished, so it counts as far as it goes");
+    say(&|run| run.recording.unread_bytes > 0, "is cut or damaged, so it counts as far as it could be read");
+    say(
+        &|run| was_run(run) && !run.report.processes.iter().any(|process| process.examined),
+        "has no look inside the program, so it has no holders and only a coarse ledger",
+    );
+    let has_lists = |run: &Analysed| run.recording.processes.iter().any(|each| !each.software.libraries.is_empty());
+    say(
+        &|run| was_run(run) && run.recording.machine.is_none(),
+        "is from a memwhy that noted no machine, packages or libraries; record again to compare those",
+    );
+    say(
+        &|run| run.recording.machine.is_some() && !has_lists(run),
+        "lists no packages or libraries, so those are not compared",
+    );
+    if diff.before.is_snapshot != diff.after.is_snapshot {
+        caveats.push(
+            "A snapshot has only what PyTorch reserved on the GPU, and a recording has all that nvidia-smi counts."
+                .to_owned(),
+        );
+    }
+    caveats
+}

@@ -1,0 +1,117 @@
+//! A device's ledger at each moment that has one.
+
+use std::collections::BTreeMap;
+
+use memwhy_record::{Device, Look, LookReason};
+use memwhy_report::{Ledger, Moment, ProcessReport, Row, RowKind, sums_by_kind};
+use serde::Serialize;
+
+use super::{rounded, spread};
+use crate::accounting::ledger;
+use crate::evidence::Observed;
+use crate::growth;
+
+const MOST_LABELS: usize = 8;
+
+#[derive(Serialize)]
+pub struct Column {
+    pub seconds: f64,
+    /// How long the program was held up.
+    pub pause: f64,
+    /// Why there is a ledger here, in words.
+    pub occasion: &'static str,
+    /// The report's `last` ledger.
+    pub is_last: bool,
+    /// The report's `peak` ledger, where no look came near that moment.
+    pub is_estimate: bool,
+    pub total: u64,
+    pub measure: &'static str,
+    /// They add up to `total`.
+    pub rows: Vec<Row>,
+}
+
+impl Column {
+    fn new(ledger: &Ledger, occasion: &'static str) -> Self {
+        Self {
+            seconds: rounded(ledger.seconds),
+            pause: 0.0,
+            occasion,
+            is_last: false,
+            is_estimate: false,
+            total: ledger.total_bytes,
+            measure: ledger.measure,
+            rows: with_few_labels(&ledger.rows),
+        }
+    }
+
+    pub fn by_kind(&self) -> BTreeMap<RowKind, i64> {
+        sums_by_kind(&self.rows)
+    }
+}
+
+fn occasion(look: &Look) -> &'static str {
+    match look.reason() {
+        LookReason::Routine => "a routine look",
+        LookReason::Growth => "a look after growth",
+        LookReason::LowHeadroom => "a look as memory ran short",
+        LookReason::FailedAllocation => "a look as an allocation was refused",
+        LookReason::Exit => "the look at exit",
+        LookReason::Request => "a look on request",
+    }
+}
+
+/// In order of time.
+pub fn columns(observed: &Observed, report: &ProcessReport, device: Device, most: usize) -> Vec<Column> {
+    let most_context = growth::context_rise(observed).map_or(u64::MAX, |(_, base)| base);
+    let at_look = |look: &Look| {
+        let ledger = match device {
+            Device::HOST => ledger::of_census(look.census.as_ref()?, Moment::Last, look.time),
+            _ => ledger::of_gpu(
+                look.gpus.iter().find(|gpu| gpu.device == device.0)?,
+                most_context,
+                Moment::Last,
+                look.time,
+            ),
+        };
+        let occasion = if observed.run.recording.is_snapshot { "the snapshot" } else { occasion(look) };
+        Some(Column { pause: rounded(look.pause), ..Column::new(&ledger, occasion) })
+    };
+    let mut columns: Vec<Column> = observed.process.looks.iter().filter_map(at_look).collect();
+    if device == Device::HOST {
+        // Looks from outside say less, so they stand in only where there are no others.
+        let outside = observed.process.outside_looks.iter().filter(|_| columns.is_empty());
+        let ledgers =
+            outside.filter_map(|look| Some(ledger::of_census(look.census.as_ref()?, Moment::Last, look.time)));
+        columns.extend(ledgers.map(|ledger| Column::new(&ledger, "a look from outside")).collect::<Vec<_>>());
+    }
+    let reported = |moment| report.ledgers.iter().find(|ledger| (ledger.device, ledger.moment) == (device, moment));
+    let last = reported(Moment::Last).map(|ledger| rounded(ledger.seconds));
+    columns.iter_mut().for_each(|column| column.is_last = Some(column.seconds) == last);
+    let largest = columns.iter().enumerate().map(|(index, column)| (column.total, index)).max().unwrap_or_default();
+    let numbered =
+        spread(columns.into_iter().enumerate().collect(), most, |each| each.1.is_last || each.0 == largest.1);
+    let mut columns: Vec<Column> = numbered.into_iter().map(|each| each.1).collect();
+    if let Some(peak) =
+        reported(Moment::Peak).filter(|peak| peak.total_bytes.saturating_sub(largest.0) > largest.0 / 20)
+    {
+        columns.push(Column { is_estimate: true, ..Column::new(peak, "the peak") });
+    }
+    columns.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
+    columns
+}
+
+/// A kind's smallest rows become one.
+fn with_few_labels(rows: &[Row]) -> Vec<Row> {
+    let mut by_kind: BTreeMap<RowKind, Vec<&Row>> = BTreeMap::new();
+    rows.iter().for_each(|row| by_kind.entry(row.kind).or_default().push(row));
+    let mut few = Vec::new();
+    for (kind, rows) in by_kind {
+        let (named, rest) = rows.split_at(if rows.len() > MOST_LABELS { MOST_LABELS - 1 } else { rows.len() });
+        few.extend(named.iter().copied().cloned());
+        if !rest.is_empty() {
+            let bytes = rest.iter().fold(0i64, |sum, row| sum.saturating_add(row.bytes));
+            few.push(Row { kind, label: Some(format!("{} smaller ones", rest.len())), bytes });
+        }
+    }
+    few
+}

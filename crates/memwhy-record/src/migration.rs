@@ -1,0 +1,99 @@
+//! Fills in what recordings of earlier releases lack. This is the only place that parses the text of a path.
+
+use crate::schema::StepKind::*;
+use crate::schema::{Holder, HolderKind, Step, StepKind};
+
+/// Where one's text begins another's, the longer comes first.
+const UNNAMED: [StepKind; 11] =
+    [Item, AnyKey, Class, Internal, Temporary, GradFn, Grad, TensorBase, ArrayBase, Context, SavedTensor];
+const NAMED: [StepKind; 6] = [ClosureVariable, GeneratorLocal, FrameLocal, Key, Index, Attribute];
+
+/// Gives typed steps to the holders of one look that have only text.
+pub(crate) fn add_steps(holders: &mut [Holder]) {
+    for index in 0..holders.len() {
+        let holder = &holders[index];
+        if holder.steps.is_empty() {
+            let parent = holder.parent.and_then(|parent| holders.get(parent as usize));
+            holders[index].steps = match parent {
+                Some(parent) => vec![step_below(parent.kind(), &holder.step)],
+                None => root_steps(holder.kind(), &holder.step),
+            };
+        }
+    }
+}
+
+fn root_steps(kind: HolderKind, text: &str) -> Vec<Step> {
+    match kind {
+        HolderKind::Locals => vec![Step::new(Function, text.trim_end_matches("()"))],
+        HolderKind::NativeRoot => vec![Step::new(Native, text.trim_matches(['<', '>']))],
+        HolderKind::GarbageCycle | HolderKind::NativeCycle => {
+            let way_round = text.split(" -> ").next().unwrap_or(text).trim_end_matches("...");
+            let (class, mut rest) = way_round.split_at(end_of_name(way_round));
+            let mut steps = vec![Step::new(Cycle, class)];
+            while let Some((step, after)) = first_step(rest) {
+                steps.push(step);
+                rest = after;
+            }
+            steps
+        }
+        _ => vec![Step::new(Module, text)],
+    }
+}
+
+/// The user's own attribute may be called `base` or `ctx` too; what it is an attribute of tells which it is.
+fn step_below(parent: HolderKind, text: &str) -> Step {
+    let as_attribute = || Step::new(Attribute, text.trim_start_matches('.'));
+    let Some((step, "")) = first_step(text) else { return as_attribute() };
+    let is_genuine = match step.kind() {
+        TensorBase | Grad => parent == HolderKind::Tensor,
+        ArrayBase => parent == HolderKind::Array,
+        Context => parent == HolderKind::AutogradGraph,
+        _ => true,
+    };
+    if is_genuine { step } else { as_attribute() }
+}
+
+/// The step that `text` begins with, and the rest of the text.
+fn first_step(text: &str) -> Option<(Step, &str)> {
+    let unnamed = UNNAMED.into_iter().find_map(|kind| {
+        let rest = text.strip_prefix(kind.affixes().0).filter(|rest| end_of_name(rest) == 0)?;
+        Some((Step::new(kind, ""), rest))
+    });
+    unnamed.or_else(|| {
+        NAMED.into_iter().find_map(|kind| {
+            let (before, after) = kind.affixes();
+            let rest = text.strip_prefix(before)?;
+            let end = if after.is_empty() { end_of_name(rest) } else { rest.find(after)? };
+            Some((Step::new(kind, &rest[..end]), &rest[end + after.len()..]))
+        })
+    })
+}
+
+fn end_of_name(text: &str) -> usize {
+    text.find(['.', '[']).unwrap_or(text.len())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_kind_of_step_is_read_back_from_its_text() {
+        let unnamed = UNNAMED.map(|kind| Step::new(kind, ""));
+        for step in unnamed.into_iter().chain(NAMED.map(|kind| Step::new(kind, "gradient"))) {
+            assert_eq!(first_step(&step.to_string()), Some((step, "")));
+        }
+    }
+
+    #[test]
+    fn a_users_attribute_named_base_is_not_the_inside_of_an_array() {
+        assert_eq!(step_below(HolderKind::Object, ".base"), Step::new(Attribute, "base"));
+        assert_eq!(step_below(HolderKind::Array, ".base").kind(), ArrayBase);
+    }
+
+    #[test]
+    fn a_cycle_has_its_class_and_the_way_round() {
+        let steps = root_steps(HolderKind::NativeCycle, "Tensor.grad.grad_fn.saved_tensors[*] -> Tensor");
+        assert_eq!(steps.iter().map(Step::kind).collect::<Vec<_>>(), [Cycle, Grad, GradFn, SavedTensor]);
+    }
+}

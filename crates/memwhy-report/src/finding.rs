@@ -1,0 +1,87 @@
+//! One thing that memwhy has to say about a program's memory.
+
+use memwhy_record::{Device, Frame};
+use serde::Serialize;
+
+use crate::{Cause, HolderPath, as_text};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    Problem,
+    Note,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Finding {
+    pub cause: &'static Cause,
+    pub severity: Severity,
+    pub pid: u32,
+    pub node: String,
+    #[serde(serialize_with = "as_text")]
+    pub device: Device,
+    /// What the fix would give back, when that was largest.
+    pub bytes: u64,
+    /// The standard error of `bytes`, where it comes from samples.
+    pub error_bytes: Option<u64>,
+    pub holder: Option<HolderPath>,
+    pub allocated_at: Option<Place>,
+    pub summary: String,
+    /// The mechanism, in plain words.
+    pub why: String,
+    pub fix: String,
+    pub bytes_per_second: Option<f64>,
+    /// From the end of the recording, at that rate.
+    pub seconds_to_limit: Option<f64>,
+    /// How many objects `holder` stands for.
+    pub members: Option<u64>,
+    /// Further lines of proof: where the bytes are below the holder, who else holds them, the native stack.
+    pub evidence: Vec<Evidence>,
+    /// The other processes with the same finding.
+    pub also_in: Vec<u32>,
+}
+
+impl Finding {
+    /// Adds a line of proof.
+    pub fn prove(&mut self, label: &'static str, text: impl Into<String>) {
+        self.evidence.push(Evidence { label, text: text.into() });
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Evidence {
+    pub label: &'static str,
+    pub text: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Place {
+    pub file: String,
+    pub line: u32,
+    pub function: String,
+    /// Lets a renderer make sure that the file still has the text that ran.
+    #[serde(skip)]
+    pub source_checksum: Option<u32>,
+    /// The line itself, where there is no file to read it from: a notebook's cell.
+    #[serde(skip)]
+    pub text: Option<String>,
+}
+
+impl From<&Frame> for Place {
+    fn from(frame: &Frame) -> Self {
+        Self {
+            file: frame.file.clone(),
+            line: frame.line,
+            function: frame.function.clone(),
+            source_checksum: frame.source_checksum,
+            text: None,
+        }
+    }
+}
+
+impl Place {
+    /// `train.py:41`.
+    pub fn short(&self) -> String {
+        format!("{}:{}", memwhy_record::file_name(&self.file), self.line)
+    }
+}

@@ -1,0 +1,99 @@
+//! The verdict on a job.
+
+use memwhy_record::Device;
+use serde::Serialize;
+
+use crate::{Finding, HolderPath, Ledger, PeakBreakdown, Severity, as_optional_text, as_text};
+
+#[derive(Debug, Default, Serialize)]
+pub struct Report {
+    pub outcome: Outcome,
+    /// Problems first, then by bytes.
+    pub findings: Vec<Finding>,
+    /// What grew and then stopped, which is normal.
+    pub settled: Vec<Settled>,
+    /// What memwhy could not see or could not explain.
+    pub caveats: Vec<String>,
+    /// Something went unseen or grew with no cause found, so having no problem is no clean bill of health.
+    pub inconclusive: bool,
+    pub processes: Vec<ProcessReport>,
+    /// One for each node that ran more than one process.
+    pub trees: Vec<TreeTotal>,
+}
+
+impl Report {
+    pub fn sort_findings(&mut self) {
+        self.findings.sort_by_key(|finding| (finding.severity, std::cmp::Reverse(finding.bytes)));
+    }
+
+    pub fn has_problem(&self) -> bool {
+        self.findings.iter().any(|finding| finding.severity == Severity::Problem)
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Outcome {
+    pub exit_code: Option<i32>,
+    pub signal: Option<i32>,
+    #[serde(serialize_with = "as_optional_text")]
+    pub out_of_memory: Option<Device>,
+    /// False while the program runs, and if the supervisor died before it.
+    pub finished: bool,
+    pub seconds: f64,
+    /// The tightest limit on the host's memory.
+    pub limit: Option<HostLimit>,
+    /// Whether the kernel's out-of-memory killer ended a process of the job.
+    pub killed_for_memory: bool,
+}
+
+impl Outcome {
+    pub fn succeeded(&self) -> bool {
+        self.exit_code == Some(0)
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct HostLimit {
+    /// `machine` or `cgroup`.
+    pub kind: &'static str,
+    pub bytes: u64,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Settled {
+    pub pid: u32,
+    #[serde(serialize_with = "as_text")]
+    pub device: Device,
+    pub holder: HolderPath,
+    pub bytes: u64,
+    pub trend: Settling,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Settling {
+    LevelledOff,
+    Released,
+    ClearedPeriodically,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct ProcessReport {
+    pub pid: u32,
+    pub parent_pid: u32,
+    pub rank: Option<u32>,
+    pub node: String,
+    pub name: Option<String>,
+    /// Whether its heap was walked. If not, no finding means no knowledge.
+    pub examined: bool,
+    pub ledgers: Vec<Ledger>,
+    pub peaks: Vec<PeakBreakdown>,
+}
+
+/// A process tree at its largest, by PSS, so that shared pages count once.
+#[derive(Clone, Debug, Serialize)]
+pub struct TreeTotal {
+    pub node: String,
+    pub processes: usize,
+    pub proportional_bytes: u64,
+}
