@@ -2,22 +2,25 @@
 
 use std::ops::ControlFlow;
 
-use memwhy_record::{LoadedLibrary, Software};
+use memwhy_record::source::{self, Ownership};
+use memwhy_record::{Frame, LoadedLibrary, Software};
 use memwhy_system::{maps, packages};
 use pyo3::Python;
 use rustc_hash::FxHashSet;
 
 use crate::alloc::libraries;
-use crate::layout::cpython::{self, object::Object};
+use crate::layout::cpython;
+use crate::layout::cpython::object::Object;
 
 /// A program that makes up modules or libraries without end must not fill the recording with them.
 const MOST_NAMES: usize = 20_000;
 
-/// `sys.path` and the names in `sys.modules`, as copied during a pause.
+/// `sys.path`, the names in `sys.modules` and the files of the user's own, as copied during a pause.
 #[derive(Default)]
 pub struct Imports {
     search_path: Vec<String>,
     modules: Vec<String>,
+    own_files: Vec<String>,
 }
 
 impl Imports {
@@ -26,6 +29,11 @@ impl Imports {
         Self {
             search_path: from_sys(c"path").flat_map(Object::items).filter_map(Object::text).collect(),
             modules: from_sys(c"modules").flat_map(Object::entries).filter_map(|(name, _)| name.text()).collect(),
+            own_files: from_sys(c"modules")
+                .flat_map(Object::entries)
+                .filter_map(|(_, module)| module.module_dict()?.entry("__file__")?.text())
+                .filter(|file| file.ends_with(".py") && source::ownership(file) == Ownership::Own)
+                .collect(),
         }
     }
 }
@@ -37,6 +45,7 @@ pub struct Inventory {
     folders: FxHashSet<String>,
     libraries: FxHashSet<String>,
     modules: FxHashSet<String>,
+    sources: FxHashSet<String>,
     loads: u64,
 }
 
@@ -51,6 +60,8 @@ impl Inventory {
     pub fn note_imports(&mut self, imports: Imports) {
         self.unlisted_folders
             .extend(imports.search_path.into_iter().filter(|folder| is_new(&mut self.folders, folder)));
+        let files = imports.own_files.into_iter().filter(|file| is_new(&mut self.sources, file));
+        self.unwritten.sources.extend(files.map(|file| Frame { file, own: true, ..Frame::default() }));
         for module in &imports.modules {
             let name = module.match_indices('.').nth(1).map_or(module.as_str(), |(end, _)| &module[..end]);
             if is_new(&mut self.modules, name) {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
-use memwhy_record::{BlindSpot, Body, Frame, ProbeStart, Site, Writer};
+use memwhy_record::{BlindSpot, Body, CallPath, Frame, ProbeStart, Site, Writer};
 use rustc_hash::FxHashSet;
 
 use crate::alloc::TRACKER;
@@ -25,6 +25,7 @@ pub struct Journal {
     sources_read_after: SystemTime,
     checksums: BTreeMap<String, Option<u32>>,
     sites_written: FxHashSet<u32>,
+    paths_written: FxHashSet<u32>,
     blind_spots: Vec<BlindSpot>,
 }
 
@@ -39,6 +40,7 @@ impl Journal {
             sources_read_after,
             checksums: BTreeMap::new(),
             sites_written: FxHashSet::default(),
+            paths_written: FxHashSet::default(),
             blind_spots: Vec::new(),
         }
     }
@@ -75,8 +77,8 @@ impl Journal {
         }
     }
 
-    /// Writes the record after the sites that it is the first to name.
-    pub fn write(&mut self, body: Body) {
+    /// Writes the record after the sites and call paths that it is the first to name.
+    pub fn write(&mut self, mut body: Body) {
         let mut named: Vec<u32> = match &body {
             Body::Tick(tick) => tick.sites.iter().map(|level| level.of).collect(),
             Body::Look(look) => look.site_bytes.iter().map(|site| site.site).collect(),
@@ -88,12 +90,19 @@ impl Journal {
         let sites: Option<Vec<Site>> =
             TRACKER.with(|tracker| named.iter().map(|&site| tracker.sites.all[site as usize].clone()).collect());
         let mut sites = sites.unwrap_or_default();
-        sites
-            .iter_mut()
-            .flat_map(|site| &mut site.frames)
-            .filter(|frame| frame.own)
-            .for_each(|frame| self.add_checksum(frame));
-        self.append(sites.into_iter().map(Body::Site).chain([body]).collect());
+        let mut named: Vec<u32> = sites.iter().map(Site::path).collect();
+        if let Body::Tick(tick) = &body {
+            named.extend(tick.work.iter().map(|work| work.path));
+        }
+        named.retain(|&path| self.paths_written.insert(path));
+        let paths: Option<Vec<CallPath>> =
+            TRACKER.with(|tracker| named.iter().map(|&path| tracker.sites.paths.all[path as usize].clone()).collect());
+        let mut paths = paths.unwrap_or_default();
+        let sources = if let Body::Software(software) = &mut body { software.sources.as_mut_slice() } else { &mut [] };
+        let stacks = sites.iter_mut().map(|site| &mut site.frames).chain(paths.iter_mut().map(|path| &mut path.frames));
+        stacks.flatten().chain(sources).filter(|frame| frame.own).for_each(|frame| self.add_checksum(frame));
+        let definitions = paths.into_iter().map(Body::CallPath).chain(sites.into_iter().map(Body::Site));
+        self.append(definitions.chain([body]).collect());
     }
 
     fn add_checksum(&mut self, frame: &mut Frame) {
@@ -114,7 +123,7 @@ impl Journal {
                 match writer.append(bodies).map_err(out_of_descriptors) {
                     Ok(()) => {}
                     // That may pass; the lost records may have defined sites.
-                    Err(true) => self.sites_written.clear(),
+                    Err(true) => (self.sites_written, self.paths_written) = Default::default(),
                     Err(false) => self.stop(),
                 }
             }

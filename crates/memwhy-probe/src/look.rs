@@ -179,6 +179,7 @@ fn work_on(copy: Copy, request: &Request) -> std::io::Result<Outcome> {
             let (module_names, owners) = holders::assign_roles(&mut heap);
             remember_roles(&heap, &blocks, &owners);
             outcome.module_names = module_names;
+            outcome.look.loops = std::mem::take(&mut heap.loops);
             let held_outside = heap.shed();
             outcome.look.objects = heap.graph.node_count() as u64;
             outcome.look.holders = holders::summarize(&heap, &held_outside, &samples, request.detail);

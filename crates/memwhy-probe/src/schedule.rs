@@ -21,6 +21,11 @@ const WARM_UP_RISES: u32 = 12;
 /// A slow step rises over many ticks, so the count starts afresh at each of the first few backward passes.
 const WARM_UP_STEPS: u32 = 3;
 const LEAST_RISE: u64 = 4 << 20;
+/// A site whose floor has crept up by this much, in this many rises of this size, gets one early look. Only a look
+/// tells how far its loop has still to go.
+const LEAST_CREEP: u64 = 8 << 20;
+const CREEP_RISES: u32 = 12;
+const LEAST_CREEP_RISE: u64 = 256 << 10;
 
 /// A process in which nothing grows gets one look, in case it is killed. If it is busy, the look waits until it is a
 /// small share of the processor time that the process has had.
@@ -50,6 +55,16 @@ struct Heights {
     /// How often the top has risen so far, and to what the last time.
     rises: u32,
     risen_to: u64,
+    /// Likewise for the floor since it last fell by half, in smaller rises; and whether a look has followed those.
+    creeps: u32,
+    crept_to: u64,
+    creep_was_seen: bool,
+}
+
+impl Heights {
+    fn has_crept(&self) -> bool {
+        self.creeps >= CREEP_RISES && self.latest >= LEAST_CREEP
+    }
 }
 
 pub struct Schedule {
@@ -92,6 +107,11 @@ impl Schedule {
         if highest >= heights.risen_to + LEAST_RISE {
             (heights.rises, heights.risen_to) = (heights.rises + 1, highest);
         }
+        if lowest < heights.crept_to / 2 {
+            (heights.creeps, heights.crept_to) = (0, lowest);
+        } else if matches!(measure, Measure::Site(_)) && lowest >= heights.crept_to + LEAST_CREEP_RISE {
+            (heights.creeps, heights.crept_to) = (heights.creeps + 1, lowest);
+        }
     }
 
     /// Takes in the phases that allocated in the latest interval, as a tick has them.
@@ -119,6 +139,7 @@ impl Schedule {
     pub fn settle(&mut self) {
         for heights in self.heights.values_mut() {
             (heights.highest_then, heights.latest_then, heights.away_for) = (heights.highest, heights.latest, 0);
+            heights.creep_was_seen |= heights.has_crept();
         }
     }
 
@@ -147,7 +168,9 @@ impl Schedule {
             Some(LookReason::Routine)
         } else if now < self.quiet_until {
             None
-        } else if self.has_grown_by(if affordable { 0.3 } else { 1.0 }) {
+        } else if self.has_grown_by(if affordable { 0.3 } else { 1.0 })
+            || affordable && self.heights.values().any(|heights| heights.has_crept() && !heights.creep_was_seen)
+        {
             Some(LookReason::Growth)
         } else {
             let is_stale = self.looks == 0 && is_time_for_first_look(age)

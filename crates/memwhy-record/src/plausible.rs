@@ -99,6 +99,13 @@ impl Check {
                     self.each(levels, |check, level| check.sizes([level.lowest, level.highest]));
                 }
                 tick.devices.iter().for_each(|level| self.device(level.of));
+                self.weigh(&tick.work);
+            }
+            Body::CallPath(path) => self.weigh(&path.frames),
+            Body::Outline(outline) => {
+                self.weigh(&outline.functions);
+                self.weigh(&outline.loops);
+                self.each(&outline.mentions, |check, mention| check.weigh(&mention.fields));
             }
             Body::Look(look) => self.look(look),
             Body::Peak(peak) => {
@@ -120,6 +127,7 @@ impl Check {
             Body::Software(software) => {
                 self.weigh(&software.packages);
                 self.weigh(&software.modules);
+                self.weigh(&software.sources);
                 self.each(&software.libraries, |check, library| check.sizes([library.file_bytes]));
             }
             Body::Machine(_) | Body::BlindSpot(_) => {}
@@ -136,6 +144,7 @@ impl Check {
             check.origins(&unheld.origins);
             check.weigh(&unheld.native_stack);
         });
+        self.each(&look.loops, |check, loops| check.weigh(&loops.positions));
         self.site_bytes(&look.site_bytes);
         self.census(&look.census);
         self.each(&look.gpus, |check, gpu| {
@@ -166,11 +175,17 @@ impl Check {
         self.sizes([holder.members]);
         self.weigh(&holder.lineage);
         self.weigh(&holder.steps);
+        self.weigh(&holder.counts);
         self.weigh(&holder.also_held_by);
         self.each(&holder.holdings, |check, holding| {
             check.device(holding.device);
             check.sizes([holding.bytes, holding.exclusive, holding.buffers, holding.unviewed, holding.copied]);
-            check.sizes([holding.through_graph, holding.graph_nodes, holding.through_traceback]);
+            check.sizes([
+                holding.through_graph,
+                holding.graph_nodes,
+                holding.through_traceback,
+                holding.extension_objects,
+            ]);
             check.origins(&holding.origins);
         });
     }

@@ -16,6 +16,8 @@ pub struct Recording {
     pub sweeps: Vec<Sweep>,
     pub kills: Vec<OutOfMemoryKill>,
     pub blind_spots: Vec<BlindSpot>,
+    /// By file.
+    pub outlines: BTreeMap<String, Outline>,
     /// In the order in which they began. A process that calls `exec` has an entry for each probe that it loaded.
     pub processes: Vec<Process>,
     /// Bytes after a cut or damaged record.
@@ -36,6 +38,7 @@ pub struct Process {
     pub probe: Option<ProbeStart>,
     pub blind_spots: Vec<BlindSpot>,
     pub sites: BTreeMap<u32, Site>,
+    pub call_paths: BTreeMap<u32, CallPath>,
     pub ticks: Vec<Tick>,
     pub looks: Vec<Look>,
     pub peaks: Vec<Peak>,
@@ -80,6 +83,8 @@ impl Assembler {
                 process.probe = Some(start);
             }
             Body::Site(site) => _ = self.process(record.stream).sites.insert(site.id, site),
+            Body::CallPath(path) => _ = self.process(record.stream).call_paths.insert(path.id, path),
+            Body::Outline(outline) => _ = self.recording.outlines.insert(outline.file.clone(), outline),
             Body::Tick(tick) => self.process(record.stream).ticks.push(tick),
             Body::Look(mut look) => {
                 migration::add_steps(&mut look.holders);

@@ -25,6 +25,11 @@ impl Writer {
         Ok(Self { path: path.to_owned(), stream, length: framing::HEADER_LEN as u64, thin_at: THIN_FROM })
     }
 
+    /// Adds to a file that has been joined. It has several streams, so it is never thinned.
+    pub fn resume(path: &Path, stream: u64) -> io::Result<Self> {
+        Ok(Self { path: path.to_owned(), stream, length: fs::metadata(path)?.len(), thin_at: u64::MAX })
+    }
+
     /// After an error, the file still ends with a whole record.
     pub fn append(&mut self, bodies: impl IntoIterator<Item = Body>) -> io::Result<()> {
         let mut bytes = Vec::new();

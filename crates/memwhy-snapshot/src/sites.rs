@@ -62,6 +62,7 @@ impl<'a> Sites<'a> {
                 source_checksum: None,
             };
             self.all.push(Site {
+                path: None,
                 id,
                 device: device.0,
                 kind: SiteKind::Tensor as i32,

@@ -14,7 +14,16 @@ const UNPACKED_AT_FIRST: u64 = 64 << 20;
 const UNPACKED_PER_BYTE: u64 = 200;
 
 pub fn read_recording(path: &Path) -> Result<Recording> {
-    read(path).map_err(|reason| anyhow!("cannot read {}: {reason}", path.display()))
+    read(path).map(with_outlines).map_err(|reason| anyhow!("cannot read {}: {reason}", path.display()))
+}
+
+/// The supervisor outlines the source as the run ends. Until then, that is done each time that a recording is read.
+pub fn with_outlines(mut recording: Recording) -> Recording {
+    if recording.outlines.is_empty() {
+        let outlines = memwhy_source::Wanted::of(&recording).outlines();
+        recording.outlines.extend(outlines.into_iter().map(|outline| (outline.file.clone(), outline)));
+    }
+    recording
 }
 
 fn read(path: &Path) -> Result<Recording, String> {

@@ -180,12 +180,10 @@ hooks! {
     };
     // `Engine::execute`, as of torch 2.11 and 2.16. Its arguments are all integers and pointers, and spare ones are harmless.
     Bindings c"_ZN5torch8autograd6Engine7executeERKSt6vectorINS0_4EdgeESaIS3_EERKS2_IN2at6TensorESaIS9_EEbbbS7_" fn execute(a: usize, b: usize, c: usize, d: usize, e: usize, f: usize, g: usize, h: usize, i: usize, j: usize, k: usize, l: usize) -> usize, real => {
-        noting::entering_backward();
-        real()
+        noting::in_backward(real)
     };
     Bindings c"_ZN5torch8autograd6Engine7executeERKSt6vectorINS0_4EdgeESaIS3_EERKS2_IN2at6TensorESaIS9_EEbbbS7_b" fn execute_with_flag(a: usize, b: usize, c: usize, d: usize, e: usize, f: usize, g: usize, h: usize, i: usize, j: usize, k: usize, l: usize) -> usize, real => {
-        noting::entering_backward();
-        real()
+        noting::in_backward(real)
     };
 }
 

@@ -1,5 +1,6 @@
 //! Allocation tracking: every large block and a fair sample of small ones, each with its age and its site.
 
+mod call_paths;
 mod filter;
 mod fork;
 mod high_water;

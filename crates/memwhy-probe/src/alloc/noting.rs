@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use memwhy_record::{Device, SiteKind};
 
+use super::call_paths::InBackward;
 use super::tracker::Allocation;
 use super::{Block, LARGE, TRACKER, Tracker, Via, fork, may_be_tracked, native_stack, sampler};
 use crate::layout::cpython::frames::PythonStack;
@@ -200,9 +201,8 @@ pub fn driver_freeing(address: usize) {
     with_tracker(|tracker| tracker.free_from_driver(address));
 }
 
-/// The autograd threads have no Python frames; what they allocate belongs to the call that they work for.
-pub(super) fn entering_backward() {
-    if crate::cuda::has_started() {
-        with_tracker(|tracker| tracker.sites.note_backward(&PythonStack::of_this_thread()));
-    }
+pub(super) fn in_backward<R>(real: impl FnOnce() -> R) -> R {
+    with_tracker(|tracker| tracker.sites.note_backward(&PythonStack::of_this_thread(), crate::cuda::has_started()));
+    let _running = InBackward::begin();
+    real()
 }

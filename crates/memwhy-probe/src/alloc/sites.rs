@@ -2,14 +2,15 @@
 
 use std::hash::{Hash, Hasher};
 
+use memwhy_record::source::{self, Ownership};
 use memwhy_record::{Device, Frame, Phase, Site, SiteKind};
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHasher};
 
+use super::call_paths::CallPaths;
 use super::libraries::{self, Library};
 use super::native_stack::NativeStack;
 use super::tracker::Allocation;
 use crate::layout::cpython::frames::{CodeIdentity, PythonStack, RunningFrame};
-use memwhy_record::source::{self, Ownership};
 
 /// Programs that generate code would otherwise grow these tables without end.
 const MOST_SITES: usize = 20_000;
@@ -17,6 +18,8 @@ const MOST_CACHED: usize = 50_000;
 const MOST_DIGESTS: usize = 14_000;
 const INNERMOST_FRAMES_KEPT: usize = 12;
 const OWN_FRAMES_KEPT: usize = 6;
+/// Of a deeper call path, the outermost frames are kept, since the loops are there.
+const LONGEST_PATH: usize = 24;
 
 #[derive(Clone, Copy)]
 struct Code {
@@ -36,14 +39,18 @@ struct SiteKey {
     phase: Phase,
     library: usize,
     places: [Place; 3],
+    path: u32,
 }
 
 pub struct Sites {
     pub all: Vec<Site>,
     libraries: Vec<Library>,
     pub native_stacks: Vec<NativeStack>,
-    /// The latest call of `backward()`.
-    backward: Option<([Place; 3], Vec<Frame>)>,
+    pub paths: CallPaths,
+    /// The latest call of `backward()` in a process that uses a GPU: its places, its stack and its path.
+    backward: Option<([Place; 3], Vec<Frame>, u32)>,
+    /// By a digest of the stack. `None` for a call from within another, as reentrant checkpointing makes.
+    backward_paths: FxHashMap<u64, Option<u32>>,
     by_key: FxHashMap<SiteKey, u32>,
     /// By a digest of all that decides them, the site and the depth of the innermost module's frame. The tables are
     /// seldom in the cache, so one look-up costs much less than one for each frame.
@@ -59,7 +66,9 @@ impl Sites {
             all: Vec::new(),
             libraries: Vec::new(),
             native_stacks: Vec::new(),
+            paths: CallPaths::new(),
             backward: None,
+            backward_paths: FxHashMap::with_hasher(FxBuildHasher),
             by_key: FxHashMap::with_hasher(FxBuildHasher),
             by_digest: FxHashMap::with_hasher(FxBuildHasher),
             native_stack_ids: FxHashMap::with_hasher(FxBuildHasher),
@@ -68,11 +77,47 @@ impl Sites {
         }
     }
 
-    pub fn note_backward(&mut self, python: &PythonStack) {
-        let (_, _, places) = self.locate(python);
-        if self.backward.as_ref().is_none_or(|(last, _)| *last != places) {
-            self.backward = Some((places, self.describe(python)));
+    /// Counts the call. A GPU's autograd threads have no Python frames, so with `for_gpu` it is also remembered as the
+    /// place of what they allocate.
+    pub fn note_backward(&mut self, python: &PythonStack, for_gpu: bool) {
+        let digest = digest_of(python, FxHasher::default());
+        let path = self.backward_paths.get(&digest).copied().unwrap_or_else(|| {
+            if self.backward_paths.len() >= MOST_DIGESTS {
+                self.backward_paths.clear();
+            }
+            let calls = python.frames().filter(|&frame| self.code(frame).phase == Phase::Backward).count();
+            let path = (calls <= 1).then(|| self.call_path(python));
+            self.backward_paths.insert(digest, path);
+            path
+        });
+        let Some(path) = path else { return };
+        self.paths.called_backward(path);
+        if for_gpu && self.backward.as_ref().is_none_or(|&(.., latest)| latest != path) {
+            self.backward = Some((self.locate(python).2, self.describe(python), path));
         }
+    }
+
+    fn call_path(&mut self, python: &PythonStack) -> u32 {
+        let mut kept: Vec<(RunningFrame, Place, bool)> = Vec::new();
+        let mut callee_is_own = false;
+        for frame in python.frames() {
+            let code = self.code(frame);
+            let own = code.ownership == Ownership::Own;
+            if code.phase == Phase::Forward {
+                kept.clear();
+            } else if own || callee_is_own && !kept.is_empty() {
+                // A library's own lines tell nothing, and a recursion is the same path however deep it goes.
+                let place = (code.function, if own { self.line(frame) } else { 0 });
+                kept.retain(|&(_, other, _)| !own || other != place);
+                kept.push((frame, place, own));
+            }
+            callee_is_own = own;
+        }
+        let kept = &kept[kept.len().saturating_sub(LONGEST_PATH)..];
+        let mut hasher = FxHasher::default();
+        kept.iter().for_each(|(_, place, _)| place.hash(&mut hasher));
+        let frames = || kept.iter().map(|&(frame, (_, line), own)| describe_frame(frame, line, own)).collect();
+        self.paths.id(if kept.is_empty() { 0 } else { hasher.finish() }, frames)
     }
 
     /// The phase, the depth of the innermost running module, and the places that tell sites apart.
@@ -122,10 +167,9 @@ impl Sites {
 
     fn digest(&self, allocation: &Allocation, python: &PythonStack) -> u64 {
         let mut hasher = FxHasher::default();
-        let backward = self.backward.as_ref().map(|(places, _)| places);
+        let backward = self.backward.as_ref().map(|&(.., path)| path);
         (allocation.device.0, allocation.kind, allocation.native[0], backward).hash(&mut hasher);
-        python.frames().for_each(|frame| (frame.code().identity(), frame.instruction()).hash(&mut hasher));
-        hasher.finish()
+        digest_of(python, hasher)
     }
 
     /// `libraries` are sorted by address.
@@ -142,23 +186,33 @@ impl Sites {
         let (mut phase, module, mut places) = self.locate(python);
         let is_autograd_thread = places[0] == (0, 0) && phase == Phase::Other && allocation.kind == SiteKind::Tensor;
         let backward = self.backward.as_ref().filter(|_| is_autograd_thread && allocation.device != Device::HOST);
-        let on_behalf = backward.map(|(caller, _)| (phase, places) = (Phase::Backward, *caller)).is_some();
-        if self.all.len() >= MOST_SITES {
+        let on_behalf = backward.map(|&(caller, _, path)| {
+            (phase, places) = (Phase::Backward, caller);
+            path
+        });
+        let is_full = self.all.len() >= MOST_SITES;
+        if is_full {
             places = [(0, 0); 3];
         }
+        let path = if is_full || phase == Phase::Import {
+            self.paths.id(0, Vec::new)
+        } else {
+            on_behalf.unwrap_or_else(|| self.call_path(python))
+        };
         let library = self.library_at(allocation.native[0]);
         let (device, kind) = (allocation.device.0, allocation.kind as i32);
-        let key = SiteKey { device, kind, phase, library: library.map_or(0, |library| library.range.start), places };
+        let key =
+            SiteKey { device, kind, phase, library: library.map_or(0, |library| library.range.start), places, path };
         if let Some(&id) = self.by_key.get(&key) {
             return (id, module);
         }
         let (id, library) = (self.all.len() as u32, library.map_or(String::new(), Library::label));
         let frames = match &self.backward {
-            _ if self.all.len() >= MOST_SITES => Vec::new(),
-            Some((_, frames)) if on_behalf => frames.clone(),
+            _ if is_full => Vec::new(),
+            Some((_, frames, _)) if on_behalf.is_some() => frames.clone(),
             _ => self.describe(python),
         };
-        self.all.push(Site { id, device, kind, phase: phase as i32, library, frames });
+        self.all.push(Site { id, device, kind, phase: phase as i32, library, frames, path: Some(path) });
         self.by_key.insert(key, id);
         (id, module)
     }
@@ -169,8 +223,7 @@ impl Sites {
             let own = self.code(frame).ownership == Ownership::Own;
             if depth < INNERMOST_FRAMES_KEPT || own && own_kept < OWN_FRAMES_KEPT {
                 own_kept += usize::from(own);
-                let (file, function) = (frame.code().file(), frame.code().name());
-                frames.push(Frame { file, line: self.line(frame), function, own, source_checksum: None });
+                frames.push(describe_frame(frame, self.line(frame), own));
             }
         }
         frames
@@ -195,4 +248,13 @@ impl Sites {
             self.native_stacks.len() as u32 - 1
         })
     }
+}
+
+fn digest_of(python: &PythonStack, mut hasher: FxHasher) -> u64 {
+    python.frames().for_each(|frame| (frame.code().identity(), frame.instruction()).hash(&mut hasher));
+    hasher.finish()
+}
+
+fn describe_frame(frame: RunningFrame, line: u32, own: bool) -> Frame {
+    Frame { file: frame.code().file(), line, function: frame.code().name(), own, source_checksum: None }
 }

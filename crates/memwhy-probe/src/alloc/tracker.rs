@@ -170,6 +170,9 @@ impl Tracker {
         let native_stack =
             if allocation.kind == SiteKind::Native { self.sites.native_stack_id(allocation.native) } else { 0 };
         let weight = if via == Via::Reservation { 0 } else { weight };
+        // Mapping a file is no work, however large the file.
+        let work = if via == Via::MappedFile { weight.min(LARGE as u64) } else { weight };
+        self.sites.paths.allocated(self.sites.all[site as usize].path(), work);
         let birth = time as f32;
         self.insert(
             address,
@@ -205,6 +208,7 @@ impl Tracker {
         if block.role == Role::Workspace {
             self.cuda.workspaces.remove(&address);
         }
+        self.sites.paths.freed(self.sites.all[block.site as usize].path(), block.weight);
         self.account(&block, -(block.weight as i64));
         Some(block)
     }
@@ -299,6 +303,7 @@ impl Tracker {
         self.devices.iter_mut().for_each(|totals| totals.peak.restart(time, serial));
         self.failures.clear();
         self.marks.clear();
+        self.sites.paths.begin_child();
         self.take_tick();
         serial.max(1)
     }
@@ -342,6 +347,7 @@ impl Tracker {
             devices: devices.collect(),
             anonymous: 0,
             phases: std::mem::take(&mut self.phases),
+            work: self.sites.paths.take_news(),
         }
     }
 }

@@ -16,6 +16,7 @@ pub(super) struct KnownClass {
     pub kind: u32,
     pub slot_labels: Vec<Label>,
     pub edges_to_it: Cell<u32>,
+    pub instances_counted: Cell<u32>,
 }
 
 type AtAddress = (usize, Rc<KnownClass>);
@@ -51,10 +52,11 @@ fn find(by_address: &mut FxHashMap<usize, Rc<KnownClass>>, object: Object, heap:
             form: Form::Python(class.shape),
             lineage: class::lineage(object.type_object()),
             written_in_python: class.written_in_python,
+            is_iterator: class.is_iterator,
             basic_size: class.basic_size(),
         });
         let slot_labels = class.slot_names().map(|name| Label::Attribute(heap.labels.intern(name))).collect();
-        Rc::new(KnownClass { class, kind, slot_labels, edges_to_it: Cell::new(0) })
+        Rc::new(KnownClass { class, kind, slot_labels, edges_to_it: Cell::new(0), instances_counted: Cell::new(0) })
     };
     Rc::clone(by_address.entry(object.type_object().address()).or_insert_with(describe))
 }

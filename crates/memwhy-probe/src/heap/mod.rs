@@ -3,7 +3,9 @@
 mod addresses;
 mod ahead;
 mod classes;
+mod counts;
 mod labels;
+mod loops;
 mod objects;
 mod roots;
 mod tensors;
@@ -14,11 +16,12 @@ use std::sync::Arc;
 use addresses::Addresses;
 pub use labels::{Label, Labels, Way};
 use memwhy_graph::{Graph, Node, Numbering, Sizes};
-use memwhy_record::{Device, Role};
+use memwhy_record::{Count, Device, Role, RunningLoops};
 use rustc_hash::FxHashMap;
 pub use walker::{OverBudget, Reach, Walk, walk};
 
 use crate::layout::cpython::Shape;
+use crate::layout::cpython::class::Bound;
 
 /// Python objects, running frames, tensors, storages and autograd nodes, as one graph.
 #[derive(Default)]
@@ -42,7 +45,10 @@ pub struct Heap {
     pub views: Vec<View>,
     pub anchors: Vec<Anchor>,
     pub descriptions: FxHashMap<Node, String>,
-    pub capacities: FxHashMap<Node, u64>,
+    pub bounds: FxHashMap<Node, Bound>,
+    /// For some instances of Python classes, the labels and values of the attributes that are lengths or limits.
+    counts: FxHashMap<Node, Vec<(u32, u64)>>,
+    pub loops: Vec<RunningLoops>,
     /// Python tensors whose C++ side could not be made sense of.
     pub unread_tensors: u64,
     pub read_tensors: u64,
@@ -51,6 +57,11 @@ pub struct Heap {
 impl Heap {
     pub fn kind(&self, node: Node) -> &Kind {
         &self.kinds[self.kind_of[node as usize] as usize]
+    }
+
+    pub fn counts_of(&self, node: Node) -> Vec<Count> {
+        let counts = self.counts.get(&node).into_iter().flatten();
+        counts.map(|&(label, value)| Count { name: self.labels.text(label).to_owned(), value }).collect()
     }
 
     /// With a node for each tracked object. They are described as the walk comes to them.
@@ -98,6 +109,7 @@ pub struct Kind {
     /// The class and its bases, as `module.Class`.
     pub lineage: Vec<String>,
     pub written_in_python: bool,
+    pub is_iterator: bool,
     pub basic_size: usize,
 }
 

@@ -62,6 +62,7 @@ impl<'py> Walker<'py> {
             _ => self.expand_by_traversal(node, object, &known),
         }
         match class.shape {
+            Shape::Plain if class.written_in_python => self.note_counts(node, object, &known),
             Shape::Plain | Shape::Dict | Shape::List | Shape::Tuple => {}
             Shape::Function => {
                 for (name, cell) in class.closure(object).into_iter().flatten() {
@@ -69,7 +70,7 @@ impl<'py> Walker<'py> {
                     self.add_edge(target, label);
                 }
             }
-            Shape::Deque => self.heap.capacities.extend(class.capacity(object).map(|most| (node, most))),
+            Shape::Deque | Shape::CacheWrapper => self.heap.bounds.extend(class.bound(object).map(|it| (node, it))),
             Shape::Array => self.expand_array(node, object, class),
             shape => self.expand_torch_object(node, object.address(), shape),
         }

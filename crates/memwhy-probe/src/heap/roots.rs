@@ -74,6 +74,7 @@ impl<'py> Walker<'py> {
             form: Form::RunningFrame,
             lineage: vec!["frame".to_owned()],
             written_in_python: false,
+            is_iterator: false,
             basic_size: 0,
         };
         let kind = self.heap.add_kind(kind);
@@ -109,17 +110,17 @@ impl<'py> Walker<'py> {
     pub(super) fn finish_frames(&mut self, frames: Vec<OpenFrame<'py>>) {
         for OpenFrame { node, frame, edges } in frames {
             edges.into_iter().for_each(|edge| self.heap.graph.push_edge(edge));
+            let mut on_stack = Vec::new();
             for address in frame.stack_addresses() {
-                if let Some(target) = self
-                    .heap
-                    .addresses
-                    .node_at(address)
-                    .filter(|&target| self.heap.outside_references[target as usize] > 0)
-                {
-                    self.link(target, Way::Temporary.into());
-                }
+                let target = self.heap.addresses.node_at(address);
+                let target = target.filter(|&target| self.heap.outside_references[target as usize] > 0);
+                target.into_iter().for_each(|target| self.link(target, Way::Temporary.into()));
+                on_stack.push((address, target));
             }
             self.heap.graph.give_pending_to(node);
+            if source::ownership(&frame.code().file()) == Ownership::Own {
+                self.note_loops(frame, &on_stack);
+            }
         }
     }
 }

@@ -85,6 +85,7 @@ impl<'py> Walker<'py> {
                 form,
                 lineage: vec![format!("torch.{name}")],
                 written_in_python: false,
+                is_iterator: false,
                 basic_size: 0,
             });
             self.tensors.kinds.insert(index, kind);

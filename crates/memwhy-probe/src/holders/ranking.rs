@@ -1,7 +1,7 @@
 //! Chooses the path to show for each object: the useful one, which is not always the shortest.
 
 use memwhy_graph::{Components, Edge, Node, PathTree, Sizes, shortest_cycle};
-use memwhy_record::HolderKind;
+use memwhy_record::{HolderKind, Step, StepKind};
 use rustc_hash::FxHashMap;
 
 use super::spelling::Speller;
@@ -17,8 +17,22 @@ const MOST_TIED_EXITS: usize = 8;
 
 pub struct Ranking {
     pub tree: PathTree,
-    /// Every root, with the text that its paths begin with.
-    pub roots: FxHashMap<Node, (HolderKind, String)>,
+    pub roots: FxHashMap<Node, RootName>,
+}
+
+/// What a root's paths begin with.
+#[derive(Clone)]
+pub struct RootName {
+    pub kind: HolderKind,
+    pub text: String,
+    pub steps: Vec<Step>,
+}
+
+impl RootName {
+    fn of(kind: HolderKind, step: StepKind, name: &str) -> Self {
+        let step = Step::new(step, name);
+        Self { kind, text: step.to_string(), steps: vec![step] }
+    }
 }
 
 /// `held_outside` are the nodes that native code refers to.
@@ -58,11 +72,11 @@ pub fn rank(heap: &Heap, held_outside: &[Node]) -> Ranking {
 
 impl Ranking {
     /// Roots that have no entry are held by native code, and go by their class.
-    pub fn root_name(&self, heap: &Heap, root: Node) -> (HolderKind, String) {
+    pub fn root_name(&self, heap: &Heap, root: Node) -> RootName {
         self.roots
             .get(&root)
             .cloned()
-            .unwrap_or_else(|| (HolderKind::NativeRoot, format!("<{}>", heap.kind(root).name())))
+            .unwrap_or_else(|| RootName::of(HolderKind::NativeRoot, StepKind::Native, heap.kind(root).name()))
     }
 
     /// The root of the path to `from`, and its edges followed by `last`. `None` if they are more than `longest`.
@@ -101,11 +115,11 @@ fn start_cost(root: &Root) -> u32 {
     }
 }
 
-fn name_root(root: &Root) -> (HolderKind, String) {
+fn name_root(root: &Root) -> RootName {
     match root.name.as_str() {
-        name if !root.is_frame => (HolderKind::Globals, name.to_owned()),
-        "<module>" => (HolderKind::Locals, String::new()),
-        name => (HolderKind::Locals, format!("{name}()")),
+        name if !root.is_frame => RootName::of(HolderKind::Globals, StepKind::Module, name),
+        "<module>" => RootName::of(HolderKind::Locals, StepKind::Function, ""),
+        name => RootName::of(HolderKind::Locals, StepKind::Function, name),
     }
 }
 
@@ -220,16 +234,17 @@ fn best_head(speller: &Speller, tree: &PathTree, components: &Components, weight
         tied => tied
             .iter()
             .copied()
-            .min_by_key(|head| (!is_notable(head), name_cycle(speller, *head, &cycle_from(*head)).1))
+            .min_by_key(|head| (!is_notable(head), name_cycle(speller, *head, &cycle_from(*head)).text))
             .unwrap_or(start),
     }
 }
 
-fn name_cycle(speller: &Speller, head: Node, cycle: &[Edge]) -> (HolderKind, String) {
+fn name_cycle(speller: &Speller, head: Node, cycle: &[Edge]) -> RootName {
     let through_cxx = |edge: &Edge| {
         matches!(Label::unpack(edge.label), Label::Way(Way::Grad | Way::GradFn | Way::NextNode | Way::Saved))
     };
     let kind = if cycle.iter().any(through_cxx) { HolderKind::NativeCycle } else { HolderKind::GarbageCycle };
     let class = speller.heap.kind(head).name();
-    (kind, format!("{class}{} -> {class}", speller.route(head, false, cycle)))
+    let steps = [Step::new(StepKind::Cycle, class)].into_iter().chain(speller.route_steps(head, false, cycle));
+    RootName { kind, text: format!("{class}{} -> {class}", speller.route(head, false, cycle)), steps: steps.collect() }
 }

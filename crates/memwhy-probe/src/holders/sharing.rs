@@ -6,7 +6,7 @@ use memwhy_graph::{Edge, Groups, Node, Sizes};
 use memwhy_record::HolderKind;
 use rustc_hash::FxHashMap;
 
-use super::ranking::Ranking;
+use super::ranking::{Ranking, RootName};
 use super::spelling::Speller;
 use crate::heap::{Form, Label, Way};
 
@@ -58,8 +58,8 @@ fn named_path(speller: &Speller, ranking: &Ranking, from: Node, last: Edge) -> O
     // A library's call that is under way, or a value being passed along, will let go by itself.
     let passing = edges.iter().any(|edge| edge.label == Label::Way(Way::Temporary).pack());
     let name = match ranking.roots.get(&root).filter(|_| !passing)? {
-        (HolderKind::Globals, name) => name,
-        (HolderKind::Locals, name)
+        RootName { kind: HolderKind::Globals, text: name, .. } => name,
+        RootName { kind: HolderKind::Locals, text: name, .. }
             if speller
                 .heap
                 .roots

@@ -3,10 +3,10 @@
 use std::hash::BuildHasher;
 
 use memwhy_graph::{Edge, Node, Step};
-use memwhy_record::HolderKind;
+use memwhy_record::{HolderKind, Step as PathStep, StepKind};
 use rustc_hash::FxBuildHasher;
 
-use super::ranking::Ranking;
+use super::ranking::{Ranking, RootName};
 use crate::heap::{Form, Heap, Label, Way};
 use crate::layout::cpython::Shape;
 
@@ -17,14 +17,14 @@ const LONGEST_ROUTE: usize = 10;
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Spelling {
     Silent,
-    Any,
     Index(u32),
-    /// A label's text between two fixed ones.
-    Named(&'static str, u32, &'static str),
-    Fixed(&'static str),
+    /// With a label's text.
+    Named(StepKind, u32),
+    Fixed(StepKind),
 }
 
-const GRAD_FN: Spelling = Spelling::Fixed(".grad_fn");
+const ANY: Spelling = Spelling::Fixed(StepKind::Item);
+const GRAD_FN: Spelling = Spelling::Fixed(StepKind::GradFn);
 
 /// What the edge into a dictionary says about its keys.
 #[derive(Clone, Copy, PartialEq)]
@@ -60,7 +60,7 @@ impl<'a> Speller<'a> {
     }
 
     fn spell(&self, from: Node, keys: Keys, label: u32, from_root: bool) -> Spelling {
-        let attribute = |text| Spelling::Named(".", text, "");
+        let attribute = |text| Spelling::Named(StepKind::Attribute, text);
         let has_digit = |text| self.heap.labels.text(text).contains(|letter: char| letter.is_ascii_digit());
         let is_number = |text| self.heap.labels.text(text).starts_with(|letter: char| letter.is_ascii_digit());
         match Label::unpack(label) {
@@ -68,41 +68,51 @@ impl<'a> Speller<'a> {
             Label::Attribute(text) => attribute(text),
             Label::Key(text) if keys != Keys::Data && !is_number(text) => attribute(text),
             Label::Key(text) if self.heap.graph.edges(from).len() <= MOST_NAMED_KEYS && !has_digit(text) => {
-                Spelling::Named("['", text, "']")
+                Spelling::Named(StepKind::Key, text)
             }
-            Label::Key(_) | Label::Way(Way::Item) => Spelling::Any,
+            Label::Key(_) | Label::Way(Way::Item) => ANY,
             Label::Local(text) => match self.heap.kind(from).form {
                 _ if from_root => attribute(text),
-                Form::Python(Shape::Function) => Spelling::Named(".<closure>.", text, ""),
-                Form::Python(Shape::Generator) => Spelling::Named(".gi_frame.f_locals['", text, "']"),
-                _ => Spelling::Named(".f_locals['", text, "']"),
+                Form::Python(Shape::Function) => Spelling::Named(StepKind::ClosureVariable, text),
+                Form::Python(Shape::Generator) => Spelling::Named(StepKind::GeneratorLocal, text),
+                _ => Spelling::Named(StepKind::FrameLocal, text),
             },
             Label::Index(index) => Spelling::Index(index),
             Label::Way(Way::Dict | Way::Through) => Spelling::Silent,
             Label::Way(Way::GradFn | Way::NextNode) => GRAD_FN,
-            Label::Way(Way::DictKey) => Spelling::Fixed(".keys()[*]"),
-            Label::Way(Way::Class) => Spelling::Fixed(".__class__"),
-            Label::Way(Way::Unnamed) => Spelling::Fixed(".<internal>"),
-            Label::Way(Way::Temporary) => Spelling::Fixed(".<temporary>"),
-            Label::Way(Way::Grad) => Spelling::Fixed(".grad"),
-            Label::Way(Way::Base) => Spelling::Fixed(if self.heap.kind(from).is_tensor() { "._base" } else { ".base" }),
-            Label::Way(Way::Context) => Spelling::Fixed(".ctx"),
-            Label::Way(Way::Saved) => Spelling::Fixed(".saved_tensors[*]"),
+            Label::Way(Way::DictKey) => Spelling::Fixed(StepKind::AnyKey),
+            Label::Way(Way::Class) => Spelling::Fixed(StepKind::Class),
+            Label::Way(Way::Unnamed) => Spelling::Fixed(StepKind::Internal),
+            Label::Way(Way::Temporary) => Spelling::Fixed(StepKind::Temporary),
+            Label::Way(Way::Grad) => Spelling::Fixed(StepKind::Grad),
+            Label::Way(Way::Base) => Spelling::Fixed(if self.heap.kind(from).is_tensor() {
+                StepKind::TensorBase
+            } else {
+                StepKind::ArrayBase
+            }),
+            Label::Way(Way::Context) => Spelling::Fixed(StepKind::Context),
+            Label::Way(Way::Saved) => Spelling::Fixed(StepKind::SavedTensor),
         }
     }
 
-    fn write(&self, spelling: Spelling) -> String {
+    fn write(&self, spelling: Spelling) -> Option<PathStep> {
         match spelling {
-            Spelling::Silent => String::new(),
-            Spelling::Any => "[*]".to_owned(),
-            Spelling::Index(index) => format!("[{index}]"),
-            Spelling::Named(before, text, after) => format!("{before}{}{after}", self.heap.labels.text(text)),
-            Spelling::Fixed(text) => text.to_owned(),
+            Spelling::Silent => None,
+            Spelling::Index(index) => Some(PathStep::new(StepKind::Index, index.to_string())),
+            Spelling::Named(kind, text) => Some(PathStep::new(kind, self.heap.labels.text(text))),
+            Spelling::Fixed(kind) => Some(PathStep::new(kind, "")),
         }
     }
 
     /// The text of a run of edges from `start`.
     pub fn route(&self, start: Node, from_root: bool, edges: &[Edge]) -> String {
+        let steps = self.route_steps(start, from_root, edges);
+        let text: String = steps.iter().take(LONGEST_ROUTE).map(PathStep::to_string).collect();
+        if steps.len() > LONGEST_ROUTE { text + "..." } else { text }
+    }
+
+    /// The first of its steps: one more than is shown, if there are that many.
+    pub fn route_steps(&self, start: Node, from_root: bool, edges: &[Edge]) -> Vec<PathStep> {
         let (mut from, mut keys) = (start, if from_root { Keys::Attributes } else { Keys::Data });
         let mut steps = Vec::new();
         for edge in edges {
@@ -110,24 +120,29 @@ impl<'a> Speller<'a> {
             (from, keys) = (edge.target, self.keys_behind(edge.label));
         }
         steps.retain(|&step| step != Spelling::Silent);
-        steps.dedup_by(|next, step| next == step && *step != Spelling::Any);
-        let text: String = steps.iter().take(LONGEST_ROUTE).map(|&step| self.write(step)).collect();
-        if steps.len() > LONGEST_ROUTE { text + "..." } else { text }
+        steps.dedup_by(|next, step| next == step && *step != ANY);
+        steps.into_iter().take(LONGEST_ROUTE + 1).filter_map(|step| self.write(step)).collect()
     }
 
     fn spell_in_tree(&self, ranking: &Ranking, parent: Node, node: Node) -> Spelling {
         let tree = &ranking.tree;
         let root = tree.parent(parent).is_none().then(|| ranking.roots.get(&parent)).flatten();
-        let from_root = matches!(root, Some((HolderKind::Globals | HolderKind::Locals, _)));
+        let from_root = matches!(root, Some(RootName { kind: HolderKind::Globals | HolderKind::Locals, .. }));
         let keys = if from_root { Keys::Attributes } else { self.keys_behind(tree.label(parent)) };
         self.spell(parent, keys, tree.label(node), from_root)
     }
 
-    /// The text that a node adds to its parent's path.
-    pub fn step_text(&self, ranking: &Ranking, node: Node) -> String {
+    /// What a node adds to its parent's path, as text and as steps.
+    pub fn addition(&self, ranking: &Ranking, node: Node) -> (String, Vec<PathStep>) {
         match ranking.tree.parent(node) {
-            Some(parent) => self.write(self.spell_in_tree(ranking, parent, node)),
-            None => ranking.root_name(self.heap, node).1,
+            Some(parent) => {
+                let step = self.write(self.spell_in_tree(ranking, parent, node));
+                (step.as_ref().map_or(String::new(), PathStep::to_string), step.into_iter().collect())
+            }
+            None => {
+                let RootName { text, steps, .. } = ranking.root_name(self.heap, node);
+                (text, steps)
+            }
         }
     }
 
@@ -137,9 +152,13 @@ impl<'a> Speller<'a> {
             let root = ranking.roots.get(&node);
             let key = root.map_or_else(
                 || FxBuildHasher.hash_one(self.heap.kind_of[node as usize]),
-                |root| FxBuildHasher.hash_one(root),
+                |root| FxBuildHasher.hash_one((root.kind, &root.text)),
             );
-            return Step { key, plural: !matches!(root, Some((HolderKind::Globals, _))), repeats: None };
+            return Step {
+                key,
+                plural: !matches!(root, Some(RootName { kind: HolderKind::Globals, .. })),
+                repeats: None,
+            };
         };
         let (spelling, kind) = (self.spell_in_tree(ranking, parent, node), self.heap.kind(node));
         let is_link = kind.written_in_python
@@ -149,10 +168,6 @@ impl<'a> Speller<'a> {
             Spelling::Named(..) | Spelling::Index(_) if is_link => Some(self.heap.kind_of[node as usize]),
             _ => None,
         };
-        Step {
-            key: FxBuildHasher.hash_one(spelling),
-            plural: matches!(spelling, Spelling::Any | Spelling::Fixed(_)),
-            repeats,
-        }
+        Step { key: FxBuildHasher.hash_one(spelling), plural: matches!(spelling, Spelling::Fixed(_)), repeats }
     }
 }

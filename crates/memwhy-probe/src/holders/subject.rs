@@ -6,7 +6,7 @@ use memwhy_graph::{Edge, Node};
 use memwhy_record::{Device, HolderKind};
 use rustc_hash::FxHashSet;
 
-use super::ranking::{Ranking, rank};
+use super::ranking::{Ranking, RootName, rank};
 use super::spelling::Speller;
 use crate::heap::{Form, Heap, Label, Way};
 use crate::layout::cpython::Shape;
@@ -81,7 +81,7 @@ fn spell(speller: &Speller, ranking: &Ranking, sharers: &FxHashSet<Node>, from: 
     {
         return None;
     }
-    let (kind, name) = ranking.root_name(speller.heap, root);
+    let RootName { kind, text: name, .. } = ranking.root_name(speller.heap, root);
     let route = speller.route(root, matches!(kind, HolderKind::Globals | HolderKind::Locals), &edges);
     Some(format!("{name}{route}").trim_start_matches('.').to_owned())
 }

@@ -57,8 +57,8 @@ pub fn summarize(heap: &Heap, held_outside: &[Node], samples: &[Sample], detail:
     let mut holders = Vec::new();
     let mut shown_as: FxHashMap<u32, u32> = FxHashMap::default();
     for (id, group) in (0..).zip(&groups.groups).filter(|(id, _)| kept.contains_key(id)) {
-        let (step, parent) =
-            (speller.step_text(&ranking, group.heaviest), group.parent.map(|parent| shown_as[&parent]));
+        let ((step, steps), parent) =
+            (speller.addition(&ranking, group.heaviest), group.parent.map(|parent| shown_as[&parent]));
         if let Some(parent) = parent.filter(|_| step.is_empty()) {
             shown_as.insert(id, parent);
             continue;
@@ -73,11 +73,14 @@ pub fn summarize(heap: &Heap, held_outside: &[Node], samples: &[Sample], detail:
         holders.push(Holder {
             parent,
             step,
-            kind: parent.map_or_else(|| ranking.root_name(heap, group.heaviest).0, |_| kind_of(heap, member)) as i32,
+            steps,
+            kind: parent.map_or_else(|| ranking.root_name(heap, group.heaviest).kind, |_| kind_of(heap, member)) as i32,
             lineage: heap.kind(member).lineage.iter().take(12).cloned().collect(),
             description: heap.descriptions.get(&member).map_or(heap.kind(member).name(), String::as_str).to_owned(),
             members: group.members,
-            capacity: heap.capacities.get(&member).copied(),
+            capacity: heap.bounds.get(&member).map(|bound| bound.capacity),
+            length: heap.bounds.get(&member).map(|bound| bound.length),
+            counts: heap.counts_of(member),
             also_held_by: others.remove(&id).unwrap_or_default(),
             weights_on_host: holdings[1..].iter().any(|on_device| on_device[id as usize].bytes > 0)
                 && has_weights_on_host(heap, member, &on_gpu),
@@ -169,6 +172,7 @@ impl Sums<'_> {
             holding.bytes += bytes;
             holding.through_graph += if route & THROUGH_GRAPH != 0 { bytes } else { 0 };
             holding.through_traceback += if route & THROUGH_TRACEBACK != 0 { bytes } else { 0 };
+            holding.extension_objects += u64::from(heap.kind(node).form == Form::Python(Shape::Opaque));
             holding.graph_nodes += u64::from(route & THROUGH_GRAPH != 0 && heap.kind(node).form == Form::AutogradNode);
         }
         for sample in samples.iter().filter(|sample| sample.device == device) {
@@ -183,6 +187,7 @@ impl Sums<'_> {
             whole.through_graph += part.through_graph;
             whole.through_traceback += part.through_traceback;
             whole.graph_nodes += part.graph_nodes;
+            whole.extension_objects += part.extension_objects;
             whole.copied += part.copied;
         }
         self.dominators.sum_retained(&mut bytes);

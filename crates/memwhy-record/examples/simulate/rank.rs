@@ -94,6 +94,7 @@ impl Rank {
         };
         let phases = [Phase::Optimizer, Phase::Forward, Phase::Backward];
         Site {
+            path: None,
             id,
             device: self.device_of(id),
             kind: if id < GPU_SITES + 8 { SiteKind::Tensor } else { SiteKind::Python } as i32,
@@ -135,7 +136,7 @@ impl Rank {
             let total = &mut devices[self.device_of(level.of) as usize];
             (total.lowest, total.highest) = (total.lowest + level.lowest, total.highest + level.highest);
         }
-        Tick { time, sites, devices, anonymous: self.resident(time) * 3 / 4, phases: 0b11101 }
+        Tick { work: Vec::new(), time, sites, devices, anonymous: self.resident(time) * 3 / 4, phases: 0b11101 }
     }
 
     fn holding(&self, site: u32, bytes: u64, time: f64) -> Holding {

@@ -43,6 +43,9 @@ pub struct Software {
     /// The process has ended in an orderly way, so nothing was imported or loaded after this.
     #[prost(bool, tag = "6")]
     pub complete: bool,
+    /// The files of the user's own modules, each as a frame with no line.
+    #[prost(message, repeated, tag = "7")]
+    pub sources: Vec<super::Frame>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -71,6 +74,7 @@ impl Software {
         self.packages.extend(later.packages);
         self.libraries.extend(later.libraries);
         self.modules.extend(later.modules);
+        self.sources.extend(later.sources);
         self.complete |= later.complete;
         for (known, given) in [(&mut self.python_executable, later.python_executable), (&mut self.glibc, later.glibc)] {
             if !given.is_empty() {

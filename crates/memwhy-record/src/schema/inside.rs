@@ -40,6 +40,9 @@ pub struct Site {
     /// The Python stack of the site's first block, innermost first.
     #[prost(message, repeated, tag = "6")]
     pub frames: Vec<Frame>,
+    /// The id of its [`super::CallPath`].
+    #[prost(uint32, optional, tag = "7")]
+    pub path: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Enumeration)]
@@ -99,6 +102,9 @@ pub struct Tick {
     /// A bit for each [`Phase`] in which a tracked block was allocated.
     #[prost(uint32, tag = "5")]
     pub phases: u32,
+    /// The call paths that have done more since they were last listed.
+    #[prost(message, repeated, tag = "6")]
+    pub work: Vec<super::Work>,
 }
 
 #[derive(Clone, PartialEq, Message)]

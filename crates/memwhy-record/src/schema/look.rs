@@ -34,6 +34,8 @@ pub struct Look {
     pub own_bytes_most: u64,
     #[prost(message, repeated, tag = "12")]
     pub gpus: Vec<super::GpuCensus>,
+    #[prost(message, repeated, tag = "13")]
+    pub loops: Vec<super::RunningLoops>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Enumeration)]
@@ -82,6 +84,11 @@ pub struct Holder {
     /// `step`, typed: one step, or for a cycle its class and the way round. The reader fills it in where a file has none.
     #[prost(message, repeated, tag = "12")]
     pub steps: Vec<super::Step>,
+    /// How many items a container with a `capacity` has.
+    #[prost(uint64, optional, tag = "13")]
+    pub length: Option<u64>,
+    #[prost(message, repeated, tag = "14")]
+    pub counts: Vec<super::Count>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Enumeration)]
@@ -134,6 +141,9 @@ pub struct Holding {
     pub copied: u64,
     #[prost(message, optional, tag = "10")]
     pub origins: Option<Origins>,
+    /// Instances of extension types, which may own native memory that the walk cannot follow.
+    #[prost(uint64, tag = "11")]
+    pub extension_objects: u64,
 }
 
 /// When and where some memory was allocated, from the tracked blocks in it.

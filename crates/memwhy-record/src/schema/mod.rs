@@ -4,14 +4,18 @@ mod environment;
 mod gpu;
 mod inside;
 mod look;
+mod outline;
 mod outside;
+mod progress;
 mod step;
 
 pub use environment::*;
 pub use gpu::*;
 pub use inside::*;
 pub use look::*;
+pub use outline::*;
 pub use outside::*;
+pub use progress::*;
 use prost::{Message, Oneof};
 pub use step::*;
 
@@ -21,7 +25,7 @@ pub struct Record {
     #[prost(uint64, tag = "1")]
     pub stream: u64,
     /// `None` for a kind of record that a later release added.
-    #[prost(oneof = "Body", tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19")]
+    #[prost(oneof = "Body", tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21")]
     pub body: Option<Body>,
 }
 
@@ -63,6 +67,10 @@ pub enum Body {
     Software(Software),
     #[prost(message, tag = "19")]
     Mark(Mark),
+    #[prost(message, tag = "20")]
+    CallPath(CallPath),
+    #[prost(message, tag = "21")]
+    Outline(Outline),
 }
 
 /// Where memory lives. In records it is a number: 0 for the host, N + 1 for `cuda:N`.

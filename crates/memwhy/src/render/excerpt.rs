@@ -6,18 +6,12 @@ use memwhy_report::Place;
 
 use super::page::{BLUE, Page, paint, plain};
 
-const LARGEST_SOURCE: u64 = 16 << 20;
-
 /// `None` unless the file still has the very text that ran: a wrong line is worse than none.
 pub(super) fn source_line(place: &Place) -> Option<String> {
     if place.text.is_some() {
         return place.text.clone();
     }
-    let (checksum, about) = (place.source_checksum?, std::fs::metadata(&place.file).ok()?);
-    let bytes = (about.is_file() && about.len() <= LARGEST_SOURCE).then(|| std::fs::read(&place.file))?.ok()?;
-    if crc32fast::hash(&bytes) != checksum {
-        return None;
-    }
+    let bytes = memwhy_source::read_unchanged(&place.file, place.source_checksum?)?;
     let text = decode(&bytes).replace("\r\n", "\n");
     let line = text.trim_start_matches('\u{feff}').split(['\n', '\r']).nth((place.line as usize).checked_sub(1)?)?;
     Some(line.trim().replace('\t', " "))

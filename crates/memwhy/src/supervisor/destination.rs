@@ -168,9 +168,14 @@ impl Destination {
 
     /// Few recordings have native functions to name, and only those take a second pass.
     fn join(&self) -> io::Result<()> {
-        let mut wanted = naming::Wanted::default();
-        memwhy_record::join(&self.path, |body| wanted.note(body))?;
-        // The recording is whole without the names.
+        let (mut wanted, mut sources) = (naming::Wanted::default(), memwhy_source::Wanted::default());
+        memwhy_record::join(&self.path, |body| {
+            wanted.note(body);
+            sources.note(body);
+        })?;
+        // The recording is whole without the outlines and the names.
+        let outlines = sources.outlines().into_iter().map(Body::Outline);
+        let _ = Writer::resume(&self.path, SUPERVISOR_STREAM).and_then(|mut writer| writer.append(outlines));
         let _ = wanted.look_up().map(|names| memwhy_record::join(&self.path, |body| names.fill_in(body)));
         Ok(())
     }

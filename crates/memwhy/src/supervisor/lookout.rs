@@ -110,8 +110,10 @@ impl Lookout {
         let (thresholds, (answer, pending)) = (self.thresholds, channel());
         let started = in_background(move || {
             let for_all = host_seconds_left.filter(|_| !is_whole);
-            let found =
-                memwhy_record::read(&excerpt).ok().and_then(|recording| forecast(&recording, thresholds, for_all));
+            let found = memwhy_record::read(&excerpt)
+                .ok()
+                .map(crate::input::with_outlines)
+                .and_then(|recording| forecast(&recording, thresholds, for_all));
             let _ = answer.send((found, cpu_seconds()));
         });
         self.pending = started.then_some(pending);

@@ -15,6 +15,7 @@ const NAME: usize = 24;
 const BASIC_SIZE: usize = 32;
 const ITEM_SIZE: usize = 40;
 const TRAVERSE: usize = 184;
+const NEXT: usize = 224;
 const METHODS: usize = 232;
 const MEMBERS: usize = 240;
 const BASE: usize = 256;
@@ -37,6 +38,13 @@ pub enum Name<'py> {
     Local(Object<'py>),
 }
 
+/// How many items a container may have, and has.
+#[derive(Clone, Copy)]
+pub struct Bound {
+    pub capacity: u64,
+    pub length: u64,
+}
+
 pub struct Class {
     pub shape: Shape,
     /// Whether this is the built-in type itself.
@@ -45,6 +53,7 @@ pub struct Class {
     pub written_in_python: bool,
     /// Whether instances can refer to nothing that matters.
     pub is_leaf: bool,
+    pub is_iterator: bool,
     address: usize,
     flags: c_ulong,
     basic_size: usize,
@@ -149,7 +158,14 @@ impl Class {
             Self {
                 shape,
                 exact: base == address,
-                is_leaf: flags & ffi::Py_TPFLAGS_HAVE_GC == 0 && !owns_native_memory,
+                is_leaf: flags & ffi::Py_TPFLAGS_HAVE_GC == 0 && !owns_native_memory && shape != Shape::RangeIterator,
+                // A Python class with no `__next__` has a stand-in in the slot.
+                is_iterator: chain.iter().any(|&class| match in_python(class) {
+                    true => {
+                        Object::maybe_at(object.py, read(class, DICT)).is_some_and(|it| it.entry("__next__").is_some())
+                    }
+                    false => read::<usize>(class, NEXT) != 0,
+                }),
                 written_in_python: in_python(address),
                 address,
                 flags,
@@ -242,10 +258,23 @@ impl Class {
         self.slots.iter().map(|(name, _)| name.as_str())
     }
 
-    /// A deque's `maxlen`.
-    pub fn capacity(&self, object: Object) -> Option<u64> {
-        // SAFETY: a deque has it at this offset, or -1 there.
-        (self.shape == Shape::Deque).then(|| unsafe { read::<i64>(self.check(object), 64) })?.try_into().ok()
+    /// For a deque with a `maxlen`, and a function that `lru_cache` has wrapped with a `maxsize`.
+    pub fn bound(&self, object: Object) -> Option<Bound> {
+        let address = self.check(object);
+        // SAFETY: the shape proves the layout, and these offsets lie within the object. With no limit, each has -1.
+        let field = |offset: usize| (offset < self.basic_size).then(|| unsafe { read::<i64>(address, offset) });
+        match self.shape {
+            Shape::Deque => Some(Bound { capacity: field(64)?.try_into().ok()?, length: field(16)?.try_into().ok()? }),
+            Shape::CacheWrapper => {
+                let (capacity, table, mut length) = (field(96)?.try_into().ok()?, field(72)? as usize, None);
+                self.traverse(object, |children| {
+                    length =
+                        length.or(children.iter().find(|child| child.address() == table).map(|it| it.entry_count()));
+                });
+                Some(Bound { capacity, length: length? as u64 })
+            }
+            _ => None,
+        }
     }
 
     /// The frame of a frame object or a generator.

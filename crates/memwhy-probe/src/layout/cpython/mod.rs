@@ -8,6 +8,7 @@ pub mod class;
 mod collector;
 mod dict;
 pub mod frames;
+pub mod iterators;
 pub mod object;
 mod self_check;
 mod shape;

@@ -116,6 +116,14 @@ impl<'py> Object<'py> {
         self.push_text(4096, &mut text).then_some(text)
     }
 
+    /// The value of an `int` that is not negative and fits. No subclass counts, `bool` included.
+    pub fn count(self) -> Option<u64> {
+        let mut overflow = 0;
+        // SAFETY: for an exact `int` the call runs no code and sets no exception; on overflow it gives -1.
+        let read = || unsafe { ffi::PyLong_AsLongLongAndOverflow(self.address as _, &mut overflow) };
+        self.is_exactly(&raw const ffi::PyLong_Type).then(read)?.try_into().ok()
+    }
+
     /// The items of a list or a tuple, less those that are not filled in yet.
     pub fn items(self) -> impl Iterator<Item = Self> {
         let items = self.item_slots();

@@ -19,6 +19,8 @@ pub enum Shape {
     Cell,
     Frame,
     Generator,
+    /// It refers to nothing, yet tells how far a loop has got.
+    RangeIterator,
     Traceback,
     Exception,
     Tensor,
@@ -55,6 +57,7 @@ impl Shape {
             "cell" => Self::Cell,
             "frame" => Self::Frame,
             "generator" | "coroutine" | "async_generator" => Self::Generator,
+            "range_iterator" => Self::RangeIterator,
             "traceback" => Self::Traceback,
             "BaseException" => Self::Exception,
             "torch._C.TensorBase" | "torch._C._TensorBase" => Self::Tensor,

@@ -1,0 +1,98 @@
+//! Which parts of which files a recording needs: those that bear on its large holders, and no more.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use memwhy_record::{Body, Frame, Lines, Look, Outline, Recording, StepKind, Usage};
+
+/// A smaller holder is never judged.
+const LEAST_HOLDER_BYTES: u64 = 1 << 20;
+/// How many callers away from a mention the order of calls is followed.
+const CALLERS_FOLLOWED: usize = 4;
+
+#[derive(Default)]
+pub struct Wanted {
+    /// The user's files, each with its checksum where that is known, and the lines of it that were seen running.
+    files: BTreeMap<String, (Option<u32>, BTreeSet<u32>)>,
+    names: BTreeSet<String>,
+}
+
+impl Wanted {
+    pub fn of(recording: &Recording) -> Self {
+        let mut wanted = Self::default();
+        for process in &recording.processes {
+            process.call_paths.values().for_each(|path| wanted.note_frames(&path.frames));
+            wanted.note_frames(&process.software.sources);
+            process.looks.iter().for_each(|look| wanted.note_look(look));
+        }
+        wanted
+    }
+
+    pub fn note(&mut self, body: &Body) {
+        match body {
+            Body::CallPath(path) => self.note_frames(&path.frames),
+            Body::Software(software) => self.note_frames(&software.sources),
+            Body::Look(look) => self.note_look(look),
+            _ => {}
+        }
+    }
+
+    fn note_frames(&mut self, frames: &[Frame]) {
+        for frame in frames.iter().filter(|frame| frame.own) {
+            let (checksum, lines) = self.files.entry(frame.file.clone()).or_default();
+            *checksum = checksum.or(frame.source_checksum);
+            lines.extend((frame.line > 0).then_some(frame.line));
+        }
+    }
+
+    fn note_look(&mut self, look: &Look) {
+        let large =
+            look.holders.iter().filter(|holder| holder.holdings.iter().any(|it| it.bytes >= LEAST_HOLDER_BYTES));
+        let steps = large.flat_map(|holder| &holder.steps).filter(|step| step.kind() != StepKind::Key);
+        self.names.extend(steps.filter(|step| !step.name.is_empty()).map(|step| step.name.clone()));
+    }
+
+    /// From the files on disk that still have the text that ran.
+    pub fn outlines(&self) -> Vec<Outline> {
+        self.outlines_from(|file, checksum| {
+            Some(String::from_utf8_lossy(&crate::read_unchanged(file, checksum?)?).into_owned())
+        })
+    }
+
+    /// `text_of` is given a file's name and checksum.
+    pub fn outlines_from(&self, text_of: impl Fn(&str, Option<u32>) -> Option<String>) -> Vec<Outline> {
+        let outline =
+            |(file, (checksum, _)): (&String, &(Option<u32>, _))| crate::outline(file, &text_of(file, *checksum)?);
+        let mut outlines: Vec<Outline> = self.files.iter().filter_map(outline).collect();
+        let mut functions = BTreeSet::new();
+        for _ in 0..CALLERS_FOLLOWED {
+            let mut callers = BTreeSet::new();
+            for outline in &outlines {
+                let lines = self.lines_that_matter(outline, &functions);
+                let around = outline.functions.iter().filter(|function| has_any(&lines, function.lines));
+                callers.extend(around.map(|function| function.called_as().to_owned()));
+            }
+            functions = callers;
+        }
+        for outline in &mut outlines {
+            let lines = self.lines_that_matter(outline, &functions);
+            outline.functions.retain(|function| has_any(&lines, function.lines));
+            outline.loops.retain(|each| has_any(&lines, each.lines));
+            outline.mentions.retain(|mention| self.is_wanted(mention, &functions));
+        }
+        outlines.retain(|outline| !outline.mentions.is_empty() || !self.files[&outline.file].1.is_empty());
+        outlines
+    }
+
+    fn is_wanted(&self, mention: &memwhy_record::Mention, functions: &BTreeSet<String>) -> bool {
+        self.names.contains(&mention.name) || functions.contains(&mention.name) || mention.usage() == Usage::Length
+    }
+
+    fn lines_that_matter(&self, outline: &Outline, functions: &BTreeSet<String>) -> BTreeSet<u32> {
+        let mentions = outline.mentions.iter().filter(|mention| self.is_wanted(mention, functions));
+        mentions.map(|mention| mention.lines.first).chain(self.files[&outline.file].1.iter().copied()).collect()
+    }
+}
+
+fn has_any(lines: &BTreeSet<u32>, range: Lines) -> bool {
+    lines.range(range.first..=range.last).next().is_some()
+}
