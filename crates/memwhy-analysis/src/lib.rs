@@ -11,9 +11,9 @@ mod rules;
 mod thresholds;
 mod views;
 
-pub use accounting::analyse;
+pub use accounting::{Acceptance, accept, analyse};
 pub use accounting::ledger::of_census as ledger_of_census;
 pub use rules::causes;
 pub use thresholds::Thresholds;
-pub use views::listing::{Listed, Listing, list_holders};
+pub use views::listing::{Listed, Listing, is_match, list_holders};
 pub use views::{answers, diff, environment, forecast, live, timeline, trials};

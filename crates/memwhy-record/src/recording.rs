@@ -49,6 +49,16 @@ pub struct Process {
     pub marks: Vec<Mark>,
 }
 
+impl Process {
+    /// Every Python frame in its records.
+    pub fn frames_mut(&mut self) -> impl Iterator<Item = &mut Frame> {
+        let of_sites = self.sites.values_mut().flat_map(|site| &mut site.frames);
+        let of_paths = self.call_paths.values_mut().flat_map(|path| &mut path.frames);
+        let of_loops = self.looks.iter_mut().flat_map(|look| &mut look.loops).flat_map(|loops| &mut loops.frame);
+        of_sites.chain(of_paths).chain(of_loops).chain(&mut self.software.sources)
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Assembler {
     start: Option<RunStart>,

@@ -1,9 +1,9 @@
 //! One thing that memwhy has to say about a program's memory.
 
 use memwhy_record::{Device, Frame};
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
-use crate::{Cause, HolderPath, as_text};
+use crate::{Cause, HolderPath, as_text, units};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -30,6 +30,15 @@ pub struct Finding {
     /// The mechanism, in plain words.
     pub why: String,
     pub fix: String,
+    /// The native library, where no Python object holds the memory.
+    pub library: Option<String>,
+    /// For memory that grows: what the program repeats, how often it has, and what each time adds.
+    pub iteration: Option<Iteration>,
+    pub iterations: Option<u64>,
+    pub bytes_per_iteration: Option<f64>,
+    /// What it will come to at its bound, or at the end of its loop.
+    pub final_bytes: Option<u64>,
+    pub keeping: Option<Keeping>,
     pub bytes_per_second: Option<f64>,
     /// From the end of the recording, at that rate.
     pub seconds_to_limit: Option<f64>,
@@ -41,7 +50,62 @@ pub struct Finding {
     pub also_in: Vec<u32>,
 }
 
+/// What a program repeats.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Iteration {
+    /// A call of `backward()`.
+    Step,
+    Request,
+    /// Of the holder's own, where nothing else can be counted.
+    Item,
+    /// With the loop's place: `train.py:41`.
+    Loop(String),
+}
+
+impl Iteration {
+    /// `2.0 MiB per step`.
+    pub fn pace(&self, bytes_each: f64) -> String {
+        let each = units::bytes(bytes_each.round() as u64);
+        match self {
+            Self::Loop(place) => format!("{each} per iteration of the loop at {place}"),
+            _ => format!("{each} per {}", self.name()),
+        }
+    }
+
+    fn name(&self) -> &str {
+        match self {
+            Self::Step => "step",
+            Self::Request => "request",
+            Self::Item => "item",
+            Self::Loop(place) => place,
+        }
+    }
+}
+
+impl Serialize for Iteration {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        out.serialize_str(self.name())
+    }
+}
+
+/// What growing memory is kept for.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Keeping {
+    /// Nothing shows a purpose or an end: a leak.
+    Unexplained,
+    /// The program uses it whole once it is complete, or draws samples from it.
+    Collected,
+    Bounded,
+    /// The user has said that it is meant to grow.
+    Accepted,
+}
+
 impl Finding {
+    pub fn is_leak(&self) -> bool {
+        self.keeping == Some(Keeping::Unexplained)
+    }
+
     /// Adds a line of proof.
     pub fn prove(&mut self, label: &'static str, text: impl Into<String>) {
         self.evidence.push(Evidence { label, text: text.into() });

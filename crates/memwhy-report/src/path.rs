@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use memwhy_record::{Step, StepKind};
+use memwhy_record::Step;
 use serde::{Serialize, Serializer};
 
 /// It reads as Python, and is serialized so. Decisions go by its steps, never by its text.
@@ -30,15 +30,6 @@ impl HolderPath {
         self.steps.starts_with(&other.steps)
     }
 
-    /// The container that `history[*]` or `table.keys()[*]` is in, or else the path itself.
-    pub fn container(&self) -> Self {
-        match self.steps.iter().rposition(|step| !step.is_item()) {
-            Some(last) if last + 1 < self.steps.len() && self.steps[0].kind() != StepKind::Cycle => {
-                Self::of_steps(self.steps[..=last].to_vec())
-            }
-            _ => self.clone(),
-        }
-    }
 }
 
 impl PartialEq for HolderPath {

@@ -3,7 +3,7 @@
 use memwhy_record::Device;
 use serde::Serialize;
 
-use crate::{Finding, HolderPath, Ledger, PeakBreakdown, Severity, as_optional_text, as_text};
+use crate::{Finding, HolderPath, Ledger, PeakBreakdown, Severity, as_optional_text, as_text, Cause, Iteration, Keeping, Place, RowKind};
 
 #[derive(Debug, Default, Serialize)]
 pub struct Report {
@@ -14,7 +14,12 @@ pub struct Report {
     pub settled: Vec<Settled>,
     /// What memwhy could not see or could not explain.
     pub caveats: Vec<String>,
-    /// Something went unseen or grew with no cause found, so having no problem is no clean bill of health.
+    /// The ledger rows that rose with nothing to cover them. Each has a caveat too.
+    pub doubts: Vec<Doubt>,
+    /// For `why --reasons` and `diff`.
+    #[serde(skip)]
+    pub judgements: Vec<Judgement>,
+    /// Something went unseen, or grew or failed with no cause found, so having no problem is no clean bill of health.
     pub inconclusive: bool,
     pub processes: Vec<ProcessReport>,
     /// One for each node that ran more than one process.
@@ -29,6 +34,56 @@ impl Report {
     pub fn has_problem(&self) -> bool {
         self.findings.iter().any(|finding| finding.severity == Severity::Problem)
     }
+
+    pub fn headline(&self) -> Headline {
+        match () {
+            () if self.has_problem() => Headline::Problem,
+            () if !self.processes.iter().any(|process| process.examined) => Headline::SawNothing,
+            () if self.inconclusive => Headline::Inconclusive,
+            () if self.findings.iter().any(Finding::is_leak) => Headline::SmallLeak,
+            () => Headline::Healthy,
+        }
+    }
+}
+
+/// The verdict in a word.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Headline {
+    Problem,
+    SawNothing,
+    Inconclusive,
+    /// Something grows with no purpose or end in sight, but not yet by enough to be a problem.
+    SmallLeak,
+    Healthy,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Doubt {
+    pub pid: u32,
+    #[serde(serialize_with = "as_text")]
+    pub device: Device,
+    pub kind: RowKind,
+    pub library: Option<String>,
+    pub bytes: u64,
+    pub is_still_rising: bool,
+    /// The lines that allocated most of it, largest first.
+    pub places: Vec<Place>,
+}
+
+/// What was decided about one holder, or about blocks that have none, and why.
+#[derive(Clone, Debug)]
+pub struct Judgement {
+    pub pid: u32,
+    pub device: Device,
+    pub holder: Option<HolderPath>,
+    pub library: Option<String>,
+    pub allocated_at: Option<Place>,
+    pub bytes: u64,
+    pub reported: Option<(Severity, &'static Cause)>,
+    /// If it grows.
+    pub keeping: Option<Keeping>,
+    pub pace: Option<(Iteration, f64)>,
+    pub reasons: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]

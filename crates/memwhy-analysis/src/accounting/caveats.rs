@@ -1,11 +1,9 @@
 //! What the report cannot vouch for. Saying so matters as much as the findings: silence would read as health.
 
-use memwhy_record::{BlindSpot, Device, Level, Phase, SiteKind, Tick};
-use memwhy_report::{Severity, units};
+use memwhy_record::{BlindSpot, Device, Sweep};
+use memwhy_report::{units, Doubt, Place, RowKind};
 
-use crate::attribution::Verdict;
 use crate::evidence::{Observed, Run};
-use crate::growth::{Trend, trend};
 
 pub const NO_END: &str =
     "The recording has no end: the program is still running, the disk filled up, or memwhy itself was killed.";
@@ -40,11 +38,7 @@ pub fn of_run(run: &Run) -> Vec<String> {
     if run.was_killed_by_someone() {
         caveats.push("The SIGKILL did not come from the kernel's out-of-memory killer. A scheduler or a watchdog may have sent it.".to_owned());
     }
-    let fullest = recording.sweeps.iter().max_by_key(|sweep| sweep.dev_shm_used);
-    let at_start = recording.sweeps.first().map_or(0, |sweep| sweep.dev_shm_used);
-    if let Some(sweep) = fullest
-        .filter(|sweep| sweep.dev_shm_used > at_start && sweep.dev_shm_used as f64 >= 0.75 * sweep.dev_shm_size as f64)
-    {
+    if let Some(sweep) = shared_memory_nearly_full(run) {
         caveats.push(format!(
             "/dev/shm reached {} of its {}. DataLoader workers pass batches through it, and fail when it is full; Docker's --shm-size enlarges it.",
             units::bytes(sweep.dev_shm_used),
@@ -61,10 +55,14 @@ pub fn of_process(observed: &Observed) -> Vec<String> {
     if without_figure && !observed.run.recording.is_snapshot {
         caveats.push("NVML has no figure for this process, as is common in containers and under MIG or WSL. The GPU's total leaves out the CUDA context, which is some hundreds of MiB.".to_owned());
     }
-    let descriptors = process.samples.iter().filter_map(|(_, sample)| sample.descriptors).max();
-    if let Some((open, limit)) = descriptors.zip(process.seen.as_ref().and_then(|seen| seen.descriptor_limit))
-        && f64::from(open) >= NEAR_LIMIT * limit as f64
-    {
+    if is_unseen_python(observed) {
+        caveats.push(format!(
+            "Process {} is a Python that did not load the probe, so there is only the view from outside. It may have been started \
+             with -I, -E or -S, or with PYTHONPATH replaced.",
+            process.pid
+        ));
+    }
+    if let Some((open, limit)) = descriptors_nearly_used_up(observed) {
         caveats.push(format!(
             "Process {} had {open} of its {limit} file descriptors open. Each tensor that a DataLoader worker sent takes one for as long as \
              it is kept: keep `.clone()` of it, or raise `ulimit -n`.",
@@ -74,57 +72,55 @@ pub fn of_process(observed: &Observed) -> Vec<String> {
     caveats
 }
 
-pub fn unexplained_growth(observed: &Observed, verdict: &Verdict) -> Option<String> {
-    if verdict.findings.iter().any(|finding| {
-        finding.device == Device::HOST && (finding.severity == Severity::Problem || finding.bytes_per_second.is_some())
-    }) {
-        return None;
-    }
-    let (process, began) = (observed.process, observed.work_began());
-    // Late imports, and kernels that the CUDA driver loads as they are first used, are start-up however late they come.
-    let is_start_up = |level: &&Level| {
-        observed.site(level.of).is_some_and(|site| {
-            site.device == Device::HOST.0
-                && site.kind() != SiteKind::Mapping
-                && (site.phase() == Phase::Import || site.is_cuda_drivers())
-        })
-    };
-    let start_up = |time| {
-        observed
-            .tick_at(time)
-            .map_or(0, |tick| tick.sites.iter().filter(is_start_up).map(|level| level.highest).sum::<u64>())
-    };
-    let (samples, at_first) = (process.samples.iter().filter(|(time, _)| *time >= began), start_up(began));
-    let points: Vec<(f64, u64)> = samples
-        .map(|(time, sample)| (*time, sample.anonymous.saturating_sub(start_up(*time).saturating_sub(at_first))))
-        .collect();
-    let Trend::Growing(rise) = trend(&points, observed.end(), |_| true) else { return None };
-    // Filling a large array makes its pages resident one by one, although it was all allocated at once.
-    let untouched = observed.tick_at(rise.from + 0.1 * (rise.until - rise.from)).zip(observed.tick_at(began)).map_or(
-        0,
-        |(early, first)| {
-            let tracked = |tick: &Tick, level: fn(&Level) -> u64| tick.devices.first().map_or(0, level);
-            let allocated = tracked(early, |level| level.lowest).saturating_sub(tracked(first, |level| level.lowest));
-            allocated.saturating_sub(early.anonymous.saturating_sub(first.anonymous))
-        },
-    );
-    (rise.bytes.saturating_sub(untouched + 2 * verdict.excused) >= 2 * observed.thresholds().growth && rise.until - rise.from >= 0.5 * (observed.end() - began)).then(|| {
-        format!(
-            "Process {} grew by {} and was still growing at the end, by {}; memwhy does not know why. The ledger shows where the memory is.",
-            process.pid,
-            units::bytes(rise.bytes),
-            units::rate(rise.bytes_per_second)
-        )
-    })
+fn shared_memory_nearly_full<'a>(run: &Run<'a>) -> Option<&'a Sweep> {
+    let sweeps = &run.recording.sweeps;
+    let at_start = sweeps.first()?.dev_shm_used;
+    let fullest = sweeps.iter().max_by_key(|sweep| sweep.dev_shm_used);
+    fullest.filter(|sweep| sweep.dev_shm_used > at_start && sweep.dev_shm_used as f64 >= 0.75 * sweep.dev_shm_size as f64)
 }
 
-pub fn unexplained_gpu_growth(observed: &Observed) -> Option<String> {
-    let (rise, _) = crate::growth::context_rise(observed)?;
-    Some(format!(
-        "Process {} took {} more of the GPU than it was seen to allocate, and that was still growing at the end, by {}. The driver \
-         itself takes memory for each stream, CUDA graph and compiled kernel; look for those being made in a loop.",
-        observed.process.pid,
-        units::bytes(rise.bytes),
-        units::rate(rise.bytes_per_second)
-    ))
+fn descriptors_nearly_used_up(observed: &Observed) -> Option<(u32, u64)> {
+    let open = observed.process.samples.iter().filter_map(|(_, sample)| sample.descriptors).max()?;
+    let limit = observed.process.seen.as_ref()?.descriptor_limit?;
+    (f64::from(open) >= NEAR_LIMIT * limit as f64).then_some((open, limit))
+}
+
+/// A launcher may load the probe while the program that it starts does not.
+fn is_unseen_python(observed: &Observed) -> bool {
+    let (process, others) = (observed.process, &observed.run.recording.processes);
+    let is_large = process.samples.iter().any(|(_, sample)| sample.anonymous >= observed.thresholds().growth);
+    let is_python = process.seen.as_ref().is_some_and(|seen| seen.name.starts_with("python"));
+    process.probe.is_none() && is_python && is_large && others.iter().any(|other| other.probe.is_some())
+}
+
+/// Whether a part of the run went unseen.
+pub fn was_blind(run: &Run, processes: &[Observed]) -> bool {
+    !run.recording.blind_spots.is_empty()
+        || run.recording.unread_bytes > 0
+        || processes.iter().all(|observed| observed.walks().next().is_none())
+        || processes.iter().any(|observed| !observed.process.blind_spots.is_empty() || is_unseen_python(observed))
+}
+
+/// Whether the program failed in a way that memory may explain. Watchdogs and schedulers send SIGKILL for memory too.
+pub fn may_have_failed_for_memory(run: &Run, processes: &[Observed]) -> bool {
+    let has_failed = run.outcome.finished && !run.outcome.succeeded();
+    let was_short = shared_memory_nearly_full(run).is_some() || processes.iter().any(|it| descriptors_nearly_used_up(it).is_some());
+    run.outcome.out_of_memory.is_some() || run.was_killed_by_someone() || has_failed && was_short
+}
+
+pub fn of_doubt(doubt: &Doubt) -> String {
+    let library = doubt.library.as_ref().map_or(String::new(), |library| format!(", in {library},"));
+    let (pid, size, device, kind) = (doubt.pid, units::bytes(doubt.bytes), doubt.device, doubt.kind);
+    if kind == RowKind::Unexplained && device != Device::HOST {
+        return format!(
+            "Process {pid} took {size} more of the GPU than it was seen to allocate, step by step; the ledger of {device} has it as \
+             `{kind}`. The driver itself takes memory for each stream, CUDA graph, FFT plan and compiled kernel; look for those being made in a loop."
+        );
+    }
+    let still = if doubt.is_still_rising { " and was still rising at the end" } else { "" };
+    let lines = match doubt.places.as_slice() {
+        [] => String::new(),
+        places => format!(" It was allocated at {}.", units::list(places.iter().map(Place::short))),
+    };
+    format!("The ledger's `{kind}`{library} rose by {size} on {device} in process {pid}{still}, and memwhy does not know why.{lines}")
 }

@@ -1,14 +1,17 @@
 //! Puts a report together: the rules' findings, the ledgers, and what neither can vouch for.
 
+mod acceptance;
+pub mod books;
 pub mod caveats;
 pub mod ledger;
 mod ranks;
 
+pub use acceptance::{Acceptance, accept};
 use memwhy_record::Recording;
-use memwhy_report::{ProcessReport, Report};
+use memwhy_report::{ProcessReport, Report, Severity};
 
-use crate::evidence::{Observed, Run, peaks};
 use crate::{Thresholds, rules};
+use crate::evidence::{Observed, Run, peaks};
 
 /// `recordings` are those of one job, one for each node.
 pub fn analyse(recordings: &[Recording], thresholds: Thresholds) -> Report {
@@ -18,17 +21,19 @@ pub fn analyse(recordings: &[Recording], thresholds: Thresholds) -> Report {
         let processes: Vec<Observed> = run.processes().collect();
         let mut findings = rules::across_processes(run, &processes);
         for process in &processes {
-            let verdict = rules::within_process(process);
-            let unexplained =
-                [caveats::unexplained_growth(process, &verdict), caveats::unexplained_gpu_growth(process)];
-            let unexplained: Vec<String> = unexplained.into_iter().flatten().collect();
-            report.inconclusive |= !unexplained.is_empty() || !process.process.blind_spots.is_empty();
-            report.caveats.extend(caveats::of_process(process).into_iter().chain(unexplained));
+            let mut verdict = rules::within_process(process);
+            let doubts = books::close(process, &mut verdict);
+            report.caveats.extend(caveats::of_process(process).into_iter().chain(doubts.iter().map(caveats::of_doubt)));
+            report.doubts.extend(doubts);
+            report.judgements.extend(verdict.judgements);
             findings.extend(verdict.findings);
             report.settled.extend(verdict.settled);
             report.processes.push(describe(process));
         }
-        report.inconclusive |= !run.recording.blind_spots.is_empty() || run.recording.unread_bytes > 0;
+        let has_problem = findings.iter().any(|finding| finding.severity == Severity::Problem);
+        report.inconclusive |= caveats::was_blind(run, &processes)
+            || !report.doubts.is_empty()
+            || !has_problem && caveats::may_have_failed_for_memory(run, &processes);
         report.caveats.extend(caveats::of_run(run));
         report.findings.extend(findings);
         report.trees.extend(run.tree_total());
@@ -37,7 +42,7 @@ pub fn analyse(recordings: &[Recording], thresholds: Thresholds) -> Report {
     let outcomes = runs.iter().map(|run| run.outcome.clone());
     report.outcome =
         outcomes.max_by_key(|outcome| (outcome.out_of_memory.is_some(), !outcome.succeeded())).unwrap_or_default();
-    report.findings = ranks::fold(std::mem::take(&mut report.findings), &report.processes);
+    report.findings = ranks::fold(std::mem::take(&mut report.findings), &report.processes, thresholds);
     report.sort_findings();
     report.settled.sort_by_key(|settled| std::cmp::Reverse(settled.bytes));
     let mut said = std::collections::BTreeSet::new();

@@ -1,8 +1,10 @@
 //! Folds the same finding in several processes into one, and says which ranks have it.
 
-use memwhy_report::{Finding, ProcessReport, units};
+use memwhy_report::{Finding, ProcessReport, units, Severity};
 
-pub fn fold(mut findings: Vec<Finding>, processes: &[ProcessReport]) -> Vec<Finding> {
+use crate::Thresholds;
+
+pub fn fold(mut findings: Vec<Finding>, processes: &[ProcessReport], thresholds: Thresholds) -> Vec<Finding> {
     findings.sort_by_key(|finding| (finding.severity, std::cmp::Reverse(finding.bytes)));
     let mut groups: Vec<Vec<Finding>> = Vec::new();
     for finding in findings {
@@ -13,27 +15,29 @@ pub fn fold(mut findings: Vec<Finding>, processes: &[ProcessReport]) -> Vec<Find
             None => groups.push(vec![finding]),
         }
     }
-    groups.into_iter().map(|group| merge(group, processes)).collect()
+    groups.into_iter().map(|group| merge(group, processes, thresholds)).collect()
 }
 
 fn is_same_process(a: &Finding, b: &Finding) -> bool {
     (a.pid, &a.node) == (b.pid, &b.node)
 }
 
-/// Each rank has a GPU of its own, so only host against GPU tells devices apart. Nodes may keep the code in different folders.
+/// Each rank has a GPU of its own, so only host against GPU tells devices apart. Nodes may keep the code in different folders,
+/// and each process may have fed the same holder from another line.
 fn is_same_fault(a: &Finding, b: &Finding) -> bool {
     let key = |finding: &Finding| {
         (
             finding.cause.name,
             finding.device == memwhy_record::Device::HOST,
             finding.holder.clone(),
-            finding.allocated_at.as_ref().map(|place| place.short()),
+            finding.library.clone(),
+            finding.allocated_at.as_ref().filter(|_| finding.holder.is_none() && finding.library.is_none()).map(|it| it.short()),
         )
     };
     key(a) == key(b)
 }
 
-fn merge(mut group: Vec<Finding>, processes: &[ProcessReport]) -> Finding {
+fn merge(mut group: Vec<Finding>, processes: &[ProcessReport], thresholds: Thresholds) -> Finding {
     let rank_of = |finding: &Finding| {
         processes.iter().find(|process| (process.pid, &process.node) == (finding.pid, &finding.node))?.rank
     };
@@ -47,9 +51,11 @@ fn merge(mut group: Vec<Finding>, processes: &[ProcessReport]) -> Finding {
     // Processes on one node use up its memory together.
     let on_node =
         group.iter().filter(|other| other.node == group[0].node && other.device == memwhy_record::Device::HOST);
+    let leaked: u64 = on_node.clone().filter(|other| other.is_leak()).map(|other| other.bytes).sum();
+    let severity = if group.len() > 1 && leaked >= thresholds.growth { Severity::Problem } else { group[0].severity };
     let speed: f64 = on_node.filter_map(|other| Some(1.0 / other.seconds_to_limit?)).sum();
     let seconds_to_limit = if speed > 0.0 { Some(1.0 / speed) } else { group[0].seconds_to_limit };
-    let mut finding = Finding { also_in, seconds_to_limit, ..group.swap_remove(0) };
+    let mut finding = Finding { also_in, severity, seconds_to_limit, ..group.swap_remove(0) };
 
     let mut place = match (ranks.len(), others.len()) {
         (0, _) if sizes.len() > 1 => {

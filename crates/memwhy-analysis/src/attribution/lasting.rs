@@ -2,18 +2,25 @@
 
 use std::collections::BTreeSet;
 
-use crate::evidence::{Held, HolderTree, Observed};
+use memwhy_record::LookReason;
 
-/// Whether what a look saw was more than a passing moment: another look a second away saw it too, or, after the last
-/// look, its sites kept their level for a second.
+use crate::evidence::{ANY_WORK, Held, HolderTree, Observed};
+
+/// Whether the program went on working while it had this: another walk saw it too, with work or the program's end in
+/// between; or, after the last walk, its sites kept their level through more work, or for as long as was recorded.
 pub fn lasted(observed: &Observed, held: Held) -> bool {
-    let (look, origins) = (held.tree.look, held.holding.origins.as_ref());
-    let sites: BTreeSet<u32> = origins.iter().flat_map(|origins| &origins.sites).map(|site| site.site).collect();
-    let stayed = observed
-        .levels(&sites)
-        .any(|(time, lowest, _)| (1.0..3.0 + 0.02 * time).contains(&(time - look.time)) && 2 * lowest >= held.bytes());
-    let seen_again = observed.walks().filter(|other| (other.time - look.time).abs() >= 1.0).any(|other| {
+    let (look, busy) = (held.tree.look, observed.busy_ticks(ANY_WORK));
+    let at_walk = observed.moment(look.time);
+    let is_apart = |other: &&memwhy_record::Look| {
+        let then = observed.moment(other.time);
+        let is_to_the_end = [look, other].iter().any(|it| it.reason() == LookReason::Exit);
+        !std::ptr::eq(*other, look) && (is_to_the_end || busy.during(then.min(at_walk) + 1..=then.max(at_walk)) > 1)
+    };
+    let seen_again = observed.walks().filter(is_apart).any(|other| {
         HolderTree::new(other).find(held.path(), held.device()).is_some_and(|then| 2 * then.bytes() >= held.bytes())
     });
+    let levels = observed.levels(&held.sites().map(|site| site.site).collect::<BTreeSet<u32>>());
+    let gone_at = (at_walk + 1..levels.len()).find(|&tick| 2 * levels[tick].lowest < held.bytes());
+    let stayed = gone_at.map_or(look.reason() != LookReason::Exit && at_walk + 1 < levels.len(), |gone| busy.during(at_walk + 1..=gone - 1) > 1);
     seen_again || stayed && observed.walks().next_back().is_some_and(|last| std::ptr::eq(last, look))
 }

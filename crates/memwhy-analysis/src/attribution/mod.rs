@@ -1,11 +1,18 @@
 //! Which holder speaks for which bytes, so that one fault gives one finding.
 
+mod credit;
 mod lasting;
+mod naming;
+mod search;
 mod suspects;
 mod unheld;
 mod verdict;
+mod wording;
 
 pub use lasting::lasted;
-pub use suspects::{MODULE, OPTIMIZER, Search, Suspect};
-pub use unheld::{Growing, growing_unheld};
-pub use verdict::{Found, Verdict};
+pub use naming::DOMINANT_SHARE;
+pub use search::Search;
+pub use suspects::Suspect;
+pub use unheld::{UnheldPart, conclude_unheld, growing_unheld, judge_unheld};
+pub use verdict::{Claim, Cover, Found, Verdict, cover_of};
+pub use wording::{pace_of, size_and_place};

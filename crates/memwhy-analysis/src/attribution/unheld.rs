@@ -1,94 +1,123 @@
-//! Memory that grows although no Python object holds it.
+//! Memory that no Python object holds, judged site by site.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use memwhy_record::{Device, Look, Site, SiteBytes, SiteKind, Unheld};
-use memwhy_report::{Cause, Finding, Severity};
+use memwhy_record::{Device, Site, SiteBytes, SiteKind, Unheld};
+use memwhy_report::{Cause, Finding, Judgement};
 
-use super::{Found, Verdict};
 use crate::evidence::Observed;
-use crate::growth;
+use crate::growth::{self, Decision, Subject, Trend};
+use super::{Found, Verdict, wording, Claim, Cover, cover_of};
 
-const MOST_WALKS: usize = 8;
+/// A sampling error under this fraction of the size is not shown.
+const LEAST_ERROR_SHARE: f64 = 0.005;
 
-/// The growing part of some memory that no object holds.
-pub struct Growing<'a> {
-    pub grown: u64,
-    largest: u64,
-    bytes_per_second: f64,
-    pub members: Vec<&'a Unheld>,
+/// One site's blocks, at the walk that found most of them.
+#[derive(Clone)]
+pub struct UnheldPart {
+    pub unheld: Unheld,
+    pub decision: Decision,
 }
 
-impl<'a> Growing<'a> {
-    pub fn among(observed: &Observed, look: &Look, unheld: impl Iterator<Item = &'a Unheld>) -> Option<Self> {
-        let mut growing = Self { grown: 0, largest: 0, bytes_per_second: 0.0, members: Vec::new() };
-        for each in unheld {
-            let earlier = observed.walks().filter(|other| other.time < look.time);
-            let seen = earlier.filter_map(|other| {
-                Some((other.time, other.unheld.iter().find(|then| then.site == each.site)?.resident))
-            });
-            let growth =
-                growth::follow(observed, look, each.resident, each.origins.as_ref(), &seen.collect::<Vec<_>>());
-            // A vector that is reallocated can leak. Ever larger tensors that an operation is working on do not.
-            let is_in_flight = growth.is_replaced
-                && observed.site(each.site).is_none_or(|site| site.kind() != SiteKind::Native || site.is_pytorchs());
-            let Some(rise) = growth.rise().filter(|_| !is_in_flight) else { continue };
-            growing.grown += rise.bytes;
-            growing.largest += growth.largest;
-            growing.bytes_per_second += rise.bytes_per_second;
-            growing.members.push(each);
+impl UnheldPart {
+    pub fn site_bytes(&self) -> SiteBytes {
+        SiteBytes { site: self.unheld.site, bytes: self.decision.largest }
+    }
+}
+
+/// Those sites' parts that no finding so far is about, largest first.
+pub fn judge_unheld(observed: &Observed, verdict: &Verdict) -> Vec<UnheldPart> {
+    let mut largest = BTreeMap::new();
+    for (look, unheld) in observed.walks().flat_map(|look| look.unheld.iter().map(move |unheld| (look, unheld))) {
+        let known = largest.entry(unheld.site).or_insert((look, unheld));
+        if unheld.resident >= known.1.resident {
+            *known = (look, unheld);
         }
-        (growing.grown > 0).then_some(growing)
     }
-
-    pub fn sites(&self) -> impl Iterator<Item = SiteBytes> {
-        self.members.iter().map(|unheld| SiteBytes { site: unheld.site, bytes: unheld.resident })
-    }
-
-    pub fn finding(&self, observed: &Observed, cause: &'static Cause, severity: Severity, device: Device) -> Finding {
-        let mut finding = observed.finding(cause, severity, device, self.largest);
-        let variance: f64 =
-            self.members.iter().flat_map(|unheld| &unheld.origins).map(|origins| (origins.error as f64).powi(2)).sum();
-        finding.error_bytes = Some(variance.sqrt() as u64).filter(|&error| error > self.largest / 200);
-        finding.allocated_at = observed.main_place(self.sites());
-        finding.summary = growth::headline(observed, &mut finding, Some(self.bytes_per_second));
-        finding
-    }
+    let judge = |(site, (look, unheld)): (u32, (_, &Unheld))| {
+        let site = observed.site(site).filter(|site| !verdict.is_about(site.id))?;
+        let subject = Subject::of_unheld(observed, look, unheld, Device(site.device));
+        let decision = growth::decide(observed, &subject, &Trend::of(observed, &subject), false);
+        Some(UnheldPart { unheld: unheld.clone(), decision })
+    };
+    let mut parts: Vec<UnheldPart> = largest.into_iter().filter_map(judge).collect();
+    parts.sort_by_key(|part| std::cmp::Reverse(part.decision.largest));
+    parts
 }
 
-/// Groups the unheld memory that `is_wanted` by device and `group`, and has `explain` word a finding for each that grows.
+/// Objects have small native parts that the walk does not follow. They go when their holder does.
+fn is_bookkeeping(observed: &Observed, verdict: &Verdict, site: &Site, bytes: u64) -> bool {
+    let Some(beside) = observed.place_of(site.id).and_then(|place| verdict.bytes_from(&place)) else { return false };
+    site.kind() == SiteKind::Native && (site.is_pytorchs() && bytes < beside || bytes < observed.thresholds().growth / 2)
+}
+
+/// Groups the growing unheld memory by device and by what `group` calls its site, and makes a finding of each group
+/// that has grown enough. `explain` is given that name, and the parts, largest first.
 pub fn growing_unheld(
     observed: &Observed,
     verdict: &Verdict,
     cause: &'static Cause,
     group: impl Fn(&Site) -> Option<&str>,
-    explain: impl Fn(&mut Finding, &str, &Growing),
+    explain: impl Fn(&mut Finding, &str, &[&UnheldPart]),
 ) -> Vec<Found> {
-    let (mut found, mut reported) = (Vec::new(), BTreeSet::new());
-    let mut places = verdict.places.clone();
-    for look in observed.walks().rev().take(MOST_WALKS) {
-        let mut groups: BTreeMap<(Device, &str), Vec<&Unheld>> = BTreeMap::new();
-        for unheld in look.unheld.iter().filter(|it| !verdict.sites.contains(&it.site) && !reported.contains(&it.site))
-        {
-            let Some((site, name)) = observed.site(unheld.site).and_then(|site| Some((site, group(site)?))) else {
-                continue;
-            };
-            // Objects have small native parts that the walk does not follow. They go when their holder does.
-            let is_bookkeeping = site.kind() == SiteKind::Native
-                && (site.is_pytorchs() || unheld.resident < observed.thresholds().growth / 2);
-            if !(is_bookkeeping && observed.place_of(site.id).is_some_and(|place| places.contains(&place))) {
-                groups.entry((Device(site.device), name)).or_default().push(unheld);
-            }
-        }
-        for ((device, name), unheld) in groups {
-            let Some(growing) = Growing::among(observed, look, unheld.into_iter()) else { continue };
-            let Some(severity) = growth::severity(observed, device, growing.grown) else { continue };
-            let mut finding = growing.finding(observed, cause, severity, device);
-            explain(&mut finding, name, &growing);
-            reported.extend(growing.sites().map(|site| site.site));
-            places.extend(growing.sites().filter_map(|site| observed.place_of(site.site)));
-            found.push(Found { finding, sites: growing.sites().collect() });
+    let mut groups: BTreeMap<(Device, &str), Vec<&UnheldPart>> = BTreeMap::new();
+    for part in verdict.unheld.iter().filter(|part| part.decision.growing().is_some()) {
+        let site = observed.site(part.unheld.site).filter(|site| !is_bookkeeping(observed, verdict, site, part.decision.largest));
+        if let Some((site, name)) = site.and_then(|site| Some((site, group(site)?))) {
+            groups.entry((Device(site.device), name)).or_default().push(part);
         }
     }
-    found
+    let found = |((device, name), parts): ((Device, &str), Vec<&UnheldPart>)| {
+        let decisions: Vec<&Decision> = parts.iter().map(|part| &part.decision).collect();
+        let bytes = decisions.iter().fold(0u64, |sum, decision| sum.saturating_add(decision.largest));
+        let mut finding = observed.finding(cause, growth::severity(observed, device, &decisions).0?, device, bytes);
+        let variance: f64 = parts.iter().flat_map(|part| &part.unheld.origins).map(|it| (it.error as f64).powi(2)).sum();
+        finding.error_bytes = Some(variance.sqrt()).filter(|&error| error > LEAST_ERROR_SHARE * bytes as f64).map(|it| it as u64);
+        let sites: Vec<SiteBytes> = parts.iter().map(|part| part.site_bytes()).collect();
+        finding.allocated_at = observed.main_place(sites.iter().cloned());
+        finding.library = Some(name.to_owned()).filter(|name| !name.is_empty());
+        wording::describe_growth(observed, &mut finding, &decisions);
+        explain(&mut finding, name, &parts);
+        let places: BTreeSet<String> = sites.iter().filter_map(|it| Some(observed.place_of(it.site)?.short())).collect();
+        if places.len() > 1 {
+            finding.prove("lines", memwhy_report::units::list(places.iter().take(5)));
+        }
+        Some(Found { finding, sites })
+    };
+    groups.into_iter().filter_map(found).collect()
+}
+
+/// Once the rules have run: records why each large part was or was not reported, and what covers those that were not.
+pub fn conclude_unheld(observed: &Observed, verdict: &mut Verdict) {
+    for part in std::mem::take(&mut verdict.unheld) {
+        let (Some(site), decision) = (observed.site(part.unheld.site), &part.decision) else { continue };
+        let (device, bytes, library) = (Device(site.device), decision.largest, site.library_name());
+        let is_it = |finding: &&Finding| finding.holder.is_none() && finding.keeping.is_some() && finding.library.as_deref().is_none_or(|it| it == library);
+        let finding = verdict.findings.iter().find(is_it).filter(|_| verdict.is_about(site.id));
+        let is_part_of_other = finding.is_none() && decision.growing().is_some() && is_bookkeeping(observed, verdict, site, bytes);
+        let last_word = match decision.growing() {
+            _ if is_part_of_other => Some("it belongs to the objects of a finding on the same line".to_owned()),
+            Some(_) if finding.is_none() => growth::severity(observed, device, &[decision]).1.map(|it| it.to_string()),
+            _ => None,
+        };
+        if bytes >= growth::least_growth(observed) {
+            verdict.judgements.push(Judgement {
+                pid: observed.process.pid,
+                device,
+                holder: None,
+                library: Some(library.to_owned()),
+                allocated_at: observed.place_of(site.id),
+                bytes,
+                reported: finding.map(|finding| (finding.severity, finding.cause)),
+                keeping: decision.growing().map(|growing| growing.keeping),
+                pace: wording::pace_of(&[decision]),
+                reasons: decision.reasons.iter().map(ToString::to_string).chain(last_word).collect(),
+            });
+        }
+        // With no holder to show for it, the word of the trend is not enough: the books say what became of it.
+        if is_part_of_other || cover_of(decision) == Cover::SetUp {
+            let sites = vec![part.site_bytes()];
+            verdict.claims.push(Claim { cover: Cover::SetUp, holder: None, device, sites, bytes, is_of_growth: false });
+        }
+    }
 }

@@ -1,12 +1,13 @@
-//! The findings on one process so far, and the memory that they account for.
+//! What has been concluded about one process so far, and which memory that accounts for.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use memwhy_record::{Device, SiteBytes};
-use memwhy_report::{Finding, HolderPath, Place, Settled, Severity};
+use memwhy_report::{Finding, HolderPath, Judgement, Place, Settled, Severity};
 
-use super::Suspect;
 use crate::evidence::{Held, Observed};
+use crate::growth::{Decision, Reason};
+use super::{Suspect, UnheldPart};
 
 /// A finding, with the sites of the memory that it is about.
 pub struct Found {
@@ -20,57 +21,94 @@ impl From<Finding> for Found {
     }
 }
 
-#[derive(Clone, Default)]
+/// What speaks for some bytes.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Cover {
+    Finding,
+    /// It was set up or loaded, which the call paths and the source show.
+    SetUp,
+    /// Its growth was judged to have stopped, or to be too small to report.
+    Trend,
+}
+
+/// For memory that no finding is about.
+pub fn cover_of(decision: &Decision) -> Cover {
+    use Reason::*;
+    let is_set_up = matches!(decision.reasons.first(), Some(Imported | NotRepeated | OnePass | BeingBuilt | Loaded | WorkerIsReplaced));
+    if is_set_up { Cover::SetUp } else { Cover::Trend }
+}
+
+pub struct Claim {
+    pub cover: Cover,
+    pub holder: Option<HolderPath>,
+    pub device: Device,
+    pub sites: Vec<SiteBytes>,
+    /// The most that it came to.
+    pub bytes: u64,
+    /// Whether it tells the story of a rise, which no other holder can then tell again.
+    pub is_of_growth: bool,
+}
+
+impl Claim {
+    fn has(&self, site: u32) -> bool {
+        self.sites.iter().any(|own| own.site == site)
+    }
+}
+
+#[derive(Default)]
 pub struct Verdict {
     pub findings: Vec<Finding>,
     pub settled: Vec<Settled>,
-    /// The most that something grew by, to the end, for a reason that is no fault.
-    pub excused: u64,
-    /// What the findings account for.
-    pub sites: BTreeSet<u32>,
-    pub places: BTreeSet<Place>,
-    /// Each finding's holder, with its own sites and its bytes.
-    claims: Vec<(Option<HolderPath>, BTreeSet<u32>, u64)>,
+    pub judgements: Vec<Judgement>,
+    pub claims: Vec<Claim>,
+    /// Judged once the holders have been.
+    pub unheld: Vec<UnheldPart>,
+    /// The bytes of the findings that each line has a part in.
+    by_place: BTreeMap<Place, u64>,
 }
 
 impl Verdict {
-    /// Whether a finding so far is about this same memory. Paths can change between looks, so sites count too; but
-    /// one line may feed several holders, so a holder that this look shows elsewhere is another fault.
-    pub fn accounts_for(&self, observed: &Observed, suspect: &Suspect) -> bool {
-        let (named, total) = (suspect.named, suspect.sites().map(|site| site.bytes).sum::<u64>());
-        // Its sites cannot have supplied both it and the findings so far.
-        let main_site = suspect.main_site();
-        let rivals = || self.claims.iter().filter(|(_, sites, _)| main_site.is_some_and(|site| sites.contains(&site)));
-        let sites: BTreeSet<u32> = rivals()
-            .flat_map(|(_, sites, _)| sites.iter().copied())
-            .chain(suspect.sites().map(|site| site.site))
-            .collect();
-        let (claimed, supplied) = (
-            rivals().map(|claim| claim.2).sum::<u64>(),
-            observed.levels(&sites).map(|level| level.2).max().unwrap_or(0),
-        );
-        claimed > 0 && claimed + suspect.largest() / 2 > supplied
-            || self.claims.iter().any(|(holder, sites, _)| {
-                let there = holder.as_deref().and_then(|holder| named.tree.find(holder, named.device()));
-                let related = |there: Held| {
-                    there.ancestry().any(|above| above.index == named.index)
-                        || named.ancestry().any(|above| above.index == there.index)
-                };
-                let shared: u64 =
-                    suspect.sites().filter(|site| sites.contains(&site.site)).map(|site| site.bytes).sum();
-                there.is_some_and(|there| there.index == named.index) || there.is_none_or(related) && 2 * shared > total
-            })
+    pub fn add(&mut self, observed: &Observed, Found { finding, sites }: Found) {
+        for place in sites.iter().filter_map(|site| observed.place_of(site.site)).collect::<BTreeSet<_>>() {
+            *self.by_place.entry(place).or_default() += finding.bytes;
+        }
+        let (holder, device, bytes) = (finding.holder.clone(), finding.device, finding.bytes);
+        self.claims.push(Claim { cover: Cover::Finding, holder, device, sites, bytes, is_of_growth: true });
+        self.findings.push(finding);
     }
 
-    pub fn add(&mut self, observed: &Observed, Found { finding, sites }: Found) {
-        let sites: BTreeSet<u32> = sites.iter().map(|site| site.site).collect();
-        self.sites.extend(&sites);
-        self.places.extend(sites.iter().filter_map(|&site| observed.place_of(site)));
-        self.claims.push((finding.holder.clone(), sites, finding.bytes));
-        self.findings.push(finding);
+    /// Whether a finding is about memory from this site.
+    pub fn is_about(&self, site: u32) -> bool {
+        self.claims.iter().any(|claim| claim.cover == Cover::Finding && claim.has(site))
+    }
+
+    pub fn bytes_from(&self, place: &Place) -> Option<u64> {
+        self.by_place.get(place).copied()
     }
 
     pub fn has_problem_on(&self, device: Device) -> bool {
         self.findings.iter().any(|finding| finding.device == device && finding.severity == Severity::Problem)
+    }
+
+    /// Whether this same memory has been spoken for. Paths can change between walks, so sites count too; but one line
+    /// may feed several holders, so a holder that this walk shows elsewhere is another fault.
+    pub fn accounts_for(&self, observed: &Observed, suspect: &Suspect) -> bool {
+        let (named, total) = (suspect.named, suspect.sites().map(|site| site.bytes).sum::<u64>());
+        let is_rival = |claim: &&Claim| claim.cover == Cover::Finding || claim.is_of_growth && 2 * claim.bytes > suspect.largest();
+        let claims = || self.claims.iter().filter(|claim| claim.device == named.device()).filter(is_rival);
+        // If the bytes claimed and half of this suspect's exceed the most that these sites ever had, it is the same memory.
+        let main_site = suspect.main_site();
+        let sharing: Vec<&Claim> = claims().filter(|claim| main_site.is_some_and(|site| claim.has(site))).collect();
+        let sites = sharing.iter().flat_map(|claim| claim.sites.iter().cloned()).chain(suspect.sites());
+        let supplied = observed.levels(&sites.map(|site| site.site).collect()).iter().map(|level| level.highest).max();
+        let claimed = sharing.iter().fold(0u64, |sum, claim| sum.saturating_add(claim.bytes));
+        claimed > 0 && claimed.saturating_add(suspect.largest() / 2) > supplied.unwrap_or(0)
+            || claims().any(|claim| {
+                let there = claim.holder.as_deref().and_then(|holder| named.tree.find(holder, named.device()));
+                let is_above = |upper: Held, lower: Held| lower.ancestry().any(|above| above.index == upper.index);
+                let shared: u64 = suspect.sites().filter(|site| claim.has(site.site)).map(|site| site.bytes).sum();
+                there.is_some_and(|there| there.index == named.index)
+                    || there.is_none_or(|there| is_above(there, named) || is_above(named, there)) && 2 * shared > total
+            })
     }
 }

@@ -2,8 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use memwhy_record::{Device, Holder, HolderKind, Holding, Look, Step, StepKind};
+use memwhy_record::{Device, Holder, HolderKind, Holding, Look, Step, StepKind, SiteBytes};
 use memwhy_report::HolderPath;
+
+pub const MODULE: &str = "torch.nn.modules.module.Module";
+pub const OPTIMIZER: &str = "torch.optim.optimizer.Optimizer";
+pub const PARAMETER: &str = "torch.nn.parameter.Parameter";
 
 pub struct HolderTree<'a> {
     pub look: &'a Look,
@@ -173,11 +177,6 @@ impl<'a> Held<'a> {
         })
     }
 
-    /// The innermost holder of nearly all its `measure` that the user can name.
-    pub fn narrowed(self, measure: impl Fn(Self) -> u64 + Copy) -> Self {
-        self.descent(0.85, measure).take_while(|held| !held.is_internal()).last().unwrap_or(self)
-    }
-
     /// What a view is a view of.
     pub fn is_base(self) -> bool {
         matches!(self.via(), StepKind::TensorBase | StepKind::ArrayBase)
@@ -191,11 +190,13 @@ impl<'a> Held<'a> {
             || self.parent().is_some_and(|parent| parent.derives_from("functools._lru_cache_wrapper"))
     }
 
-    /// The whole way from the root through this holder to where most of its bytes are.
-    pub fn chain(self) -> Vec<Self> {
-        let mut chain: Vec<Self> = self.ancestry().skip(1).collect();
-        chain.reverse();
-        chain.extend(self.descent(0.3, Self::bytes));
-        chain
+    /// The sites that allocated it, largest first.
+    pub fn sites(self) -> impl Iterator<Item = &'a SiteBytes> + Clone {
+        self.holding.origins.iter().flat_map(|origins| &origins.sites)
+    }
+
+    /// The number that its attribute of this name has, or that attribute's length.
+    pub fn count(self, attribute: &str) -> Option<u64> {
+        self.holder.counts.iter().find(|count| count.name == attribute).map(|count| count.value)
     }
 }

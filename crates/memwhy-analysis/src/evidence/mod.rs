@@ -1,11 +1,17 @@
-//! Facts, read from a recording: how the run ended, where it allocated, what holds the memory. Nothing here judges.
+//! Facts, read from a recording: how the run ended, where it allocated, what holds the memory, how far it got.
+//! Nothing here judges growth.
 
 mod holders;
 mod observed;
 pub mod peaks;
+mod progress;
 mod run;
 mod sites;
+mod source;
 
-pub use holders::{Held, HolderTree};
+pub use holders::{Held, HolderTree, MODULE, OPTIMIZER, PARAMETER};
 pub use observed::Observed;
+pub use progress::{ANY_WORK, Counter, PathWork};
 pub use run::Run;
+pub use sites::Level;
+pub use source::{Line, Mentioned, mentions_of};

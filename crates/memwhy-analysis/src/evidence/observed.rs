@@ -5,9 +5,10 @@ use std::cell::OnceCell;
 use memwhy_record::{Device, FailedAllocation, GpuCensus, Look, LookReason, Process, Tick};
 use memwhy_report::{Cause, Finding, Severity};
 
+use crate::Thresholds;
+use super::progress::WorkByPath;
 use super::run::{Run, last_seen};
 use super::sites::LevelsBySite;
-use crate::Thresholds;
 
 #[derive(Clone, Copy)]
 pub struct Observed<'a> {
@@ -21,6 +22,7 @@ pub struct Observed<'a> {
 #[derive(Default)]
 pub(super) struct Index {
     pub levels: OnceCell<LevelsBySite>,
+    pub work: OnceCell<WorkByPath>,
 }
 
 impl<'a> Observed<'a> {
@@ -38,11 +40,6 @@ impl<'a> Observed<'a> {
         let at_work =
             |tick: &&Tick| tick.sites.iter().any(|level| level.highest >= 2 << 20 && !self.is_import(level.of));
         self.process.ticks.iter().find(at_work).map_or(self.process.began, |tick| tick.time)
-    }
-
-    /// A time with the pauses for walks left out, since nothing grows during one.
-    pub fn running_time(&self, time: f64) -> f64 {
-        time - self.process.looks.iter().map(|look| (time - look.time).min(look.pause).max(0.0)).sum::<f64>()
     }
 
     pub fn is_forked(&self) -> bool {
@@ -112,8 +109,7 @@ impl<'a> Observed<'a> {
 
     /// The tick whose interval includes `time`, or else the nearest.
     pub fn tick_at(&self, time: f64) -> Option<&'a Tick> {
-        let ticks = &self.process.ticks;
-        ticks.get(ticks.partition_point(|tick| tick.time < time)).or(ticks.last())
+        self.process.ticks.get(self.moment(time))
     }
 
     /// All that the process has on a device at a look.
@@ -129,6 +125,14 @@ impl<'a> Observed<'a> {
                 .flat_map(|tick| &tick.devices)
                 .find(|level| level.of == device.0)
                 .map_or(0, |level| level.highest),
+        }
+    }
+
+    /// How much more the device could have given when that was last known.
+    pub fn headroom(&self, device: Device) -> Option<u64> {
+        match self.process.looks.iter().rev().flat_map(|look| &look.gpus).find(|gpu| gpu.device == device.0) {
+            Some(gpu) => gpu.card_bytes.zip(gpu.card_used).map(|(all, used)| all.saturating_sub(used)),
+            None => self.run.limit.filter(|_| device == Device::HOST).map(|limit| limit.headroom),
         }
     }
 
@@ -151,7 +155,13 @@ impl<'a> Observed<'a> {
             summary: String::new(),
             why: String::new(),
             fix: String::new(),
-            bytes_per_second: None,
+            library: None,
+ iteration: None,
+ iterations: None,
+ bytes_per_iteration: None,
+ final_bytes: None,
+ keeping: None,
+ bytes_per_second: None,
             seconds_to_limit: None,
             members: None,
             evidence: Vec::new(),

@@ -5,11 +5,15 @@ use std::collections::BTreeMap;
 use memwhy_record::{Device, Limit, LimitKind, Process, Recording};
 use memwhy_report::{HostLimit, Outcome, TreeTotal};
 
-use super::observed::{Index, Observed};
 use crate::Thresholds;
+use super::observed::{Index, Observed};
+use super::progress::{busy_ticks, ANY_WORK};
 
 /// A process that came and went sooner than this, unexamined, is left out of the report.
 const SHORTEST_LIFE: f64 = 2.0;
+/// Handling an error and shutting down may take this many ticks that allocate, and this share of those before.
+const BUSY_TICKS_TO_FAIL: f64 = 30.0;
+const SHARE_OF_WORK_TO_FAIL: f64 = 0.02;
 const SIGKILL: i32 = 9;
 
 pub struct Run<'a> {
@@ -32,8 +36,7 @@ impl<'a> Run<'a> {
             recording.kills.iter().flat_map(|kill| &kill.victims).map(|&pid| (pid, Device::HOST)).collect();
         // A refusal counts if the program failed and that process did little after it.
         for process in recording.processes.iter().filter(|_| failed && end.is_some()) {
-            let last_refusal =
-                process.failures.last().filter(|failure| last_seen(process) - failure.time < 3.0 + 0.02 * failure.time);
+            let last_refusal = process.failures.last().filter(|failure| did_little_after(process, failure.time));
             exhausted.extend(last_refusal.map(|failure| (process.pid, Device(failure.device))));
         }
         let out_of_memory = exhausted.values().max().copied();
@@ -108,6 +111,12 @@ impl<'a> Run<'a> {
     pub fn was_killed_by_someone(&self) -> bool {
         self.outcome.signal == Some(SIGKILL) && !self.outcome.killed_for_memory
     }
+}
+
+fn did_little_after(process: &Process, time: f64) -> bool {
+    let busy = busy_ticks(&process.ticks, ANY_WORK);
+    let before = busy.before(process.ticks.partition_point(|tick| tick.time < time));
+    ((busy.total() - before) as f64) < BUSY_TICKS_TO_FAIL + SHARE_OF_WORK_TO_FAIL * before as f64
 }
 
 pub(super) fn last_seen(process: &Process) -> f64 {

@@ -7,6 +7,13 @@ use memwhy_report::Place;
 
 use super::Observed;
 
+/// The range of some live bytes within one tick.
+#[derive(Clone, Copy, Default)]
+pub struct Level {
+    pub lowest: u64,
+    pub highest: u64,
+}
+
 /// Each site's ticks, by index, with its lowest and highest level in them.
 pub(super) type LevelsBySite = BTreeMap<u32, Vec<(usize, u64, u64)>>;
 
@@ -60,16 +67,15 @@ impl<'a> Observed<'a> {
         by_place.into_iter().max_by_key(|&(_, bytes)| bytes).map(|(place, _)| place)
     }
 
-    /// For each tick: when its interval began, and the sums of the sites' lowest and highest levels in it.
-    pub fn levels(&self, sites: &BTreeSet<u32>) -> impl Iterator<Item = (f64, u64, u64)> + use<> {
+    /// For each tick, the sum of the sites' levels.
+    pub fn levels(&self, sites: &BTreeSet<u32>) -> Vec<Level> {
         let ticks = &self.process.ticks;
-        let starts = [self.process.began].into_iter().chain(ticks.iter().map(|tick| tick.time));
-        let mut sums: Vec<_> = starts.take(ticks.len()).map(|start| (start, 0u64, 0u64)).collect();
+        let mut sums = vec![Level::default(); ticks.len()];
         let by_site = self.index.levels.get_or_init(|| levels_by_site(ticks));
         for &(tick, lowest, highest) in sites.iter().filter_map(|site| by_site.get(site)).flatten() {
             let sum = &mut sums[tick];
-            (sum.1, sum.2) = (sum.1.saturating_add(lowest), sum.2.saturating_add(highest));
+            *sum = Level { lowest: sum.lowest.saturating_add(lowest), highest: sum.highest.saturating_add(highest) };
         }
-        sums.into_iter()
+        sums
     }
 }

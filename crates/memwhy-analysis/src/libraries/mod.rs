@@ -1,9 +1,12 @@
 //! What is known about libraries. It never decides a cause; it only sharpens the advice for one.
 
+mod accelerate;
 mod gpytorch;
 mod lightning;
 mod matplotlib;
+mod peft;
 mod pytorch;
+mod spacy;
 mod standard_library;
 mod torchmetrics;
 mod transformers;
@@ -42,6 +45,9 @@ pub fn for_chain(chain: &Chain) -> Option<Advice> {
         gpytorch::advise,
         torchmetrics::advise,
         matplotlib::advise,
+        peft::advise,
+        spacy::advise,
+        accelerate::advise,
         transformers::advise,
         standard_library::advise,
         pytorch::advise,

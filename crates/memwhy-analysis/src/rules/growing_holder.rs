@@ -1,11 +1,12 @@
-use memwhy_record::{Device, HolderKind};
-use memwhy_report::{Cause, Finding, Severity, units};
+use memwhy_record::HolderKind;
+use memwhy_report::{Cause, Finding, Severity, units, Keeping};
 
-use super::holders::{HolderRule, never_wasteful};
-use super::{Detector, Rule};
 use crate::attribution::Suspect;
 use crate::evidence::{Held, Observed};
-use crate::libraries;
+use crate::growth::Growing;
+use crate::libraries::{self, Advice};
+use super::{Detector, Rule};
+use super::holders::{HolderRule, never_wasteful};
 
 pub static CAUSE: Cause = Cause {
     name: "growing-holder",
@@ -22,17 +23,19 @@ for batch in loader:
 
 ## How memwhy decides
 
-It follows the holder's size through the run, and reports it if it still reaches new heights near the end, at a pace
-that is kept up. A buffer that has filled, data that is loaded once and a list that is cleared each epoch do not. A
-`deque` with a `maxlen` that it has not reached yet is a note, unless it would not fit when full.
+It follows the holder's size against the work of the loop that feeds it, and reports it if it kept reaching new heights
+for as long as that loop ran. A buffer that has filled, data that is loaded once and a list that is cleared each epoch
+are normal. A holder that has a bound, or that the program uses whole afterwards, is a note if it will fit. A small leak
+is a problem if its loop has far to go. `memwhy why FILE --reasons` gives the reasons for each holder.
 
 ## What to change
 
 - Keep only what is needed later: `loss.item()`, a running sum, the `argmax` rather than the logits.
 - Bound it: `collections.deque(maxlen=N)`, `functools.lru_cache(maxsize=N)`.
 - Clear it when its contents have been used, or write them to disk as they come.
+- If all of it is needed, allocate the result once and fill it in. If it is meant to grow, say so with `--accept`.
 - If a library owns the holder, call that library's own reset. memwhy names it for GPyTorch, torchmetrics, Lightning,
-  transformers, matplotlib and the standard library's caches.
+  transformers, PEFT, spaCy, Accelerate, matplotlib and the standard library's caches.
 ",
 };
 
@@ -40,25 +43,6 @@ pub(super) static RULE: Rule = Rule {
     cause: &CAUSE,
     detectors: &[Detector::Holder(HolderRule { applies: |_| true, explain, wasteful: never_wasteful })],
 };
-
-/// What a bounded container will hold when it is full.
-fn when_full(suspect: &Suspect) -> Option<(u64, u64)> {
-    let item =
-        suspect.named.ancestry().find(|held| held.parent().is_some_and(|parent| parent.holder.capacity.is_some()))?;
-    let container = item.parent()?.holder;
-    let capacity = container.capacity?;
-    let full = item.bytes() as f64 * capacity as f64 * container.members as f64 / item.holder.members.max(1) as f64;
-    Some((capacity, full as u64))
-}
-
-/// A container that will level off by itself, within the memory that there is, is only filling.
-pub(super) fn soften(observed: &Observed, suspect: &Suspect, severity: Severity) -> Severity {
-    let device = suspect.named.device();
-    let room = observed.run.limit.filter(|_| device == Device::HOST).map_or(u64::MAX, |limit| limit.headroom);
-    let fits = when_full(suspect).is_some_and(|(_, full)| full.saturating_sub(suspect.largest()) < room);
-    let is_plain = *super::holders::rule_for(suspect).0 == CAUSE;
-    if fits && is_plain && !observed.ran_out_on(device) { Severity::Note } else { severity }
-}
 
 fn explain(observed: &Observed, suspect: &Suspect, severity: Severity) -> Finding {
     let mut finding = suspect.finding(observed, &CAUSE, severity, suspect.largest());
@@ -76,15 +60,8 @@ fn explain(observed: &Observed, suspect: &Suspect, severity: Severity) -> Findin
             "Look for where this line's result, or a view of it, is stored; keep `.item()` or a summary instead."
                 .to_owned(),
         )
-    } else if let Some((capacity, full)) = when_full(suspect) {
-        (
-            format!(
-                "It is still filling. At its limit of {} items it will hold about {}.",
-                units::count(capacity),
-                units::bytes(full)
-            ),
-            "If that is too much, lower `maxlen` or store smaller items.".to_owned(),
-        )
+    } else if let Some(growing) = suspect.growing().filter(|growing| growing.keeping != Keeping::Unexplained) {
+        explain_meant(name, growing, severity, libraries::for_chain(&chain))
     } else if let Some(advice) = libraries::for_chain(&chain) {
         (advice.why, advice.fix)
     } else if suspect.parts.len() > 1 {
@@ -129,4 +106,31 @@ fn explain(observed: &Observed, suspect: &Suspect, severity: Severity) -> Findin
         finding.why += &hint;
     }
     finding
+}
+
+/// The why and the fix for memory that the program means to keep. The advice keeps it too.
+fn explain_meant(name: &str, growing: &Growing, severity: Severity, advice: Option<Advice>) -> (String, String) {
+    let is_note = severity == Severity::Note;
+    let opening = if is_note { "Nothing, while it fits. To need less," } else { "It needs more room than there is:" };
+    let Some(bound) = &growing.bound else {
+        let why = match &growing.used_at {
+            Some(place) => format!("`{name}` collects results that the program uses at {place}. It is no leak."),
+            None => "It is a result that is being built. It is no leak.".to_owned(),
+        };
+        let fix = format!(
+            "{opening} write each part out as it comes (to a file or a `numpy.memmap`), or store a narrower dtype. If the \
+             parts are joined in the end, allocate the whole result once and fill it in (`out[start:end] = part`), since \
+             joining needs room for both."
+        );
+        return (why, advice.filter(|_| !is_note).map_or(fix, |advice| advice.fix));
+    };
+    let limit = bound.capacity.map_or("one item for each of the dataset's".to_owned(), |it| format!("{} items", units::count(it)));
+    let lower = match &bound.setting {
+        Some(setting) => format!("lower `{setting}`"),
+        None => "lower its limit".to_owned(),
+    };
+    (
+        format!("`{name}` is still filling, and stops at {limit}; it had {}. It is no leak.", units::count(bound.length)),
+        format!("{opening} {lower}, or store smaller items, such as `uint8` pixels that are converted when they are used."),
+    )
 }

@@ -85,8 +85,8 @@ fn explain_unseen(observed: &Observed, finding: &mut Finding, mut sites: impl It
 
 /// Tensors and arrays of which not even a Python object remains.
 fn detect(observed: &Observed, verdict: &Verdict) -> Vec<Found> {
-    growing_unheld(observed, verdict, &CAUSE, data, |finding, _, growing| {
-        explain_unseen(observed, finding, growing.sites())
+    growing_unheld(observed, verdict, &CAUSE, data, |finding, _, parts| {
+        explain_unseen(observed, finding, parts.iter().map(|part| part.site_bytes()))
     })
 }
 

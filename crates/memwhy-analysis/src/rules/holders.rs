@@ -1,17 +1,11 @@
 //! Gives each holder that grows or wastes memory to the most specific rule that applies.
 
-use std::collections::BTreeSet;
+use memwhy_report::{Cause, Finding, Settled, Severity, Judgement};
 
-use memwhy_record::StepKind;
-use memwhy_report::{Cause, Finding, Settled, Severity};
-
-use super::{Detector, RULES, growing_holder};
-use crate::attribution::{Found, Search, Suspect, Verdict};
+use crate::attribution::{Found, Search, Suspect, Verdict, Claim, cover_of, pace_of, size_and_place};
 use crate::evidence::{Held, HolderTree, Observed};
-use crate::growth::{self, Trend};
-
-/// Older walks are consulted for what later ones no longer show, such as the locals of a function that has returned.
-const MOST_WALKS: usize = 8;
+use crate::growth::{self, Course, Reason, Subject};
+use super::{Detector, RULES, growing_holder};
 
 /// A cause that is a way of being held.
 pub(super) struct HolderRule {
@@ -34,78 +28,107 @@ fn holder_rules() -> impl Iterator<Item = (&'static Cause, &'static HolderRule)>
     })
 }
 
-pub(super) fn rule_for(suspect: &Suspect) -> (&'static Cause, &'static HolderRule) {
+fn rule_for(suspect: &Suspect) -> (&'static Cause, &'static HolderRule) {
     holder_rules().find(|(_, rule)| (rule.applies)(suspect)).expect("growing-holder applies to any holder")
 }
 
-/// A finding on a holder that keeps its memory in some special way, whether or not that grows.
-pub fn explain_if_special(observed: &Observed, suspect: &Suspect) -> Option<Finding> {
-    let (cause, rule) = rule_for(suspect);
-    (*cause != growing_holder::CAUSE).then(|| (rule.explain)(observed, suspect, Severity::Note))
+/// The cause of a holder that keeps its memory in some special way.
+pub fn special_cause(suspect: &Suspect) -> Option<&'static Cause> {
+    Some(rule_for(suspect).0).filter(|cause| **cause != growing_holder::CAUSE)
 }
 
+/// A note on such a holder, whether or not it grows.
+pub fn explain_if_special(observed: &Observed, suspect: &Suspect) -> Option<Finding> {
+    special_cause(suspect).map(|_| (rule_for(suspect).1.explain)(observed, suspect, Severity::Note))
+}
+
+/// Older walks show what later ones no longer do, such as the locals of a function that has returned.
 pub(super) fn judge(observed: &Observed, verdict: &mut Verdict) {
     let trees: Vec<HolderTree> = observed.walks().map(HolderTree::new).collect();
-    for count in (1..=trees.len()).rev().take(MOST_WALKS) {
-        for device in trees[count - 1].devices() {
-            judge_holders(observed, &Search::new(observed, &trees[..count], device), verdict);
+    for (walk, tree) in trees.iter().enumerate().rev() {
+        for device in tree.devices() {
+            let mut cases = cases_in(observed, &mut Search::new(observed, &trees, walk, device, special_cause));
+            cases.retain(|case| !verdict.accounts_for(observed, &case.suspect));
+            cases.into_iter().for_each(|case| conclude(observed, case, verdict));
         }
     }
+    fold_devices(&mut verdict.findings);
 }
 
-fn judge_holders(observed: &Observed, search: &Search, verdict: &mut Verdict) {
-    let growing = search.growing(|a, b| rule_for(a).0 != rule_for(b).0);
-    let (excused, growing): (Vec<_>, Vec<_>) = growing.into_iter().partition(|suspect| search.is_excused(suspect));
-    verdict.excused = excused.iter().map(Suspect::grown).fold(verdict.excused, u64::max);
-    // A step's temporaries and gradients seem to grow along with a leak that is fed by the same line.
-    let keeping = growing.iter().filter(|suspect| !suspect.is_replaced());
-    let leaking: BTreeSet<u32> = keeping.filter_map(Suspect::main_site).chain(verdict.sites.iter().copied()).collect();
-    let is_bystander =
-        |suspect: &Suspect| suspect.is_replaced() && suspect.main_site().is_some_and(|site| leaking.contains(&site));
-    let mut found: Vec<(Suspect, &HolderRule, Severity)> = Vec::new();
-    for suspect in growing.into_iter().filter(|suspect| !is_bystander(suspect)) {
-        let (rule, severity) =
-            (rule_for(&suspect).1, growth::severity(observed, suspect.named.device(), suspect.grown()));
-        let severity = severity.map(|severity| growing_holder::soften(observed, &suspect, severity));
-        found.extend(severity.map(|severity| (suspect, rule, severity)));
-    }
+struct Case<'a> {
+    suspect: Suspect<'a>,
+    rule: &'static HolderRule,
+    severity: Option<Severity>,
+    /// Beyond the reasons of the suspect's own decisions.
+    reason: Option<String>,
+}
+
+fn cases_in<'a>(observed: &Observed, search: &mut Search<'a>) -> Vec<Case<'a>> {
+    let of_growth = |suspect: Suspect<'a>| {
+        let grows = suspect.growing().is_some();
+        let (severity, reason) = if grows { growth::severity(observed, suspect.named.device(), &suspect.decisions()) } else { (None, None) };
+        Case { rule: rule_for(&suspect).1, suspect, severity, reason: reason.map(|it| it.to_string()) }
+    };
+    let mut cases: Vec<Case> = search.suspects().into_iter().map(of_growth).collect();
     for owner in search.owners() {
         for (held, rule) in holder_rules().filter_map(|(_, rule)| Some(((rule.wasteful)(observed, owner)?, rule))) {
-            let same_owner = |(suspect, earlier, _): &&mut (Suspect, &HolderRule, Severity)| {
-                std::ptr::eq(*earlier, rule) && suspect.named.ancestry().any(|above| above.index == owner.index)
-            };
-            match found.iter_mut().find(same_owner) {
-                Some((_, _, severity)) => *severity = Severity::Problem,
-                None => found.push((search.single(held), rule, Severity::Problem)),
+            let reason = Some("it wastes enough to be a problem whether or not it grows".to_owned());
+            let is_same = |case: &&mut Case| std::ptr::eq(case.rule, rule) && case.suspect.named.ancestry().any(|it| it.index == owner.index);
+            match cases.iter_mut().find(is_same) {
+                Some(case) if case.severity.is_some() => (case.severity, case.reason) = (Some(Severity::Problem), reason),
+                Some(case) => *case = Case { suspect: search.single(held), rule, severity: Some(Severity::Problem), reason },
+                None => cases.push(Case { suspect: search.single(held), rule, severity: Some(Severity::Problem), reason }),
             }
         }
     }
-    found.retain(|(suspect, ..)| !verdict.accounts_for(observed, suspect));
-    for (suspect, rule, severity) in found {
-        verdict.add(
-            observed,
-            Found { finding: (rule.explain)(observed, &suspect, severity), sites: suspect.sites().collect() },
-        );
-    }
+    cases
+}
 
-    for owner in search.owners().filter(|owner| {
-        owner.root().is_namespace() && owner.via() == StepKind::Attribute && !observed.run.recording.is_snapshot
-    }) {
-        let suspect = search.single(
-            owner
-                .descent(0.85, Held::bytes)
-                .take_while(|held| held.holder.members == 1 && !held.is_internal())
-                .last()
-                .unwrap_or(owner),
-        );
-        if let Trend::Settled(rise, trend) = suspect.parts[0].growth.trend
-            && rise.bytes >= observed.thresholds().growth
-            && !search.is_model_loading(&suspect)
-            && !search.is_in_library_call(owner)
-            && !verdict.accounts_for(observed, &suspect)
-        {
-            let (holder, bytes) = (suspect.named.container().to_path(), suspect.largest());
-            verdict.settled.push(Settled { pid: observed.process.pid, device: owner.device(), holder, bytes, trend });
+fn conclude(observed: &Observed, Case { suspect, rule, severity, reason }: Case, verdict: &mut Verdict) {
+    let (named, main) = (suspect.named, &suspect.parts[0].decision);
+    let finding = severity.map(|severity| (rule.explain)(observed, &suspect, severity));
+    let (pid, device, holder) = (observed.process.pid, named.device(), named.to_path());
+    let is_known = verdict.judgements.iter().any(|it| it.device == device && it.holder.as_ref() == Some(&holder));
+    if finding.is_some() || !is_known {
+        verdict.judgements.retain(|it| it.device != device || it.holder.as_ref() != Some(&holder));
+        verdict.judgements.push(Judgement {
+            pid,
+            device,
+            holder: Some(holder.clone()),
+            library: None,
+            allocated_at: observed.main_place(suspect.sites()),
+            bytes: suspect.largest(),
+            reported: finding.as_ref().map(|finding| (finding.severity, finding.cause)),
+            keeping: suspect.keeping(),
+            pace: pace_of(&suspect.decisions()),
+            reasons: main.reasons.iter().map(Reason::to_string).chain(reason).collect(),
+        });
+    }
+    let sites = suspect.sites().collect();
+    if let Some(finding) = finding {
+        return verdict.add(observed, Found { finding, sites });
+    }
+    let is_of_growth = !matches!(main.course, Course::Still);
+    verdict.claims.push(Claim { cover: cover_of(main), holder: Some(holder), device, sites, bytes: suspect.largest(), is_of_growth });
+    // What a library does within one call is its own business.
+    let is_the_users = named.root().is_namespace() && !named.is_temporary() && !Subject::of_holder(named, &[]).is_in_library_call(observed);
+    if let Course::Settled(trend, risen) = main.course
+        && risen >= observed.thresholds().growth
+        && is_the_users
+        && !observed.run.recording.is_snapshot
+    {
+        verdict.settled.push(Settled { pid, device, holder: named.container().to_path(), bytes: suspect.largest(), trend });
+    }
+}
+
+/// Tensors on a GPU have their graph's nodes and their Python objects on the host, and that is one fault.
+fn fold_devices(findings: &mut Vec<Finding>) {
+    findings.sort_by_key(|finding| (finding.severity, std::cmp::Reverse(finding.bytes)));
+    for finding in std::mem::take(findings) {
+        let is_same = |other: &&mut Finding| finding.holder.is_some() && other.holder == finding.holder && other.device != finding.device;
+        match findings.iter_mut().find(is_same) {
+            Some(graver) => graver.prove("also", size_and_place(&finding)),
+            None => findings.push(finding),
         }
     }
 }

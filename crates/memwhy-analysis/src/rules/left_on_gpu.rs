@@ -1,10 +1,10 @@
 use memwhy_record::Device;
 use memwhy_report::{Cause, Severity};
 
-use super::{Detector, Rule};
-use crate::attribution::{Found, MODULE, Search, Verdict};
-use crate::evidence::{Held, HolderTree, Observed};
 use crate::libraries;
+use crate::attribution::{Found, Suspect, Verdict, DOMINANT_SHARE};
+use crate::evidence::{MODULE, Held, HolderTree, Observed};
+use super::{Detector, Rule};
 
 pub static CAUSE: Cause = Cause {
     name: "left-on-gpu",
@@ -34,10 +34,9 @@ pub(super) static RULE: Rule = Rule { cause: &CAUSE, detectors: &[Detector::Proc
 fn detect(observed: &Observed, verdict: &Verdict) -> Vec<Found> {
     let mut found = Vec::new();
     let Some(look) = observed.last_look() else { return found };
-    let trees = [HolderTree::new(look)];
-    for device in trees[0].devices().into_iter().filter(|&device| device != Device::HOST) {
-        let search = Search::still(observed, &trees, device);
-        let mut waiting: Vec<Held> = search.owners().collect();
+    let tree = HolderTree::new(look);
+    for device in tree.devices().into_iter().filter(|&device| device != Device::HOST) {
+        let mut waiting: Vec<Held> = tree.owners(device).collect();
         while let Some(module) = waiting.pop() {
             if module.bytes() < observed.thresholds().growth / 4 {
                 continue;
@@ -46,9 +45,9 @@ fn detect(observed: &Observed, verdict: &Verdict) -> Vec<Found> {
                 waiting.extend(module.children());
                 continue;
             }
-            let attribute = module.descent(0.85, Held::bytes).take_while(|held| held.derives_from(MODULE)).last();
-            let attribute = attribute.and_then(|inner| inner.descent(0.85, Held::bytes).nth(1));
-            let suspect = search.single(attribute.unwrap_or(module));
+            let attribute = module.descent(DOMINANT_SHARE, Held::bytes).take_while(|held| held.derives_from(MODULE)).last();
+            let attribute = attribute.and_then(|inner| inner.descent(DOMINANT_SHARE, Held::bytes).nth(1));
+            let suspect = Suspect::as_found(attribute.unwrap_or(module));
             if verdict.accounts_for(observed, &suspect) {
                 continue;
             }

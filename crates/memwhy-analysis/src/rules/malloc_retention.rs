@@ -1,10 +1,9 @@
 use memwhy_record::{Device, Look, Region, Tick};
 use memwhy_report::{Cause, Severity};
 
+use crate::attribution::{Found, Verdict, size_and_place};
+use crate::evidence::{Observed, ANY_WORK};
 use super::{Detector, Rule};
-use crate::attribution::{Found, Verdict};
-use crate::evidence::Observed;
-use crate::growth;
 
 pub static CAUSE: Cause = Cause {
     name: "malloc-retention",
@@ -39,9 +38,24 @@ pub(super) static RULE: Rule = Rule { cause: &CAUSE, detectors: &[Detector::Proc
 /// Free memory must have been idle for this long, and for this share of the work.
 const LEAST_IDLE: (f64, f64) = (1.0, 0.2);
 
+/// The last part of the work is at least this many ticks.
+const FEWEST_TICKS: u64 = 20;
+
 fn free_at(look: &Look) -> u64 {
     let parts = look.census.iter().flat_map(|census| &census.parts);
     parts.filter(|part| part.region() == Region::AllocatorFree).map(|part| part.bytes).sum()
+}
+
+/// The level that the program came back up to again and again in the last part of its work.
+fn level_reached_again(observed: &Observed, range_in: impl Fn(&Tick) -> (u64, u64)) -> u64 {
+    let busy = observed.busy_ticks(ANY_WORK);
+    let since = busy.reached(((1.0 - LEAST_IDLE.1) * busy.total() as f64) as u64).unwrap_or(0).min(busy.reached(busy.total().saturating_sub(FEWEST_TICKS)).unwrap_or(0));
+    let ranges: Vec<(u64, u64)> = observed.process.ticks.iter().skip(since).map(range_in).collect();
+    let (Some(lowest), Some(highest)) = (ranges.iter().map(|it| it.0).min(), ranges.iter().map(|it| it.1).max()) else { return 0 };
+    let middle = lowest.midpoint(highest);
+    // One rise and one fall cross the middle twice.
+    let crossings = ranges.iter().filter(|range| range.0 < middle && middle <= range.1).count();
+    if crossings > 2 { highest } else { 0 }
 }
 
 fn detect(observed: &Observed, verdict: &Verdict) -> Vec<Found> {
@@ -52,11 +66,13 @@ fn detect(observed: &Observed, verdict: &Verdict) -> Vec<Found> {
             .find(|level| level.of == Device::HOST.0)
             .map_or((0, 0), |level| (level.lowest, level.highest))
     };
+    // A program that waits for its next request has not stopped needing the room that each one takes.
+    let working_level = level_reached_again(observed, |tick| host(tick));
     let idle = |look: &Look| {
         let in_use = observed.tick_at(look.time).map_or(0, |tick| host(tick).0);
         let recent =
             observed.process.ticks.iter().filter(|tick| tick.time >= look.time.min(observed.end()) - idle_time);
-        let refilled = recent.map(|tick| host(tick).1).max().unwrap_or(0).saturating_sub(in_use);
+        let refilled = recent.map(|tick| host(tick).1).max().unwrap_or(0).max(working_level).saturating_sub(in_use);
         // It counts only if the process stayed that large.
         let shrunk = observed
             .tick_at(look.time)
@@ -95,7 +111,7 @@ fn detect(observed: &Observed, verdict: &Verdict) -> Vec<Found> {
     let mut finding =
         observed.finding(&CAUSE, if is_side_effect { Severity::Note } else { Severity::Problem }, Device::HOST, bytes);
     finding.summary =
-        format!("{} that has been freed is still resident", growth::headline(observed, &mut finding, None));
+        format!("{} that has been freed is still resident", size_and_place(&finding));
     let allocator = observed.process.probe.as_ref().map_or("", |probe| probe.allocator.as_str());
     let settings = observed.run.recording.start.variables.iter().filter(|variable| variable.value.is_some());
     let has_threshold = settings.clone().any(|variable| variable.name == "MALLOC_MMAP_THRESHOLD_");

@@ -4,10 +4,11 @@ mod holders;
 
 use memwhy_report::{Cause, Finding, Settled};
 
-use self::holders::HolderRule;
-pub use self::holders::explain_if_special;
-use crate::attribution::{Found, Verdict};
+use crate::attribution::{Found, Verdict, judge_unheld, conclude_unheld};
 use crate::evidence::{Observed, Run};
+use self::holders::HolderRule;
+
+pub use self::holders::{explain_if_special, special_cause};
 
 /// Declares each rule's module and lists its `RULE`, so that no rule can have a page and never run.
 macro_rules! rules {
@@ -71,11 +72,13 @@ pub fn within_process(observed: &Observed) -> Verdict {
         }
     }
     holders::judge(observed, &mut verdict);
+    verdict.unheld = judge_unheld(observed, &verdict);
     for detector in detectors() {
         if let Detector::Process(detect) = detector {
             detect(observed, &verdict).into_iter().for_each(|found| verdict.add(observed, found));
         }
     }
+    conclude_unheld(observed, &mut verdict);
     let Verdict { findings, settled, .. } = &mut verdict;
     let is_blamed =
         |settled: &Settled| findings.iter().flat_map(|finding| &finding.holder).any(|it| it.is_within(&settled.holder));

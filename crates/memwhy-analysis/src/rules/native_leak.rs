@@ -1,9 +1,9 @@
 use memwhy_record::{Device, Site, SiteKind};
 use memwhy_report::{Cause, Finding};
 
-use super::{Detector, Rule};
-use crate::attribution::{Found, Growing, Verdict, growing_unheld};
+use crate::attribution::{Found, UnheldPart, Verdict, growing_unheld};
 use crate::evidence::Observed;
+use super::{Detector, Rule};
 
 pub static CAUSE: Cause = Cause {
     name: "native-leak",
@@ -37,8 +37,8 @@ fn library_on_host(site: &Site) -> Option<&str> {
     (site.kind() == SiteKind::Native && site.device == Device::HOST.0).then(|| site.library_name())
 }
 
-fn explain(finding: &mut Finding, library: &str, growing: &Growing) {
-    let largest = growing.members[0];
+fn explain(finding: &mut Finding, library: &str, parts: &[&UnheldPart]) {
+    let largest = &parts[0].unheld;
     finding.summary += &format!(", in {library}");
     for (depth, frame) in largest.native_stack.iter().enumerate() {
         let file = Some(memwhy_record::file_name(&frame.library_path))

@@ -42,7 +42,7 @@ fn detect(observed: &Observed, _: &Verdict) -> Vec<Found> {
         return Vec::new();
     }
     // Reuse of a cached block cannot be seen, but a model at work suggests it.
-    let may_be_reused = crate::growth::model_ran_lately(observed) && !observed.ran_out_on(Device::HOST);
+    let may_be_reused = observed.model_ran_lately() && !observed.ran_out_on(Device::HOST);
     let mut finding =
         observed.finding(&CAUSE, if may_be_reused { Severity::Note } else { Severity::Problem }, Device::HOST, idle);
     finding.summary = format!("{} on the host is page-locked blocks that no tensor is using", bytes(idle));

@@ -1,10 +1,10 @@
 use memwhy_record::{Device, HolderKind};
 use memwhy_report::{Cause, Finding, Severity, units};
 
-use super::holders::HolderRule;
-use super::{Detector, Rule};
-use crate::attribution::{Suspect, lasted};
+use crate::attribution::{Suspect, lasted, DOMINANT_SHARE};
 use crate::evidence::{Held, Observed};
+use super::{Detector, Rule};
+use super::holders::HolderRule;
 
 pub static CAUSE: Cause = Cause {
     name: "view-pins-storage",
@@ -46,7 +46,7 @@ fn unviewed(held: Held) -> u64 {
 }
 
 fn wasteful<'a>(observed: &Observed, owner: Held<'a>) -> Option<Held<'a>> {
-    let view = owner.descent(0.85, unviewed).take_while(|held| !held.is_internal()).last()?;
+    let view = owner.descent(DOMINANT_SHARE, unviewed).take_while(|held| !held.is_internal()).last()?;
     let is_waste = observed.is_waste(unviewed(view), observed.total_on(view.device(), view.tree.look));
     (is_waste
         && unviewed(view) as f64 >= LEAST_UNSEEN_SHARE * view.bytes() as f64

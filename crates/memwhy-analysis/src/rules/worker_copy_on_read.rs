@@ -3,9 +3,9 @@ use std::collections::BTreeMap;
 use memwhy_record::{Device, SiteBytes};
 use memwhy_report::{Cause, Finding, HolderPath, Place, Severity, units};
 
-use super::{Detector, Rule};
+use crate::attribution::{size_and_place, DOMINANT_SHARE};
 use crate::evidence::{Held, HolderTree, Observed, Run};
-use crate::growth;
+use super::{Detector, Rule};
 
 pub static CAUSE: Cause = Cause {
     name: "worker-copy-on-read",
@@ -53,7 +53,7 @@ fn detect(run: &Run, processes: &[Observed]) -> Vec<Finding> {
         for owner in
             tree.owners(Device::HOST).filter(|&owner| copied(owner) >= 4 * units::MIB && owner.root().is_namespace())
         {
-            let held = owner.descent(0.85, copied).take_while(|held| held.holder.members == 1).last().unwrap_or(owner);
+            let held = owner.descent(DOMINANT_SHARE, copied).take_while(|held| held.holder.members == 1).last().unwrap_or(owner);
             let sites: Vec<SiteBytes> = held.holding.origins.iter().flat_map(|origins| origins.sites.clone()).collect();
             by_holder.entry((worker.process.parent_pid, held.path().to_owned())).or_default().push(WorkerCopy {
                 holder: held.to_path(),
@@ -83,14 +83,14 @@ fn explain(run: &Run, parent: &Observed, copies: &[WorkerCopy]) -> Option<Findin
         return None;
     }
     let total = run.tree_total().map_or(0, |tree| tree.proportional_bytes);
-    let whole_run = first.lifetime.1 - first.lifetime.0 > 0.5 * (parent.end() - parent.work_began());
-    let still_copying = whole_run && first.lifetime.1 > 0.75 * run.outcome.seconds && 2 * first.copied < first.whole;
+    // Workers that are made anew start again from nothing.
+    let still_copying = together.len() == copies.len() && 2 * first.copied < first.whole;
     let is_problem = parent.is_waste(bytes, total) || still_copying || run.outcome.killed_for_memory;
     let mut finding =
         parent.finding(&CAUSE, if is_problem { Severity::Problem } else { Severity::Note }, Device::HOST, bytes);
     let workers =
         if together.len() == 1 { "a forked worker".to_owned() } else { format!("{} forked workers", together.len()) };
-    finding.summary = format!("{} is copies made by {workers}", growth::headline(parent, &mut finding, None));
+    finding.summary = format!("{} is copies made by {workers}", size_and_place(&finding));
     finding.prove("object", format!("{}, {} in the parent", first.description, units::bytes(first.whole)));
     finding.why = format!(
         "`{}` is made of many Python objects. Reading one changes its reference count, so each worker ends up with its own copy of the \

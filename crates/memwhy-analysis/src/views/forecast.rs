@@ -4,11 +4,11 @@
 //! further off the limit is, the longer the growth must have lasted.
 
 use memwhy_record::Recording;
-use memwhy_report::{Finding, HostLimit, Severity};
+use memwhy_report::{Finding, HostLimit, Severity, Keeping};
 
-use crate::accounting::analyse;
+use crate::Thresholds;
+use crate::accounting::{analyse, Acceptance, accept};
 use crate::evidence::Run;
-use crate::{Thresholds, growth};
 
 /// Few jobs would live to see a limit that is further off.
 const HORIZON: f64 = 7.0 * 86_400.0;
@@ -32,19 +32,21 @@ pub fn reach(seconds: f64, beside_model: bool) -> f64 {
 
 /// The most pressing problem within reach. Where `recording` has only some of the job's processes,
 /// `host_seconds_left` is the time that all of them leave.
-pub fn forecast(recording: &Recording, thresholds: Thresholds, host_seconds_left: Option<f64>) -> Option<Forecast> {
-    let report = analyse(std::slice::from_ref(recording), thresholds);
+pub fn forecast(recording: &Recording, thresholds: Thresholds, acceptances: &[Acceptance], host_seconds_left: Option<f64>) -> Option<Forecast> {
+    let mut report = analyse(std::slice::from_ref(recording), thresholds);
+    accept(&mut report, acceptances);
     let run = Run::new(recording, thresholds);
     let project = |finding: Finding| {
         let for_all = host_seconds_left.filter(|_| finding.device == memwhy_record::Device::HOST);
         let seconds_left = finding.seconds_to_limit?.min(for_all.unwrap_or(f64::INFINITY));
         let observed = run.processes().find(|observed| observed.process.pid == finding.pid)?;
         let lasted = (finding.bytes as f64 / finding.bytes_per_second?).min(observed.end() - observed.process.began);
-        let is_pressing = seconds_left <= reach(lasted, growth::model_ran_lately(&observed));
+        let is_pressing = seconds_left <= reach(lasted, observed.model_ran_lately());
         is_pressing.then(|| Forecast { finding, seconds_left, limit: run.outcome.limit.clone() })
     };
-    let problems = report.findings.into_iter().filter(|finding| finding.severity == Severity::Problem);
-    problems.filter_map(project).min_by(|a, b| a.seconds_left.total_cmp(&b.seconds_left))
+    // Results that are collected in a loop with no known end can fill the memory too.
+    let may_not_stop = |finding: &Finding| finding.severity == Severity::Problem || finding.keeping == Some(Keeping::Collected);
+    report.findings.into_iter().filter(may_not_stop).filter_map(project).min_by(|a, b| a.seconds_left.total_cmp(&b.seconds_left))
 }
 
 #[cfg(test)]

@@ -3,10 +3,10 @@
 use memwhy_record::{Device, Recording};
 use memwhy_report::{HolderPath, PeakBreakdown, Place, Settling, units};
 
-use crate::Thresholds;
+use crate::{Thresholds, rules};
 use crate::attribution::Search;
 use crate::evidence::{Held, HolderTree, Observed, Run, peaks};
-use crate::growth::Trend;
+use crate::growth::{Course, Growing};
 
 /// Without a pattern, a child is listed if it has this share of the largest holder.
 const LEAST_SHARE: u64 = 50;
@@ -43,15 +43,15 @@ pub fn list_holders(recording: &Recording, pattern: Option<&str>) -> Vec<Listing
         let Some(last) = observed.last_look().filter(|look| look.objects > 0).or(observed.walks().next_back()) else {
             continue;
         };
-        let trees: Vec<HolderTree> =
-            observed.walks().filter(|look| look.time <= last.time).map(HolderTree::new).collect();
-        let Some(tree) = trees.last() else { continue };
+        let trees: Vec<HolderTree> = observed.walks().map(HolderTree::new).collect();
+        let Some(walk) = trees.iter().position(|tree| std::ptr::eq(tree.look, last)) else { continue };
+        let tree = &trees[walk];
         // A walk that found nothing large still has a listing, which tells it from no walk at all.
         let devices = Some(tree.devices()).filter(|all| !all.is_empty()).unwrap_or_else(|| vec![Device::HOST]);
         for device in devices.into_iter().rev() {
             let mut lister = Lister {
                 observed: &observed,
-                search: Search::new(&observed, &trees, device),
+                search: Search::new(&observed, &trees, walk, device, rules::special_cause),
                 pattern,
                 least: 0,
                 found: Vec::new(),
@@ -101,9 +101,8 @@ impl<'a> Lister<'a> {
             .unwrap_or(held);
         let suspect = self.search.single(held);
         let allocated_at = self.observed.main_place(suspect.sites());
-        let line = allocated_at.as_ref().map_or(String::new(), |place| format!("{}:{}", place.file, place.line));
         let matches = depth > 0
-            || self.pattern.is_none_or(|pattern| held.path().contains(pattern) || is_in_place(pattern, &line));
+            || self.pattern.is_none_or(|pattern| is_match(pattern, held.path(), allocated_at.as_ref()));
         if matches {
             let is_shared = held
                 .ancestry()
@@ -120,11 +119,11 @@ impl<'a> Lister<'a> {
                 members: held.holder.members,
                 bytes: held.bytes(),
                 also_held_by: if is_shared { held.holder.also_held_by.clone() } else { Vec::new() },
-                trend: match suspect.parts[0].growth.trend {
-                    Trend::Growing(_) if self.search.is_excused(&suspect) => None,
-                    Trend::Growing(_) if self.observed.run.recording.is_snapshot => Some("growing".to_owned()),
-                    Trend::Growing(rise) => Some(format!("growing by {}", units::rate(rise.bytes_per_second))),
-                    Trend::Settled(_, Settling::ClearedPeriodically) => Some("cleared periodically".to_owned()),
+                trend: match &suspect.parts[0].decision.course {
+                    Course::Growing(_) if self.observed.run.recording.is_snapshot => Some("growing".to_owned()),
+                    Course::Growing(Growing { pace: Some(pace), .. }) => Some(format!("growing by {}", pace.iteration.pace(pace.bytes_each))),
+                    Course::Growing(growing) => Some(format!("growing by {}", units::rate(growing.bytes_per_second))),
+                    Course::Settled(Settling::ClearedPeriodically, _) => Some("cleared periodically".to_owned()),
                     _ => None,
                 },
                 allocated_at,
@@ -136,8 +135,9 @@ impl<'a> Lister<'a> {
     }
 }
 
-/// `train.py:4` is not in `train.py:41`.
-fn is_in_place(pattern: &str, place: &str) -> bool {
+/// Whether the pattern is in the name or the place. `train.py:4` is not in `train.py:41`.
+pub fn is_match(pattern: &str, name: &str, place: Option<&Place>) -> bool {
+    let place = place.map_or(String::new(), |place| format!("{}:{}", place.file, place.line));
     let names_line = pattern.rsplit_once(':').is_some_and(|(_, line)| line.parse::<u32>().is_ok());
-    if names_line { place.ends_with(pattern) } else { memwhy_record::file_name(place).contains(pattern) }
+    name.contains(pattern) || if names_line { place.ends_with(pattern) } else { memwhy_record::file_name(&place).contains(pattern) }
 }

@@ -1,10 +1,10 @@
 //! How fast a process's memory on one device is growing as a whole.
 
-use memwhy_record::Device;
+use memwhy_record::{Device, Phase, Tick};
 use memwhy_report::Report;
 
+use crate::accounting::books;
 use crate::evidence::Observed;
-use crate::growth::{self, Trend};
 
 /// Bytes per second at the end of the recording, or 0. Findings speak first; the total also shows what has no finding.
 pub(crate) fn of(observed: &Observed, report: &Report, device: Device) -> f64 {
@@ -17,22 +17,16 @@ pub(crate) fn of(observed: &Observed, report: &Report, device: Device) -> f64 {
     let (process, began) = (observed.process, observed.work_began());
     let mut points: Vec<(f64, u64)> = match device {
         Device::HOST => process.samples.iter().map(|(time, sample)| (*time, sample.anonymous)).collect(),
-        _ => process
-            .ticks
-            .iter()
-            .filter_map(|tick| Some((tick.time, tick.devices.iter().find(|level| level.of == device.0)?.lowest)))
-            .collect(),
+        _ => {
+            let level = |tick: &Tick| Some((tick.time, tick.devices.iter().find(|level| level.of == device.0)?.lowest));
+            process.ticks.iter().filter_map(level).collect()
+        }
     };
     // Imports and warm-up rise steadily too.
     let late = began.max((process.began + observed.end()) / 2.0);
     points.retain(|point| (late..=observed.end()).contains(&point.0));
-    let imports_late = process.ticks.iter().any(|tick| tick.time > late && tick.phases & IMPORTING != 0);
-    match growth::trend(&points, observed.end(), |_| false) {
-        Trend::Growing(rise) if !imports_late && 2 * rise.bytes >= observed.thresholds().growth => {
-            rise.bytes_per_second
-        }
-        _ => 0.0,
-    }
+    let imports_late = process.ticks.iter().any(|tick| tick.time > late && tick.phases & Phase::Import.bit() != 0);
+    let sizes: Vec<u64> = points.iter().map(|point| point.1).collect();
+    let risen = books::still_rising(&sizes).filter(|&bytes| !imports_late && 2 * bytes >= observed.thresholds().growth);
+    risen.map_or(0.0, |bytes| bytes as f64 / (observed.end() - late).max(f64::EPSILON))
 }
-
-const IMPORTING: u32 = 1 << memwhy_record::Phase::Import as u32;

@@ -42,7 +42,7 @@ fn a_leak_on_a_gpu_is_forecast_only_when_the_card_is_near_enough_to_full() {
         {
             gpu.card_bytes = gpu.card_used.map(|used| used + room);
         }
-        forecast(&recording, Thresholds::default(), None).map(|forecast| forecast.finding.device.to_string())
+        forecast(&recording, Thresholds::default(), &[], None).map(|forecast| forecast.finding.device.to_string())
     };
     assert_eq!(with_room("gp_prediction_cache", 100 << 20).as_deref(), Some("cuda:0"));
     assert_eq!(with_room("gp_prediction_cache", 70 << 30), None);

@@ -3,15 +3,15 @@
 use std::collections::BTreeMap;
 use std::ffi::c_int;
 
-use memwhy_record::{Clock, Device, FailedAllocation, Level, Mark, Role, SiteKind, Tick};
+use memwhy_record::{Clock, Device, FailedAllocation, Level, Mark, Role, SiteKind, Tick, Phase};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
+use crate::layout::cpython::frames::PythonStack;
+use crate::lock::Lock;
+use super::{LARGE, filter};
 use super::high_water::{HighWater, Window};
 use super::native_stack::NativeStack;
 use super::sites::Sites;
-use super::{LARGE, filter};
-use crate::layout::cpython::frames::PythonStack;
-use crate::lock::Lock;
 
 const SITES_PER_TICK: usize = 96;
 const LEAST_SITE_BYTES: u64 = 256 << 10;
@@ -170,9 +170,12 @@ impl Tracker {
         let native_stack =
             if allocation.kind == SiteKind::Native { self.sites.native_stack_id(allocation.native) } else { 0 };
         let weight = if via == Via::Reservation { 0 } else { weight };
-        // Mapping a file is no work, however large the file.
-        let work = if via == Via::MappedFile { weight.min(LARGE as u64) } else { weight };
-        self.sites.paths.allocated(self.sites.all[site as usize].path(), work);
+        // An import in the middle of a line is no second visit to it, and a large file is no more work to map.
+        let allocating = &self.sites.all[site as usize];
+        if allocating.phase() != Phase::Import {
+            let work = if via == Via::MappedFile { weight.min(LARGE as u64) } else { weight };
+            self.sites.paths.allocated(allocating.path(), work);
+        }
         let birth = time as f32;
         self.insert(
             address,

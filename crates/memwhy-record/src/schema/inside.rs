@@ -192,6 +192,10 @@ pub struct Mark {
 impl Phase {
     pub const TRAINING: u32 = 1 << Self::Backward as u32 | 1 << Self::Optimizer as u32;
     pub const MODEL_WORK: u32 = Self::TRAINING | 1 << Self::Forward as u32;
+
+    pub fn bit(self) -> u32 {
+        1 << self as u32
+    }
 }
 
 impl Site {

@@ -3,7 +3,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use memwhy_analysis::answers;
-use memwhy_record::Recording;
+use memwhy_record::{Process, Recording};
 use memwhy_report::Report;
 
 use super::read_recording;
@@ -36,6 +36,7 @@ pub fn main(Arguments { file, pid, least_bytes, width }: Arguments) -> Result<u8
     let cells: BTreeMap<String, Cell> = serde_json::from_reader(std::io::stdin().lock())?;
     let mut recording = read_recording(&file)?;
     name_cells(&mut recording, &cells);
+    outline_cells(&mut recording, &cells);
     let (mut report, listings) = match pid {
         Some(pid) => answers::now(recording, pid, !cells.is_empty()),
         None => (answers::of_stretch(&recording, least_bytes.unwrap_or(0)), Vec::new()),
@@ -47,18 +48,30 @@ pub fn main(Arguments { file, pid, least_bytes, width }: Arguments) -> Result<u8
 }
 
 fn name_cells(recording: &mut Recording, cells: &BTreeMap<String, Cell>) {
-    let sites = recording.processes.iter_mut().flat_map(|process| process.sites.values_mut());
-    for frame in sites.flat_map(|site| &mut site.frames) {
+    for frame in recording.processes.iter_mut().flat_map(Process::frames_mut) {
         if let Some(cell) = cells.get(&frame.file) {
             (frame.file, frame.line) = (cell.name.clone(), frame.line + cell.skipped_lines);
         }
     }
 }
 
+/// A cell with a magic ran twice: as the call of the magic, and as the body, which is the one with the lines.
+fn cell_named<'a>(cells: &'a BTreeMap<String, Cell>, name: &str) -> Option<&'a Cell> {
+    cells.values().filter(|cell| cell.name == name).max_by_key(|cell| cell.skipped_lines)
+}
+
+fn outline_cells(recording: &mut Recording, cells: &BTreeMap<String, Cell>) {
+    let text = |cell: &Cell| {
+        let lines: Vec<&str> = cell.lines.iter().map(|line| line.trim_end()).collect();
+        "\n".repeat(cell.skipped_lines as usize) + &lines.join("\n")
+    };
+    let outlines = memwhy_source::Wanted::of(recording).outlines_from(|name, _| cell_named(cells, name).map(text));
+    recording.outlines.extend(outlines.into_iter().map(|outline| (outline.file.clone(), outline)));
+}
+
 fn quote_cells(report: &mut Report, cells: &BTreeMap<String, Cell>) {
     for place in report.findings.iter_mut().flat_map(|finding| &mut finding.allocated_at) {
-        // A cell with a magic ran twice: as the call of the magic, and as the body, which is the one with the lines.
-        let cell = cells.values().filter(|cell| cell.name == place.file).max_by_key(|cell| cell.skipped_lines);
+        let cell = cell_named(cells, &place.file);
         let line = |cell: &Cell| {
             Some(cell.lines.get(place.line.checked_sub(1 + cell.skipped_lines)? as usize)?.trim().to_owned())
         };

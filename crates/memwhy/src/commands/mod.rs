@@ -1,5 +1,6 @@
 //! One file for each verb. Each `main` returns the exit code; an error is input that cannot be used.
 
+mod accepted;
 pub mod answer;
 pub mod completions;
 pub mod diff;
@@ -19,6 +20,7 @@ pub mod why;
 use memwhy_analysis::Thresholds;
 use memwhy_report::units::MIB;
 
+use self::accepted::AcceptFlags;
 use crate::input::read_recording;
 
 fn seconds(text: &str) -> Result<f64, &'static str> {

@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::export::Output;
-use super::{ThresholdFlags, read_recording};
+use super::{AcceptFlags, ThresholdFlags, read_recording};
 use crate::render::{self, Stream};
 
 /// Give the verdict on a recording, whether it is finished, killed or still being written
@@ -19,13 +19,17 @@ pub struct Arguments {
     #[arg(long, value_name = "OUT", conflicts_with = "json")]
     html: Option<PathBuf>,
     #[command(flatten)]
+    accepted: AcceptFlags,
+    #[command(flatten)]
     thresholds: ThresholdFlags,
 }
 
 pub fn main(arguments: Arguments) -> Result<u8> {
     let page = arguments.html.as_deref().map(|path| Output::new(path, "--html", &arguments.files)).transpose()?;
+    let acceptances = arguments.accepted.acceptances()?;
     let recordings = arguments.files.iter().map(|file| read_recording(file)).collect::<Result<Vec<_>>>()?;
-    let report = memwhy_analysis::analyse(&recordings, arguments.thresholds.thresholds());
+    let mut report = memwhy_analysis::analyse(&recordings, arguments.thresholds.thresholds());
+    memwhy_analysis::accept(&mut report, &acceptances);
     if let Some(page) = page {
         page.write(render::html::report(&recordings, &report)?.as_bytes())?;
         return Ok(0);

@@ -3,11 +3,19 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::{ThresholdFlags, seconds};
+use super::{AcceptFlags, ThresholdFlags, seconds};
 use crate::render::{self, Stream};
 use crate::supervisor::{self, Destination, Program};
 
-const HAS_PROBLEM: u8 = 3;
+const FAILED_CHECK: u8 = 3;
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum FailOn {
+    /// The report has a problem
+    Problem,
+    /// It has a problem, or no verdict
+    Inconclusive,
+}
 
 /// Run a program unchanged, record it and its children, and print the verdict on stderr
 #[derive(clap::Args)]
@@ -25,15 +33,17 @@ pub struct Arguments {
     /// The Python for SCRIPT or MODULE [default: the active environment's, else the one beside memwhy, else python3]
     #[arg(long, value_name = "PATH")]
     python: Option<PathBuf>,
-    /// Exit with 3 if the program succeeded and has a problem
-    #[arg(long, value_name = "WHAT", value_parser = ["problem"])]
-    fail_on: Option<String>,
+    /// Exit with 3 if the program succeeded and this is so
+    #[arg(long, value_name = "WHAT")]
+    fail_on: Option<FailOn>,
     /// Walk the heap this often, whatever it costs [default: when something has grown]
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     walk_every: Option<f64>,
     /// For `try`, which would miss a Ctrl-C if it unblocked them itself while it starts this
     #[arg(long, hide = true)]
     unblock_signals: bool,
+    #[command(flatten)]
+    accepted: AcceptFlags,
     #[command(flatten)]
     thresholds: ThresholdFlags,
 }
@@ -44,7 +54,7 @@ Everything after SCRIPT, MODULE or COMMAND goes to the program. memwhy exits as 
 Examples:
   memwhy run train.py --epochs 3
   memwhy run -o job.memwhy -- torchrun --nproc-per-node 8 train.py
-  memwhy run --fail-on problem -m pytest";
+  memwhy run --fail-on inconclusive --accept 'results=2GiB' -m pytest";
 
 /// Takes the program and its arguments off a `run` or `try` command line, so that none of them is taken for memwhy's own.
 pub fn split_off_program(cli: &clap::Command, words: &mut Vec<OsString>) -> Vec<OsString> {
@@ -75,14 +85,16 @@ pub fn main(arguments: Arguments, words: Vec<OsString>) -> Result<u8> {
         nix::sys::signal::SigSet::empty().thread_set_mask()?;
     }
     let program = Program::from_words(words, arguments.python.as_deref())?;
+    let acceptances = arguments.accepted.acceptances()?;
     let destination = Destination::prepare(arguments.output.as_deref(), &program)?;
     let thresholds = arguments.thresholds.thresholds();
-    let warn_at = (!arguments.quiet).then_some(thresholds);
+    let warn_at = (!arguments.quiet).then(|| (thresholds, acceptances.clone()));
     let ended = supervisor::run(&program, destination, arguments.walk_every, warn_at)?;
     if arguments.quiet && arguments.fail_on.is_none() {
         return Ok(ended.exit_code);
     }
-    let report = ended.read().map(|recording| memwhy_analysis::analyse(&[recording], thresholds));
+    let mut report = ended.read().map(|recording| memwhy_analysis::analyse(&[recording], thresholds));
+    report.iter_mut().for_each(|report| memwhy_analysis::accept(report, &acceptances));
     if !arguments.quiet {
         let verdict = report
             .as_ref()
@@ -96,7 +108,10 @@ pub fn main(arguments: Arguments, words: Vec<OsString>) -> Result<u8> {
                 )),
         );
     }
-    let fails =
-        arguments.fail_on.is_some() && ended.exit_code == 0 && report.is_some_and(|report| report.has_problem());
-    Ok(if fails { HAS_PROBLEM } else { ended.exit_code })
+    let fails = match arguments.fail_on {
+        None => false,
+        Some(FailOn::Problem) => report.is_some_and(|report| report.has_problem()),
+        Some(FailOn::Inconclusive) => report.is_none_or(|report| report.has_problem() || report.inconclusive),
+    };
+    Ok(if fails && ended.exit_code == 0 { FAILED_CHECK } else { ended.exit_code })
 }

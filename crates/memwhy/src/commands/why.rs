@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::read_recording;
+use super::{ThresholdFlags, read_recording};
 use crate::render::{self, Stream};
 
 /// List what holds memory, largest first, and what made the peak
@@ -13,16 +13,27 @@ pub struct Arguments {
     file: PathBuf,
     /// Only holders whose path has this text in it, or that this file or FILE:LINE allocated
     pattern: Option<String>,
+    /// Say why each large holder was or was not reported
+    #[arg(long)]
+    reasons: bool,
+    #[command(flatten)]
+    thresholds: ThresholdFlags,
 }
 
 const EXAMPLES: &str = "\
 Examples:
   memwhy why train.memwhy
   memwhy why train.memwhy cache         holders with \"cache\" in their path
-  memwhy why train.memwhy train.py:41   what that line allocated";
+  memwhy why train.memwhy train.py:41   what that line allocated
+  memwhy why train.memwhy --reasons     why the verdict is what it is";
 
-pub fn main(Arguments { file, pattern }: Arguments) -> Result<u8> {
-    let listings = memwhy_analysis::list_holders(&read_recording(&file)?, pattern.as_deref());
-    Stream::Out.print(&render::holders(&listings, pattern.as_deref(), Stream::Out.width()))?;
+pub fn main(Arguments { file, pattern, reasons, thresholds }: Arguments) -> Result<u8> {
+    let (recording, pattern, width) = (read_recording(&file)?, pattern.as_deref(), Stream::Out.width());
+    let text = if reasons {
+        render::reasons(&memwhy_analysis::analyse(&[recording], thresholds.thresholds()), pattern, width)
+    } else {
+        render::holders(&memwhy_analysis::list_holders(&recording, pattern), pattern, width)
+    };
+    Stream::Out.print(&text)?;
     Ok(0)
 }

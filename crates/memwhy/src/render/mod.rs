@@ -10,6 +10,7 @@ mod listing;
 pub mod live;
 mod page;
 pub mod perfetto;
+mod reasons;
 pub mod size;
 pub mod trials;
 mod verdict;
@@ -26,6 +27,7 @@ use page::{DIM, Page, RED, paint};
 pub use diff::diff;
 pub use listing::holders;
 pub use page::plain;
+pub use reasons::reasons;
 pub use verdict::{processes, verdict};
 pub use warning::warning;
 

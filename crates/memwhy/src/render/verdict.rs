@@ -1,10 +1,10 @@
 //! The terminal report: the verdict first, then the proof.
 
+use memwhy_report::{Finding, Outcome, ProcessReport, Report, Settling, Severity, Headline};
 use memwhy_report::units::{self, bytes};
-use memwhy_report::{Finding, Outcome, ProcessReport, Report, Settling, Severity};
 
-use super::page::{BLUE, GREEN, Page, RED, YELLOW, paint, plain};
 use super::{excerpt, ledger};
+use super::page::{BLUE, GREEN, Page, RED, YELLOW, paint, plain};
 
 const MOST_FINDINGS: usize = 8;
 const MOST_SETTLED: usize = 3;
@@ -64,17 +64,13 @@ pub(super) fn write_opening(page: &mut Page, report: &Report) {
             .map_or_else(|_| format!("signal {signal}"), |signal| signal.to_string());
         page.line(format!("The program was ended by {name}{after}."));
     }
-    if report.has_problem() {
-        return;
-    }
-    let is_unsure = outcome.out_of_memory.is_some() || report.inconclusive;
-    match (report.processes.iter().any(|process| process.examined), is_unsure) {
-        (true, false) => page.line(format!("{}{after}.", paint(GREEN, "No memory problem found"))),
-        (true, true) => page.line(format!(
-            "{}: memwhy found no cause that it is sure of, and cannot rule one out.",
-            paint(YELLOW, "no verdict")
-        )),
-        (false, _) => page.line(format!("{}: memwhy got no look inside the program.", paint(YELLOW, "no verdict"))),
+    let unsure = |reason: &str| format!("{}: {reason}", paint(YELLOW, "no verdict"));
+    match report.headline() {
+        Headline::Problem => {}
+        Headline::SawNothing => page.line(unsure("memwhy got no look inside the program.")),
+        Headline::Inconclusive => page.line(unsure("memwhy found no cause that it is sure of, and cannot rule one out.")),
+        Headline::SmallLeak => page.line(format!("{}, though not yet by enough to be a problem.", paint(YELLOW, "Something kept growing"))),
+        Headline::Healthy => page.line(format!("{}{after}.", paint(GREEN, "No memory problem found"))),
     }
 }
 

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc::{Receiver, TryRecvError, channel};
 use std::{fs, io};
 
-use memwhy_analysis::Thresholds;
+use memwhy_analysis::{Acceptance, Thresholds};
 use memwhy_analysis::forecast::{Forecast, forecast, reach};
 use memwhy_record::{Body, RunStart, SUPERVISOR_STREAM, Sweep, Writer, parts_folder};
 
@@ -27,6 +27,7 @@ const REST_FACTOR: f64 = 300.0;
 pub struct Lookout {
     parts: PathBuf,
     thresholds: Thresholds,
+    acceptances: Vec<Acceptance>,
     /// A GPU's memory does not show in the sweeps.
     machine_has_gpu: bool,
     /// Times, and the headroom then, over the last part of the run.
@@ -41,10 +42,11 @@ pub struct Lookout {
 }
 
 impl Lookout {
-    pub fn new(parts: PathBuf, thresholds: Thresholds) -> Self {
+    pub fn new(parts: PathBuf, thresholds: Thresholds, acceptances: Vec<Acceptance>) -> Self {
         Self {
             parts,
             thresholds,
+            acceptances,
             machine_has_gpu: ["/dev/nvidiactl", "/dev/dxg"].iter().any(|device| Path::new(device).exists()),
             history: Vec::new(),
             analysed: BTreeMap::new(),
@@ -107,13 +109,13 @@ impl Lookout {
         // Of all the sweeps, the rules for growth need only the latest limit.
         let context = [Body::RunStart(RunStart::default()), Body::Sweep(sweep.clone())];
         Writer::create(&excerpt, SUPERVISOR_STREAM, true)?.append(context)?;
-        let (thresholds, (answer, pending)) = (self.thresholds, channel());
+        let (thresholds, acceptances, (answer, pending)) = (self.thresholds, self.acceptances.clone(), channel());
         let started = in_background(move || {
             let for_all = host_seconds_left.filter(|_| !is_whole);
             let found = memwhy_record::read(&excerpt)
                 .ok()
                 .map(crate::input::with_outlines)
-                .and_then(|recording| forecast(&recording, thresholds, for_all));
+                .and_then(|recording| forecast(&recording, thresholds, &acceptances, for_all));
             let _ = answer.send((found, cpu_seconds()));
         });
         self.pending = started.then_some(pending);

@@ -16,7 +16,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 pub use destination::{Destination, Ended};
-use memwhy_analysis::Thresholds;
+use memwhy_analysis::{Acceptance, Thresholds};
 use memwhy_record::{Body, Clock, RunEnd, RunStart};
 use nix::time::{ClockId, clock_gettime};
 pub use program::{Program, find_python};
@@ -43,7 +43,7 @@ pub fn run(
     program: &Program,
     mut destination: Destination,
     walk_every: Option<f64>,
-    warn_at: Option<Thresholds>,
+    warn_at: Option<(Thresholds, Vec<Acceptance>)>,
 ) -> Result<Ended> {
     let clock = Clock::starting_now();
     destination.record([Body::RunStart(RunStart {
@@ -67,7 +67,7 @@ pub fn run(
 
     let mut relay = Relay::to(child.id());
     let mut lookout =
-        destination.parts_folder().zip(warn_at).map(|(parts, thresholds)| Lookout::new(parts, thresholds));
+        destination.parts_folder().zip(warn_at.clone()).map(|(parts, (thresholds, accepted))| Lookout::new(parts, thresholds, accepted));
     let status = loop {
         if let Some(status) = child.try_wait().context("lost track of the program")? {
             break status;

@@ -1,21 +1,20 @@
 //! What an interactive shell keeps without being asked: every result that it showed, and the last error's frames.
 
 use memwhy_record::{Step, StepKind};
-use memwhy_report::units::{self, bytes};
 use memwhy_report::{Finding, HolderPath, Severity};
+use memwhy_report::units::{self, bytes};
 
-use crate::attribution::Search;
+use crate::attribution::size_and_place;
 use crate::evidence::{Held, HolderTree, Observed};
 use crate::rules::{growing_holder, traceback_holds_frames};
 
 /// Such memory need not grow to be a fault, and these findings replace the general ones for the same holders.
 pub fn add_findings(observed: &Observed, in_ipython: bool, findings: &mut Vec<Finding>) {
     let Some(look) = observed.walks().next_back() else { return };
-    let trees = [HolderTree::new(look)];
-    for device in trees[0].devices() {
-        let search = Search::still(observed, &trees, device);
-        let outputs: Vec<Held> = search.owners().filter(|&owner| in_ipython && is_output(owner)).collect();
-        let errors: Vec<Held> = search.owners().filter(|&owner| is_last_error(owner)).collect();
+    let tree = HolderTree::new(look);
+    for device in tree.devices() {
+        let outputs: Vec<Held> = tree.owners(device).filter(|&owner| in_ipython && is_output(owner)).collect();
+        let errors: Vec<Held> = tree.owners(device).filter(|&owner| is_last_error(owner)).collect();
         for (owners, explain) in [(outputs, explain_outputs as fn(&mut Finding, &[Held])), (errors, explain_error)] {
             let total = owners.iter().map(|owner| owner.bytes()).sum();
             let Some(&largest) = owners.iter().max_by_key(|owner| owner.bytes()) else { continue };
@@ -29,8 +28,8 @@ pub fn add_findings(observed: &Observed, in_ipython: bool, findings: &mut Vec<Fi
                 device,
                 total,
             );
-            finding.allocated_at = observed.main_place(search.single(largest).sites());
-            finding.summary = crate::growth::headline(observed, &mut finding, None);
+            finding.allocated_at = observed.main_place(largest.sites().cloned());
+            finding.summary = size_and_place(&finding);
             finding.holder = Some(familiar_name(&largest.to_path()));
             explain(&mut finding, &owners);
             let is_same = |other: &Finding| {

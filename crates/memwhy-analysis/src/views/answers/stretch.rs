@@ -5,14 +5,14 @@
 use std::collections::BTreeMap;
 
 use memwhy_record::{Device, HolderKind, Look, Recording, SiteBytes, SiteKind};
-use memwhy_report::units::MIB;
 use memwhy_report::{Finding, Report, Severity};
+use memwhy_report::units::MIB;
 
+use crate::{Thresholds, libraries};
 use crate::accounting::caveats;
-use crate::attribution::{OPTIMIZER, Search};
-use crate::evidence::{Held, HolderTree, Observed, Run};
+use crate::attribution::{Suspect, size_and_place};
+use crate::evidence::{OPTIMIZER, Held, HolderTree, Observed, Run};
 use crate::rules::{self, foreign_gpu_memory, growing_holder, held_by_native_code, native_leak};
-use crate::{Thresholds, growth, libraries};
 
 const LEAST_UNHELD: u64 = 8 * MIB;
 
@@ -28,7 +28,6 @@ pub fn of_stretch(recording: &Recording, least_bytes: u64) -> Report {
                 let comparison = Comparison {
                     observed: &observed,
                     before,
-                    search: Search::still(&observed, &trees, device),
                     least_bytes,
                 };
                 let gainers = after.owners(device).flat_map(|owner| comparison.gainers(owner));
@@ -48,7 +47,6 @@ pub fn of_stretch(recording: &Recording, least_bytes: u64) -> Report {
 struct Comparison<'a> {
     observed: &'a Observed<'a>,
     before: &'a HolderTree<'a>,
-    search: Search<'a>,
     least_bytes: u64,
 }
 
@@ -80,7 +78,7 @@ impl<'a> Comparison<'a> {
         let is_cycle = matches!(held.kind(), HolderKind::GarbageCycle | HolderKind::NativeCycle);
         let is_same = self.then(held).is_some_and(|then| then.holder.members >= held.holder.members);
         // A holder that was too small to be listed is not new for that. Its size says whether it is a mere wrapper.
-        let is_single = held.holder.members == 1 && !held.derives_from(crate::attribution::MODULE);
+        let is_single = held.holder.members == 1 && !held.derives_from(crate::evidence::MODULE);
         let children = held.children().filter(|child| !child.is_internal() && !is_cycle && (is_same || is_single));
         let below: Vec<Held> = children.flat_map(|child| self.gainers(child)).collect();
         let accounted: u64 = below.iter().map(|&held| self.gain(held)).sum();
@@ -88,7 +86,7 @@ impl<'a> Comparison<'a> {
     }
 
     fn explain(&self, held: Held<'a>) -> Finding {
-        let (observed, suspect) = (self.observed, self.search.single(held));
+        let (observed, suspect) = (self.observed, Suspect::as_found(held));
         let mut finding = rules::explain_if_special(observed, &suspect).unwrap_or_else(|| {
             let mut finding = suspect.finding(observed, &growing_holder::CAUSE, Severity::Note, 0);
             let name = held.container().path();
@@ -119,7 +117,7 @@ impl<'a> Comparison<'a> {
             .is_some_and(|&newest| f64::from(newest) >= self.before.look.time);
         finding.allocated_at = observed.main_place(gained.filter(|site| site.bytes > 0 && is_new));
         finding.bytes = self.gain(held);
-        finding.summary = format!("{} was left behind", growth::headline(observed, &mut finding, None));
+        finding.summary = format!("{} was left behind", size_and_place(&finding));
         finding
     }
 }
@@ -152,8 +150,8 @@ fn unheld(observed: &Observed, before: &Look, after: &Look, held: &[Finding]) ->
         let gain = Some(sites.iter().map(|site| site.bytes).sum()).filter(|&gain| gain >= LEAST_UNHELD)?;
         let mut finding = observed.finding(cause, Severity::Note, device, gain);
         let library = if library.is_empty() { "native code" } else { library };
-        finding.allocated_at = observed.main_place(sites);
-        finding.summary = format!("{} was left behind, in {library}", growth::headline(observed, &mut finding, None));
+        (finding.allocated_at, finding.library) = (observed.main_place(sites), Some(library.to_owned()));
+        finding.summary = format!("{} was left behind, in {library}", size_and_place(&finding));
         finding.why = "No Python object was found to hold it.".to_owned();
         finding.fix =
             "Run the block again. A library's start-up or cache comes once; a leak comes every time.".to_owned();

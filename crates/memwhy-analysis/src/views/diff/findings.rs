@@ -32,9 +32,8 @@ impl FindingChange {
     }
 }
 
-/// The library that a finding's summary ends by naming.
 fn library(finding: &Finding) -> Option<String> {
-    finding.summary.rsplit_once(", in ").map(|(_, library)| lasting_name(library))
+    finding.library.as_deref().map(lasting_name)
 }
 
 fn is_same_kind(a: &Finding, b: &Finding) -> bool {

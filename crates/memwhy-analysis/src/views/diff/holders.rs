@@ -4,12 +4,13 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use memwhy_record::Device;
-use memwhy_report::units::MIB;
 use memwhy_report::{Place, as_text};
+use memwhy_report::units::MIB;
 use serde::Serialize;
 
-use super::{DevicePair, Member, libraries};
+use crate::attribution::DOMINANT_SHARE;
 use crate::evidence::{Held, HolderTree, Observed};
+use super::{DevicePair, Member, libraries};
 
 /// Small objects are sampled, so less than this, or than a tenth of the holder, may be chance.
 const LEAST_CHANGE: u64 = 2 * MIB;
@@ -60,7 +61,7 @@ fn narrow(matched: Matched) -> Matched {
         .each_ref()
         .map(|side| side.iter().flat_map(|held| held.children()).filter(|child| !child.is_internal()));
     let main = by_path(children).max_by_key(change);
-    main.filter(|child| change(child) as f64 >= 0.85 * change(&matched) as f64).map_or(matched, narrow)
+    main.filter(|child| change(child) as f64 >= DOMINANT_SHARE * change(&matched) as f64).map_or(matched, narrow)
 }
 
 fn last_tree<'a>(observed: &Observed<'a>) -> Option<HolderTree<'a>> {

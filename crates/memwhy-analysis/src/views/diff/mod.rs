@@ -1,6 +1,7 @@
 //! What changed between two runs. Serialized, [`Diff`] is the public JSON: fields may be added, never renamed or removed.
 
 mod culprits;
+mod cures;
 mod differences;
 mod findings;
 mod holders;

@@ -1,10 +1,11 @@
 //! The verdict on a pair of runs, and what qualifies it.
 
 use memwhy_record::Device;
-use memwhy_report::units::{self, bytes};
 use memwhy_report::{Finding, Severity};
+use memwhy_report::units::bytes;
 
-use super::{Analysed, Diff, Fate, FindingChange, RowChange, Verdict, is_notable};
+use super::{Analysed, Diff, FindingChange, RowChange, Verdict, is_notable};
+use super::cures::{self, Cure};
 
 pub(super) fn conclude(diff: &mut Diff, before: &Analysed, after: &Analysed) {
     let is_problem = |finding: &Option<Finding>| finding.as_ref().is_some_and(|it| it.severity == Severity::Problem);
@@ -17,45 +18,62 @@ pub(super) fn conclude(diff: &mut Diff, before: &Analysed, after: &Analysed) {
     let verb = |count: usize| if count == 1 { "is" } else { "are" };
     let (verdict, story) = match (new, remaining, gone) {
         (1.., ..) => (Verdict::NewProblem, format!("{} {} new.", problems(new), verb(new))),
-        (0, 1.., 0) => (Verdict::NotFixed, format!("{} {} in both runs.", problems(remaining), verb(remaining))),
+        (0, 1.., 0) => {
+            let both = diff.findings.iter().filter(|it| is_problem(&it.after)).filter_map(|it| it.before.as_ref());
+            let smaller = both.map(|problem| cures::of(problem, after.report)).find_map(|cure| match cure {
+                Cure::SmallerLeak(pace, was) => Some(format!(" A smaller leak remains: {pace}, down from {was}.")),
+                _ => None,
+            });
+            let verdict = if smaller.is_some() { Verdict::PartlyFixed } else { Verdict::NotFixed };
+            (verdict, format!("{} {} in both runs.{}", problems(remaining), verb(remaining), smaller.unwrap_or_default()))
+        }
         (0, 1.., _) => (
             Verdict::PartlyFixed,
             format!("{} {} gone and {remaining} {} left.", problems(gone), verb(gone), verb(remaining)),
         ),
         (0, 0, 0) => (Verdict::NoProblem, String::new()),
-        _ => match doubt(diff, after) {
-            Some(doubt) => (Verdict::Unconfirmed, format!("{} no longer shows, but {doubt}.", problems(gone))),
-            None => (Verdict::Fixed, format!("{} {} gone, and none is left.", problems(gone), verb(gone))),
-        },
+        _ => judge_cure(diff, before, after, &problems(gone), verb(gone)),
     };
     diff.verdict = verdict;
     diff.summary = format!("{story} {}", main_change(diff)).trim().to_owned();
     diff.caveats = caveats(diff, before, after);
 }
 
+/// For a pair in which the later run has none of the earlier one's problems.
+fn judge_cure(diff: &Diff, before: &Analysed, after: &Analysed, problems: &str, verb: &str) -> (Verdict, String) {
+    let gone = || before.report.findings.iter().filter(|finding| finding.severity == Severity::Problem);
+    let name = |problem: &Finding| problem.holder.as_deref().or(problem.library.as_deref()).map_or("It".to_owned(), |it| format!("`{it}`"));
+    let left = gone().find_map(|problem| match cures::of(problem, after.report) {
+        Cure::Whole => None,
+        Cure::Unchanged(pace) => Some((Verdict::NotFixed, format!("{} still grows by {pace}; the later run only got less far.", name(problem)))),
+        Cure::SmallerLeak(pace, was) => Some((Verdict::PartlyFixed, format!("A smaller leak remains: {} grows by {pace}, down from {was}.", name(problem)))),
+        Cure::Unknown => Some((Verdict::Unconfirmed, format!("{} still grows, only not yet by enough to be a problem.", name(problem)))),
+    });
+    // With less work than this, the same leak might not have been large enough for a walk to see it.
+    let least_seen = after.members.first().map_or(0, |member| member.observed.thresholds().growth / 4) as f64;
+    let work = cures::relative_work(before, after);
+    let is_too_short = !diff.after.is_snapshot && gone().any(|it| it.keeping.is_some() && work * (it.bytes as f64) < least_seen);
+    let too_short = || format!("the later run did {:.0}% of the work, which may be too little for growth to show", 100.0 * work);
+    match (left, doubt(diff, after).or_else(|| is_too_short.then(too_short))) {
+        (Some(left), _) => left,
+        (None, Some(doubt)) => (Verdict::Unconfirmed, format!("{problems} no longer shows, but {doubt}.")),
+        (None, None) => (Verdict::Fixed, format!("{problems} {verb} gone, and none is left.")),
+    }
+}
+
 /// Why the absence of a problem from the later run proves nothing.
 fn doubt(diff: &Diff, after: &Analysed) -> Option<String> {
     let (earlier, later) = (&diff.before.outcome, &diff.after.outcome);
-    let earlier_problems = || diff.findings.iter().filter(|change| change.severity == Severity::Problem);
-    let grew = earlier_problems().flat_map(|change| &change.before).any(|it| it.bytes_per_second.is_some());
-    let still_grows = |change: &FindingChange| {
-        change.fate == Fate::Remains && change.after.as_ref().is_some_and(|it| it.bytes_per_second.is_some())
-    };
     let crashed = later.finished && !later.succeeded() && !diff.after.is_snapshot;
     let ended_alike = (earlier.exit_code, earlier.signal) == (later.exit_code, later.signal);
     Some(if later.out_of_memory.is_some() {
         "the later run ran out of memory".to_owned()
-    } else if earlier_problems().any(still_grows) {
-        "it still grows, only not yet by enough to be one".to_owned()
     } else if crashed && !ended_alike {
         "the later run failed".to_owned()
     } else if !after.report.processes.iter().any(|process| process.examined) {
         "memwhy got no look inside the later run".to_owned()
     } else if after.report.inconclusive {
         "something in the later run went unseen or unexplained; `memwhy report` says what".to_owned()
-    } else if grew && later.seconds < earlier.seconds / 3.0 && !diff.after.is_snapshot {
-        let [earlier, later] = [earlier, later].map(|outcome| units::duration(outcome.seconds));
-        format!("the later run lasted {later} against {earlier}, which may be too short for growth to show")
     } else {
         return None;
     })

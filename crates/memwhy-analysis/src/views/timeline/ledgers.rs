@@ -62,7 +62,7 @@ fn occasion(look: &Look) -> &'static str {
 
 /// In order of time.
 pub fn columns(observed: &Observed, report: &ProcessReport, device: Device, most: usize) -> Vec<Column> {
-    let most_context = growth::context_rise(observed).map_or(u64::MAX, |(_, base)| base);
+    let most_context = growth::context_rise(observed).map_or(u64::MAX, |rise| rise.base);
     let at_look = |look: &Look| {
         let ledger = match device {
             Device::HOST => ledger::of_census(look.census.as_ref()?, Moment::Last, look.time),

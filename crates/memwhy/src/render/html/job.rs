@@ -7,12 +7,12 @@ use anyhow::Result;
 use memwhy_analysis::environment::{self, Fact};
 use memwhy_analysis::timeline::{self, Detail, Outline, Places};
 use memwhy_record::Recording;
-use memwhy_report::{Finding, Outcome, ProcessReport, Report, Settled, Severity, TreeTotal};
+use memwhy_report::{Finding, Outcome, ProcessReport, Report, Settled, Severity, TreeTotal, Headline};
 use serde::Serialize;
 
-use super::{Sourced, data_element, document};
-use crate::render::page::Page;
 use crate::render::verdict;
+use crate::render::page::Page;
+use super::{Sourced, data_element, document};
 
 /// This many processes, those with problems first, have all their detail. The others share as much again.
 const FEATURED: usize = 4;
@@ -93,7 +93,7 @@ pub fn report(recordings: &[Recording], report: &Report) -> Result<String> {
         is_snapshot: recordings.iter().all(|recording| recording.is_snapshot),
         opening: opening(report),
         outcome: &report.outcome,
-        inconclusive: report.inconclusive,
+        inconclusive: report.inconclusive || report.headline() == Headline::SmallLeak,
         findings,
         settled: &report.settled,
         caveats: &report.caveats,

@@ -1,0 +1,230 @@
+//! Closes the books: a ledger row that rose must be covered by a finding or by something normal, or else it is a doubt.
+//!
+//! This checks the verdict, so it shares no code with `growth`: one mistake cannot silence both. It asks two crude
+//! questions of each row. Was it still rising at the end, whatever its holders' trends say? And did it rise, on later
+//! passes through its lines, by more than any holder speaks for?
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use memwhy_record::{Device, Look, Phase, Region, Site, SiteBytes, SiteKind, Step, StepKind};
+use memwhy_report::{Doubt, HolderPath, Moment, Place, RowKind, Settled, Settling};
+
+use super::ledger;
+use crate::attribution::{Cover, Verdict};
+use crate::evidence::{ANY_WORK, Observed};
+use crate::growth::context_rise;
+
+/// A row is still rising if each of the last two stretches, of this fraction of the work, took it to a new height.
+const STRETCH_SHARE: f64 = 0.1;
+/// By at least this fraction of its whole rise. A steady leak gains four times as much.
+const LEAST_GAIN_SHARE: f64 = 0.025;
+/// What a line's first passes allocate is set-up: compiling, workspaces, an optimizer's state.
+const SET_UP_VISITS: u64 = 3;
+/// A smaller change in RSS is no sign of work.
+const LEAST_CHANGE: u64 = 256 << 10;
+const MOST_PLACES: usize = 3;
+
+/// `sizes` has one for each moment at which the program did something. Gives the whole rise, if it was still going on.
+pub fn still_rising(sizes: &[u64]) -> Option<u64> {
+    let stretch = ((STRETCH_SHARE * sizes.len() as f64) as usize).max(1);
+    let (last, first) = (sizes.len().checked_sub(1)?, *sizes.first()?);
+    let gain = |from: usize, until: usize| Some(sizes[until..].iter().min()?.saturating_sub(*sizes[..=from].iter().max()?));
+    let gains = [gain(last.checked_sub(2 * stretch)?, last - stretch)?, gain(last - stretch, last)?];
+    let whole = sizes[last].checked_sub(first)?;
+    gains.iter().all(|&gain| gain as f64 > LEAST_GAIN_SHARE * whole as f64).then_some(whole)
+}
+
+/// Each size that differs from the one before.
+pub fn changes(sizes: impl Iterator<Item = u64>) -> Vec<u64> {
+    let mut sizes: Vec<u64> = sizes.collect();
+    sizes.dedup_by(|next, kept| next.abs_diff(*kept) < LEAST_CHANGE);
+    sizes
+}
+
+type RowName<'a> = (Device, RowKind, Option<&'a str>);
+
+fn row_of(site: &Site) -> Option<RowName<'_>> {
+    let device = Device(site.device);
+    let (kind, library) = match site.kind() {
+        // Late imports, and kernels that the driver loads as they are first used, are start-up however late they come.
+        _ if site.phase() == Phase::Import || site.is_cuda_drivers() => return None,
+        SiteKind::Mapping => return None,
+        SiteKind::Tensor => (RowKind::Tensors, None),
+        SiteKind::Array => (RowKind::Arrays, None),
+        SiteKind::Python => (RowKind::PythonObjects, None),
+        SiteKind::Pinned => (RowKind::Pinned, None),
+        SiteKind::Native if device == Device::HOST => (RowKind::NativeHeap, Some(site.library_name())),
+        SiteKind::Native => (RowKind::Foreign, Some(site.library_name())),
+    };
+    Some((device, kind, library))
+}
+
+/// Gives the doubts. What a doubt contradicts is no longer listed as normal.
+pub fn close(observed: &Observed, verdict: &mut Verdict) -> Vec<Doubt> {
+    let books = Books::new(observed, verdict);
+    let mut rows: BTreeMap<RowName, Vec<u32>> = BTreeMap::new();
+    for (name, site) in observed.process.sites.values().filter_map(|site| Some((row_of(site)?, site.id))) {
+        rows.entry(name).or_default().push(site);
+    }
+    let (mut doubts, mut doubted, mut filled) = (Vec::new(), BTreeSet::new(), Vec::new());
+    for ((device, kind, library), sites) in rows {
+        let Some((parts, is_still_rising)) = books.uncovered(&sites) else { continue };
+        let (pid, bytes) = (observed.process.pid, parts.iter().map(|part| part.bytes).sum());
+        let total = observed.last_look().map_or(0, |look| observed.total_on(device, look));
+        let places = largest_places(observed, &parts);
+        match library {
+            // Libraries fill caches of their own, which is normal while they stay small.
+            Some(library) if !is_still_rising && !observed.is_waste(bytes, total) && books.has_stopped(&parts) => {
+                let at = places.first().map_or(String::new(), |place| format!(" at {}", place.short()));
+                let holder = HolderPath::new(format!("{kind} of {library}{at}"), vec![Step::new(StepKind::Native, library)]);
+                filled.push(Settled { pid, device, holder, bytes, trend: Settling::LevelledOff });
+            }
+            _ => {
+                doubted.extend(parts.iter().map(|part| part.site));
+                doubts.push(Doubt { pid, device, kind, library: library.map(str::to_owned), bytes, is_still_rising, places });
+            }
+        }
+    }
+    if doubts.iter().all(|doubt| doubt.device != Device::HOST) {
+        doubts.extend(books.untracked());
+    }
+    doubts.extend(context_rise(observed).and_then(|rise| {
+        let gpu = observed.process.looks.iter().rev().flat_map(|look| &look.gpus).max_by_key(|gpu| gpu.reported)?;
+        Some(books.placeless(Device(gpu.device), RowKind::Unexplained, rise.bytes, false))
+    }));
+    let contradicted = verdict.claims.iter().filter(|claim| claim.sites.first().is_some_and(|it| doubted.contains(&it.site)));
+    let contradicted: Vec<&HolderPath> = contradicted.filter_map(|claim| claim.holder.as_ref()).collect();
+    verdict.settled.retain(|settled| !contradicted.iter().any(|holder| holder.is_within(&settled.holder)));
+    verdict.settled.extend(filled);
+    doubts
+}
+
+fn largest_places(observed: &Observed, parts: &[SiteBytes]) -> Vec<Place> {
+    let mut by_place: BTreeMap<Place, u64> = BTreeMap::new();
+    for (place, bytes) in parts.iter().filter_map(|part| Some((observed.place_of(part.site)?, part.bytes))) {
+        *by_place.entry(place).or_default() += bytes;
+    }
+    let mut places: Vec<(Place, u64)> = by_place.into_iter().collect();
+    places.sort_by_key(|place| std::cmp::Reverse(place.1));
+    places.into_iter().take(MOST_PLACES).map(|place| place.0).collect()
+}
+
+struct Books<'a> {
+    observed: &'a Observed<'a>,
+    /// The ticks in which the program did something, up to its teardown, each with the tick whose floor shows the result.
+    moments: Vec<usize>,
+    /// By site: the bytes that findings and set-up speak for, and those that any judgement does.
+    spoken_for: BTreeMap<u32, (u64, u64)>,
+    has_host_finding: bool,
+}
+
+impl<'a> Books<'a> {
+    fn new(observed: &'a Observed<'a>, verdict: &Verdict) -> Self {
+        let ticks = &observed.process.ticks;
+        let is_last = |look: &&Look| observed.process.looks.last().is_some_and(|last| std::ptr::eq(last, *look));
+        let end = observed.last_look().filter(|look| !is_last(look)).map_or(observed.last_moment(), |it| observed.moment(it.time));
+        let busy = (0..ticks.len()).take(end + 1).filter(|&tick| tick == 0 || ticks[tick].phases & ANY_WORK != 0);
+        let mut spoken_for: BTreeMap<u32, (u64, u64)> = BTreeMap::new();
+        for claim in &verdict.claims {
+            let scale = (claim.bytes as f64 / claim.sites.iter().map(|it| it.bytes as f64).sum::<f64>().max(1.0)).max(1.0);
+            for site in &claim.sites {
+                let (sums, bytes) = (spoken_for.entry(site.site).or_default(), (scale * site.bytes as f64) as u64);
+                *sums = (sums.0.saturating_add(if claim.cover == Cover::Trend { 0 } else { bytes }), sums.1.saturating_add(bytes));
+            }
+        }
+        let threshold = observed.thresholds().growth;
+        let has_host_finding = verdict.findings.iter().any(|it| it.device == Device::HOST && it.bytes >= threshold && (it.keeping.is_some() || it.severity == memwhy_report::Severity::Problem));
+        Self { observed, moments: busy.map(|tick| (tick + 1).min(end)).collect(), spoken_for, has_host_finding }
+    }
+
+    fn floors(&self, sites: impl IntoIterator<Item = u32>) -> Vec<u64> {
+        let levels = self.observed.levels(&sites.into_iter().collect());
+        self.moments.iter().map(|&tick| levels[tick].lowest).collect()
+    }
+
+    /// What a site gained after its line's first passes. Without call paths, all that it gained.
+    fn later_gain(&self, site: u32) -> Option<SiteBytes> {
+        let floors = self.floors([site]);
+        let first = match self.observed.site(site)?.path {
+            Some(path) => {
+                let visits = &self.observed.work().get(&path)?.visits;
+                let set_up_until = visits.reached(SET_UP_VISITS)?;
+                self.moments.partition_point(|&tick| tick < set_up_until).saturating_sub(1)
+            }
+            None => 0,
+        };
+        Some(SiteBytes { site, bytes: floors.last()?.saturating_sub(*floors.get(..=first)?.iter().max()?) })
+    }
+
+    /// The part of a row that is a doubt, and whether it was still rising.
+    fn uncovered(&self, sites: &[u32]) -> Option<(Vec<SiteBytes>, bool)> {
+        let threshold = self.observed.thresholds().growth;
+        if self.floors(sites.iter().copied()).last()? < &threshold {
+            return None;
+        }
+        let whole_gain = |&site: &u32| {
+            let floors = self.floors([site]);
+            Some(SiteBytes { site, bytes: floors.last()?.saturating_sub(*floors.first()?) }).filter(|it| it.bytes > 0)
+        };
+        let beyond = |gains: &[SiteBytes], spoken: fn(&(u64, u64)) -> u64| {
+            let is_open = |gain: &&SiteBytes| self.spoken_for.get(&gain.site).map_or(0, spoken) < gain.bytes / 2;
+            Some(gains.iter().filter(is_open).cloned().collect::<Vec<_>>()).filter(|open| open.iter().map(|it| it.bytes).sum::<u64>() >= threshold)
+        };
+        let gains: Vec<SiteBytes> = sites.iter().filter_map(whole_gain).collect();
+        let rising = beyond(&gains, |spoken| spoken.0).filter(|open| !self.has_stopped(open));
+        let counted = gains.iter().filter(|it| self.observed.site(it.site).is_some_and(|site| site.path.is_some()));
+        let unclaimed = || beyond(&counted.filter_map(|it| self.later_gain(it.site)).collect::<Vec<_>>(), |spoken| spoken.1);
+        rising.map(|open| (open, true)).or_else(|| Some((unclaimed()?, false)))
+    }
+
+    fn has_stopped(&self, parts: &[SiteBytes]) -> bool {
+        still_rising(&self.floors(parts.iter().map(|part| part.site))).is_none()
+    }
+
+    fn placeless(&self, device: Device, kind: RowKind, bytes: u64, is_still_rising: bool) -> Doubt {
+        Doubt { pid: self.observed.process.pid, device, kind, library: None, bytes, is_still_rising, places: Vec::new() }
+    }
+
+    /// The host's rows that no tracked block is in: freed memory, stacks, shared memory, and what is not understood.
+    fn untracked(&self) -> Option<Doubt> {
+        let (process, threshold) = (self.observed.process, self.observed.thresholds().growth);
+        let host = ledger::of_process(self.observed).into_iter().find(|it| (it.device, it.moment) == (Device::HOST, Moment::Last));
+        let kinds = host.map(|ledger| ledger.by_kind()).unwrap_or_default();
+        let has_no_site = |kind| matches!(kind, RowKind::AllocatorFree | RowKind::Stacks | RowKind::Unexplained);
+        let largest = kinds.iter().filter(|it| has_no_site(it.0)).max_by_key(|it| it.1).map_or(RowKind::Unexplained, |it| it.0);
+        let private = still_rising(&self.beyond_tracked()).map(|bytes| (largest, bytes, true));
+        let shared_at = |census: &memwhy_record::Census| census.parts.iter().filter(|it| it.region() == Region::SharedMemory).map(|it| it.bytes).sum();
+        let shared: Vec<u64> = process.outside_looks.iter().filter_map(|look| look.census.as_ref()).map(shared_at).collect();
+        // A worker's view of a shared dataset fills in as it reads, and costs nothing.
+        let shared = still_rising(&changes(shared.into_iter())).filter(|_| self.is_first_process() && changes(self.observed.run.recording.sweeps.iter().map(|it| it.dev_shm_used)).len() > 2);
+        let unknown = kinds.iter().find(|it| it.0 == RowKind::Unexplained && !process.looks.is_empty());
+        let unknown = unknown.map(|&(kind, bytes)| (kind, bytes.max(0) as u64, false));
+        let mut rises = [private, shared.map(|bytes| (RowKind::SharedMemory, bytes, true)), unknown].into_iter().flatten();
+        let (kind, bytes, is_rising) = rises.find(|rise| rise.1 >= threshold).filter(|_| !self.has_host_finding)?;
+        Some(self.placeless(Device::HOST, kind, bytes, is_rising))
+    }
+
+    fn is_first_process(&self) -> bool {
+        self.observed.run.recording.processes.first().is_some_and(|first| first.pid == self.observed.process.pid)
+    }
+
+    /// Private memory beyond the most that the tracked blocks ever came to. Filling a large array makes its pages
+    /// resident one by one, although it was allocated at once.
+    fn beyond_tracked(&self) -> Vec<u64> {
+        let (process, run) = (self.observed.process, self.observed.run);
+        if process.ticks.is_empty() {
+            // A compiler or a converter that the program runs grows until it is done.
+            let stayed = process.samples.last().map(|it| it.0) == run.recording.sweeps.iter().rfind(|it| !it.processes.is_empty()).map(|it| it.time);
+            return changes(process.samples.iter().filter(|_| stayed).map(|(_, sample)| sample.anonymous));
+        }
+        let mut tracked = 0;
+        let beyond = |tick: &memwhy_record::Tick| {
+            tracked = tick.devices.first().map_or(0, |level| level.highest).max(tracked);
+            (tick.anonymous, tick.anonymous.saturating_sub(tracked))
+        };
+        let last_import = process.ticks.iter().rposition(|tick| tick.phases & Phase::Import.bit() != 0 && tick.phases & ANY_WORK == 0);
+        let mut sizes: Vec<(u64, u64)> = process.ticks.iter().map(beyond).skip(last_import.unwrap_or(0)).collect();
+        sizes.dedup_by(|next, kept| next.0.abs_diff(kept.0) < LEAST_CHANGE);
+        sizes.into_iter().map(|size| size.1).collect()
+    }
+}

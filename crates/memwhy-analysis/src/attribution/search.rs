@@ -1,0 +1,136 @@
+//! Judges the holders in one walk, and settles on the one object to name for each.
+
+use std::collections::BTreeMap;
+
+use memwhy_record::{Device, HolderKind, LookReason};
+use memwhy_report::Cause;
+
+use super::credit;
+use super::naming::DOMINANT_SHARE;
+use super::suspects::{Part, Suspect};
+use crate::evidence::{Held, HolderTree, Observed};
+use crate::growth::{self, Subject, Trend};
+
+/// Gives the cause of a holder that keeps its memory in some special way, and `None` for a plain one.
+pub type SpecialCause = fn(&Suspect) -> Option<&'static Cause>;
+
+pub struct Search<'a> {
+    observed: &'a Observed<'a>,
+    /// Those of all the walks, oldest first.
+    trees: &'a [HolderTree<'a>],
+    /// The place in `trees` of the one searched.
+    walk: usize,
+    device: Device,
+    special_cause: SpecialCause,
+    /// By a holder's index: what it grew by itself, and that or what its descendants grew by together if that is more.
+    grown: BTreeMap<usize, (u64, u64)>,
+}
+
+impl<'a> Search<'a> {
+    pub fn new(observed: &'a Observed<'a>, trees: &'a [HolderTree<'a>], walk: usize, device: Device, special_cause: SpecialCause) -> Self {
+        Self { observed, trees, walk, device, special_cause, grown: BTreeMap::new() }
+    }
+
+    /// A forward pass in progress holds more and more too, and gives it all up when it returns.
+    pub fn owners(&self) -> impl Iterator<Item = Held<'a>> + use<'a> {
+        let (tree, device) = (&self.trees[self.walk], self.device);
+        // Libraries drop what they hold in their own exit handlers, which run before the last look.
+        let before = self.trees[..self.walk].last().filter(|_| tree.look.reason() == LookReason::Exit);
+        let is_torn_down = move |owner: &Held| {
+            owner.kind() == HolderKind::GarbageCycle && before.is_some_and(|tree| tree.find(owner.path(), device).is_none())
+        };
+        tree.owners(device).filter(move |owner| !owner.root().holder.within_forward && !is_torn_down(owner))
+    }
+
+    /// Every holder that is large enough to judge, growing or not, less those that a later walk shows as well.
+    pub fn suspects(&mut self) -> Vec<Suspect<'a>> {
+        let owners: Vec<Held> = self.owners().filter(|&owner| self.has_news(owner)).collect();
+        owners.iter().for_each(|&owner| _ = self.measure(owner));
+        let mut suspects: Vec<_> = owners.into_iter().flat_map(|owner| self.narrow(owner)).collect();
+        suspects.sort_by_key(|suspect| std::cmp::Reverse(suspect.grown()));
+        suspects
+    }
+
+    fn is_large(&self, held: Held) -> bool {
+        held.bytes() >= growth::least_growth(self.observed)
+    }
+
+    fn has_news(&self, held: Held) -> bool {
+        let is_as_large = |later: Held| later.bytes() as f64 >= DOMINANT_SHARE * held.bytes() as f64;
+        let is_shown_later = self.trees[self.walk + 1..].iter().any(|tree| tree.find(held.path(), self.device).is_some_and(is_as_large));
+        self.is_large(held) && (!is_shown_later || held.children().any(|child| self.has_news(child)))
+    }
+
+    fn measure(&mut self, held: Held<'a>) -> u64 {
+        if !self.is_large(held) {
+            return 0;
+        }
+        let own = Trend::of(self.observed, &Subject::of_holder(held, self.trees)).grown();
+        let nameable = held.children().filter(|child| !child.is_internal());
+        let total = own.max(nameable.map(|child| self.measure(child)).sum());
+        self.grown.insert(held.index, (own, total));
+        total
+    }
+
+    fn total(&self, held: Held) -> u64 {
+        self.grown.get(&held.index).map_or(0, |grown| grown.1)
+    }
+
+    /// A holder on its own.
+    pub fn single(&self, held: Held<'a>) -> Suspect<'a> {
+        let subject = Subject::of_holder(held, self.trees);
+        let is_wasteful = (self.special_cause)(&Suspect::as_found(held)).is_some();
+        let mut decision = growth::decide(self.observed, &subject, &Trend::of(self.observed, &subject), is_wasteful);
+        let credited = credit::native_memory_of(self.observed, held);
+        decision.scale(1.0 + credited.iter().map(|site| site.bytes as f64).sum::<f64>() / held.bytes().max(1) as f64);
+        Suspect { named: held, parts: vec![Part { held, decision, credited }] }
+    }
+
+    fn narrow(&self, held: Held<'a>) -> Vec<Suspect<'a>> {
+        if self.total(held) == 0 {
+            let only_ones = held.descent(DOMINANT_SHARE, Held::bytes).take_while(|it| it.holder.members == 1 && !it.is_internal());
+            return vec![self.single(only_ones.last().unwrap_or(held))];
+        }
+        let own = self.grown.get(&held.index).map_or(0, |grown| grown.0);
+        let is_cycle = matches!(held.kind(), HolderKind::GarbageCycle | HolderKind::NativeCycle);
+        let children: Vec<Held> = held.children().filter(|&child| self.is_large(child) && !child.is_internal()).collect();
+        let below: u64 = children.iter().map(|&child| self.total(child)).sum();
+        if is_cycle || own > 0 && (self.gains_members(held) || 2 * below < own) {
+            return vec![self.single(held)];
+        }
+        let mut faults: Vec<Suspect> = Vec::new();
+        let mut suspects: Vec<Suspect> = children.into_iter().flat_map(|child| self.narrow(child)).collect();
+        suspects.sort_by_key(|suspect| std::cmp::Reverse(suspect.grown()));
+        for suspect in suspects {
+            let is_alike = |fault: &&mut Suspect| {
+                suspect.keeping().is_some() && fault.keeping() == suspect.keeping() && (self.special_cause)(fault) == (self.special_cause)(&suspect)
+            };
+            match faults.iter_mut().find(is_alike) {
+                // It is too small a part to change the name, and no fault of its own.
+                Some(fault) if fault.grown() as f64 >= DOMINANT_SHARE * below as f64 => {}
+                Some(fault) => {
+                    fault.named = held;
+                    fault.parts.extend(suspect.parts);
+                    fault.parts.sort_by_key(|part| std::cmp::Reverse(part.decision.largest));
+                }
+                None => faults.push(suspect),
+            }
+        }
+        faults
+    }
+
+    /// Whether there are more and more of these objects, rather than the same ones getting heavier.
+    fn gains_members(&self, held: Held) -> bool {
+        let members = held.holder.members;
+        let smaller = |tree: &HolderTree| tree.find(held.path(), self.device).filter(|then| then.bytes() < held.bytes()).map(|then| then.holder.members);
+        match self.trees[..self.walk].iter().find_map(smaller) {
+            Some(then) => then < members,
+            // There is no earlier walk to compare with. If only some of the objects have the large child, the objects
+            // are taken to be old, and the child to be what grows.
+            None => {
+                let child = held.descent(DOMINANT_SHARE, Held::bytes).nth(1);
+                members > 1 && child.is_none_or(|child| child.holder.members >= members)
+            }
+        }
+    }
+}

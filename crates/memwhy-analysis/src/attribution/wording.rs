@@ -1,0 +1,63 @@
+//! The figures and the opening words that all findings share.
+
+use memwhy_record::Device;
+use memwhy_report::{Finding, Keeping, units};
+
+use crate::evidence::Observed;
+use crate::growth::{Decision, Growing};
+
+/// `1.2 GiB on the host`.
+pub fn size_and_place(finding: &Finding) -> String {
+    let size = match finding.error_bytes {
+        Some(error) => format!("{} (± {})", units::bytes(finding.bytes), units::bytes(error)),
+        None => units::bytes(finding.bytes),
+    };
+    if finding.device == Device::HOST { format!("{size} on the host") } else { format!("{size} on {}", finding.device) }
+}
+
+/// The parts' bytes per iteration together. One that is counted in other units adds its share by size.
+pub fn pace_of(parts: &[&Decision]) -> Option<(memwhy_report::Iteration, f64)> {
+    let paced = parts.iter().filter_map(|part| Some((part.largest as f64, part.growing()?.pace.as_ref()?)));
+    let iteration = &paced.clone().next()?.1.iteration;
+    let alike = paced.filter(|(_, pace)| pace.iteration == *iteration);
+    let (size, each) = alike.fold((0.0, 0.0), |sums, (size, pace)| (sums.0 + size, sums.1 + pace.bytes_each));
+    Some((iteration.clone(), each * parts.iter().map(|part| part.largest as f64).sum::<f64>() / f64::max(size, 1.0)))
+}
+
+/// Sets a finding's pace, final size and time left, and starts its summary. `parts` are largest first.
+pub fn describe_growth(observed: &Observed, finding: &mut Finding, parts: &[&Decision]) {
+    finding.summary = size_and_place(finding);
+    let growing: Vec<&Growing> = parts.iter().filter_map(|part| part.growing()).collect();
+    let Some(main) = growing.first() else { return };
+    finding.keeping = Some(main.keeping);
+    if observed.run.recording.is_snapshot {
+        finding.summary += ", still growing when the snapshot was taken";
+        return;
+    }
+    // The finding may be about a part of the holder only, such as its graphs.
+    let scale = finding.bytes as f64 / parts.iter().map(|part| part.largest as f64).sum::<f64>().max(1.0);
+    let rate = scale * growing.iter().map(|it| it.bytes_per_second).sum::<f64>();
+    let is_done = main.keeping == Keeping::Collected && (main.is_over || observed.run.outcome.succeeded());
+    let pace = pace_of(parts).map(|(iteration, each)| (iteration, scale * each));
+    let words = pace.as_ref().map_or_else(|| units::rate(rate), |(iteration, each)| iteration.pace(*each));
+    finding.summary += &if is_done { format!(", collected at {words}") } else { format!(", growing by {words}") };
+    finding.bytes_per_second = Some(rate);
+    if let Some((iteration, each)) = pace {
+        finding.iterations = Some((finding.bytes as f64 / each).round() as u64);
+        (finding.iteration, finding.bytes_per_iteration) = (Some(iteration), Some(each));
+    }
+    let final_size = |part: &&Decision| part.growing().and_then(|it| it.final_bytes).unwrap_or(part.largest) as f64;
+    finding.final_bytes = main.final_bytes.map(|_| (scale * parts.iter().map(final_size).sum::<f64>()) as u64);
+    let to_come = finding.final_bytes.map(|bytes| bytes.saturating_sub(finding.bytes));
+    if let Some(bytes) = finding.final_bytes.filter(|_| to_come > Some(finding.bytes / 20)) {
+        let when = if main.bound.is_some() { "at its bound" } else { "by the end of its loop" };
+        finding.prove("will be", format!("about {} {when}", units::bytes(bytes)));
+    }
+    let headroom = observed.headroom(finding.device).filter(|_| !observed.ran_out_on(finding.device));
+    let stops_in_time = |&room: &u64| match main.keeping {
+        Keeping::Unexplained => false,
+        _ => to_come.map_or(main.keeping == Keeping::Bounded, |to_come| to_come <= room),
+    };
+    let room = headroom.filter(|room| !is_done && !main.is_over && !stops_in_time(room) && rate > 0.0);
+    finding.seconds_to_limit = room.map(|room| room as f64 / rate);
+}

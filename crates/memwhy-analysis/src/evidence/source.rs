@@ -1,0 +1,104 @@
+//! The user's source, as its outlines give it.
+
+use memwhy_record::{Frame, Function, Loop, Mention, Outline, Recording, StepKind, Usage};
+
+use super::Held;
+
+/// A line of a file that has an outline.
+#[derive(Clone, Copy)]
+pub struct Line<'a> {
+    pub outline: &'a Outline,
+    pub number: u32,
+}
+
+impl<'a> Line<'a> {
+    pub fn of(recording: &'a Recording, frame: &Frame) -> Option<Self> {
+        Some(Self { outline: recording.outlines.get(&frame.file).filter(|_| frame.own)?, number: frame.line })
+    }
+
+    /// `None` at the top level of a module.
+    pub fn function(self) -> Option<&'a Function> {
+        self.outline.functions.iter().rfind(|function| function.lines.contains(self.number))
+    }
+
+    pub fn is_in_same_function(self, other: Self) -> bool {
+        std::ptr::eq(self.outline, other.outline) && self.function() == other.function()
+    }
+
+    /// Those of its own function, outermost first.
+    pub fn loops(self) -> impl DoubleEndedIterator<Item = &'a Loop> {
+        let first = self.function().map_or(0, |function| function.lines.first);
+        self.outline.loops.iter().filter(move |each| each.lines.first >= first && each.lines.contains(self.number))
+    }
+
+    /// `train.py:41`.
+    pub fn short(self) -> String {
+        format!("{}:{}", memwhy_record::file_name(&self.outline.file), self.number)
+    }
+}
+
+/// A mention, and where it is.
+#[derive(Clone, Copy)]
+pub struct Mentioned<'a> {
+    pub mention: &'a Mention,
+    pub line: Line<'a>,
+}
+
+impl Mentioned<'_> {
+    pub fn usage(self) -> Usage {
+        self.mention.usage()
+    }
+
+    pub fn stores(self) -> bool {
+        matches!(self.usage(), Usage::Store | Usage::StoreByKey)
+    }
+
+    pub fn assigns(self) -> bool {
+        matches!(self.usage(), Usage::Bind | Usage::Reset)
+    }
+
+    pub fn is_statement_of(self, line: Line) -> bool {
+        std::ptr::eq(self.line.outline, line.outline) && self.mention.lines.contains(line.number)
+    }
+}
+
+pub fn mentions_of<'a>(recording: &'a Recording, name: &str) -> Vec<Mentioned<'a>> {
+    let all = recording.outlines.values().flat_map(|outline| outline.mentions.iter().map(move |it| (outline, it)));
+    all.filter(|(_, mention)| mention.name == name)
+        .map(|(outline, mention)| Mentioned { mention, line: Line { outline, number: mention.lines.first } })
+        .collect()
+}
+
+impl<'a> Held<'a> {
+    /// Whether code can call it by a name, as a variable or an attribute.
+    pub fn has_name(self) -> bool {
+        use StepKind::*;
+        matches!(self.via(), Attribute | ClosureVariable | GeneratorLocal | FrameLocal)
+    }
+
+    /// The statements that mention this variable or attribute, less those that have another of the same name.
+    pub fn mentions<'r>(self, recording: &'r Recording) -> Vec<Mentioned<'r>> {
+        let Some(owner) = self.parent().filter(|_| self.has_name()) else { return Vec::new() };
+        let all = mentions_of(recording, self.name());
+        let is_variable = owner.is_namespace() || self.via() != StepKind::Attribute;
+        let is_this_one = |found: &Mentioned| {
+            let Some(function) = found.line.function() else { return is_variable != found.mention.is_attribute || owner.via() == StepKind::Module };
+            let assigned_in = |is_scope: &dyn Fn(&Function) -> bool| {
+                let mut alike = all.iter().filter(|other| other.mention.is_attribute == found.mention.is_attribute);
+                alike.any(|other| other.assigns() && other.line.function().is_some_and(is_scope))
+            };
+            match (is_variable, found.mention.is_attribute) {
+                (true, false) => {
+                    !owner.is_namespace() || function.name == owner.name() || !assigned_in(&|other| other == function)
+                }
+                (true, true) => owner.via() == StepKind::Module && !owner.name().is_empty(),
+                (false, false) => false,
+                (false, true) => {
+                    let is_owners_class = owner.holder.lineage.iter().any(|class| class.rsplit('.').next() == Some(&function.class));
+                    function.class.is_empty() || is_owners_class || !assigned_in(&|other| other.class == function.class)
+                }
+            }
+        };
+        all.iter().copied().filter(is_this_one).collect()
+    }
+}

@@ -1,0 +1,123 @@
+//! The size of some memory at the end of each tick, from three kinds of evidence.
+//!
+//! The ages of its blocks say how much of what a walk found was there before; freed blocks are missing, so that is a
+//! lower bound. The levels of its sites follow it between walks and after the last, unless something else shares
+//! them. Other walks saw it directly.
+
+use std::collections::BTreeSet;
+
+use super::Subject;
+use super::tuning::*;
+use crate::evidence::{ANY_WORK, Level, Observed};
+
+pub struct Series {
+    /// For each tick.
+    pub sizes: Vec<u64>,
+    /// The size at the walk, or what its own sites took it to afterwards.
+    pub largest: u64,
+    /// The levels of the sites that it follows, scaled to its size. Zero where it follows none.
+    pub levels: Vec<Level>,
+    /// The tick in which its oldest block was allocated.
+    pub oldest: usize,
+    /// It has nothing old: a few blocks, or only those of the latest moment.
+    pub is_fresh: bool,
+}
+
+impl Series {
+    pub fn of(observed: &Observed, subject: &Subject) -> Self {
+        let (bytes, at_walk) = (subject.bytes, observed.moment(subject.look.time));
+        let births: Vec<usize> =
+            subject.origins.iter().flat_map(|it| &it.births).map(|&birth| observed.moment(birth.into()).min(at_walk)).collect();
+        let oldest = births.first().copied().unwrap_or(at_walk);
+        let is_fresh = subject.blocks() < FEWEST_REPEATS || observed.busy_ticks(ANY_WORK).during(oldest..=at_walk) < FEWEST_REPEATS;
+        let followed = Followed::of(observed, subject, is_fresh);
+        let mut sizes = followed.as_ref().map_or_else(|| as_seen(observed, subject), |it| it.sizes(oldest, at_walk, bytes));
+        let intervals = births.len().saturating_sub(1).max(1) as f64;
+        for (tick, size) in sizes.iter_mut().enumerate().take(at_walk + 1) {
+            let born = births.partition_point(|&birth| birth <= tick).saturating_sub(1);
+            *size = (*size).max(share(born as f64 / intervals, bytes));
+        }
+        sizes.get_mut(at_walk).into_iter().for_each(|size| *size = (*size).max(bytes));
+
+        // While one block is copied into its successor, the sites hold both.
+        let lasting = if subject.blocks() < FEWEST_REPEATS { FEWEST_REPEATS as usize } else { 1 };
+        let owns_sites = followed.as_ref().is_some_and(|it| it.are_its_own);
+        let later = sizes.get(at_walk..).filter(|_| owns_sites).unwrap_or_default().windows(lasting);
+        let largest = later.filter_map(|window| window.iter().copied().min()).fold(bytes, u64::max);
+        let levels = followed.map_or_else(|| vec![Level::default(); sizes.len()], |it| it.levels);
+        Self { sizes, largest, levels, oldest, is_fresh }
+    }
+
+    /// Whether it had most of its size, was emptied, and filled again.
+    pub fn was_refilled(&self) -> bool {
+        let top = self.sizes.iter().copied().max().unwrap_or(0);
+        // A list that is cleared several times a tick never raises the floor. Before its oldest block, the ceiling tells.
+        let height = |tick: usize| if tick < self.oldest { self.levels[tick].highest } else { 0 }.max(self.sizes[tick]);
+        let mut ticks = 0..self.sizes.len();
+        ticks.any(|tick| is_most(height(tick), top))
+            && ticks.any(|tick| self.sizes[tick] < share(EMPTIED_SHARE, top))
+            && ticks.any(|tick| self.sizes[tick] >= share(EMPTIED_SHARE, top))
+    }
+
+    /// The first tick after this one by whose end most of its size had gone.
+    pub fn fall_after(&self, tick: usize) -> Option<usize> {
+        (tick..self.sizes.len()).find(|&later| !is_most(self.sizes[later], self.sizes[tick]))
+    }
+}
+
+/// Each walk's figure stands until the next.
+fn as_seen(observed: &Observed, subject: &Subject) -> Vec<u64> {
+    let mut sizes = vec![0; observed.process.ticks.len()];
+    for &(time, bytes) in &subject.sightings {
+        sizes.iter_mut().skip(observed.moment(time)).for_each(|size| *size = bytes);
+    }
+    sizes
+}
+
+/// The sites whose levels stand for a subject's size.
+struct Followed {
+    levels: Vec<Level>,
+    are_its_own: bool,
+}
+
+impl Followed {
+    fn of(observed: &Observed, subject: &Subject, is_fresh: bool) -> Option<Self> {
+        let live = |id: u32| subject.look.site_bytes.iter().find(|site| site.site == id).map_or(0, |site| site.bytes);
+        let linked = subject.sites().filter(|site| !observed.is_import(site.site) && site.bytes >= share(LINKING_SHARE, live(site.site)));
+        let covered: u64 = linked.clone().map(|site| site.bytes).sum();
+        let levels = observed.levels(&linked.map(|site| site.site).collect::<BTreeSet<u32>>());
+        let floor_at = |time| levels.get(observed.moment(time)).map_or(0, |level| level.lowest);
+        let at_walk = floor_at(subject.look.time).max(covered);
+        let are_its_own = covered >= share(OWNING_SHARE, at_walk);
+        // A holder that kept its size while its sites grew only shares them with something else.
+        let stood_still = subject.sightings.iter().any(|&(time, then)| {
+            let (sizes, floors) = ([then, subject.bytes], [floor_at(time), floor_at(subject.look.time)]);
+            are_within(SAME_SIZE_SHARE, sizes) && !are_within(OWNING_SHARE, floors) && !are_its_own
+        });
+        let is_typical = covered > share(LINKING_SHARE, subject.origins?.bytes);
+        // A step's temporary would otherwise borrow the growth of a leak that the same line feeds.
+        if !is_typical || stood_still || is_fresh && !are_its_own {
+            return None;
+        }
+        let scaled = |level| share(subject.bytes as f64 / at_walk as f64, level);
+        let levels = levels.iter().map(|it| Level { lowest: scaled(it.lowest), highest: scaled(it.highest) });
+        Some(Self { levels: levels.collect(), are_its_own })
+    }
+
+    /// A tick's floor is the surest figure for the end of the tick before.
+    fn sizes(&self, oldest: usize, at_walk: usize, bytes: u64) -> Vec<u64> {
+        let floors = self.levels.iter().skip(1).chain(self.levels.last());
+        let mut sizes: Vec<u64> = floors.map(|level| level.lowest).collect();
+        // It has not been emptied since its oldest block, so whatever came and went meanwhile was something else.
+        let mut kept = bytes;
+        for size in sizes.iter_mut().take(at_walk).skip(oldest).rev() {
+            kept = kept.min(*size);
+            *size = kept;
+        }
+        sizes
+    }
+}
+
+fn are_within(fraction: f64, [a, b]: [u64; 2]) -> bool {
+    a.min(b) >= share(fraction, a.max(b))
+}

@@ -1,0 +1,33 @@
+//! Whether growth is a problem, a note or nothing.
+
+use memwhy_record::Device;
+use memwhy_report::{Keeping, Severity};
+
+use super::subject::may_have_exhausted;
+use super::tuning::*;
+use super::{Decision, Reason};
+use crate::evidence::Observed;
+
+/// Also gives the reason, where the growth alone is not it. `parts` are one fault, and have the same [`Keeping`].
+pub fn severity(observed: &Observed, device: Device, parts: &[&Decision]) -> (Option<Severity>, Option<Reason>) {
+    let sum = |of: &dyn Fn(&Decision) -> u64| parts.iter().fold(0u64, |sum, part| sum.saturating_add(of(part)));
+    let (grown, largest, threshold) = (sum(&Decision::grown), sum(&|part| part.largest), observed.thresholds().growth);
+    let final_bytes = sum(&|part| part.growing().and_then(|it| it.final_bytes).unwrap_or(part.largest));
+    let to_come = final_bytes.saturating_sub(largest);
+    let is_explained = parts.iter().filter_map(|part| part.growing()).all(|it| it.keeping != Keeping::Unexplained);
+    let room = observed.headroom(device).filter(|_| !observed.ran_out_on(device));
+    let worth_a_note = (grown >= share(NOTE_SHARE, threshold)).then_some(Severity::Note);
+    if grown >= share(FAILURE_SHARE, threshold) && may_have_exhausted(observed, device, largest) {
+        (Some(Severity::Problem), Some(Reason::RanOut))
+    } else if let Some(room) = room.filter(|&room| to_come > room) {
+        (Some(Severity::Problem), Some(Reason::WillNotFit(final_bytes, room + largest)))
+    } else if is_explained {
+        (worth_a_note, (to_come > 0).then_some(Reason::WillFit(final_bytes)))
+    } else if grown >= threshold {
+        (Some(Severity::Problem), None)
+    } else if grown.saturating_add(to_come) >= threshold {
+        (Some(Severity::Problem), Some(Reason::FarToGo(final_bytes)))
+    } else {
+        (worth_a_note, Some(Reason::UnderThreshold(threshold)))
+    }
+}
