@@ -11,8 +11,8 @@ mod rules;
 mod thresholds;
 mod views;
 
-pub use accounting::{Acceptance, accept, analyse};
 pub use accounting::ledger::of_census as ledger_of_census;
+pub use accounting::{Acceptance, accept, analyse};
 pub use rules::causes;
 pub use thresholds::Thresholds;
 pub use views::listing::{Listed, Listing, is_match, list_holders};

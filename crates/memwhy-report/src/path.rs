@@ -29,7 +29,6 @@ impl HolderPath {
     pub fn is_within(&self, other: &Self) -> bool {
         self.steps.starts_with(&other.steps)
     }
-
 }
 
 impl PartialEq for HolderPath {

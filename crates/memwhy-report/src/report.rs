@@ -3,7 +3,10 @@
 use memwhy_record::Device;
 use serde::Serialize;
 
-use crate::{Finding, HolderPath, Ledger, PeakBreakdown, Severity, as_optional_text, as_text, Cause, Iteration, Keeping, Place, RowKind};
+use crate::{
+    Cause, Finding, HolderPath, Iteration, Keeping, Ledger, PeakBreakdown, Place, RowKind, Severity, as_optional_text,
+    as_text,
+};
 
 #[derive(Debug, Default, Serialize)]
 pub struct Report {

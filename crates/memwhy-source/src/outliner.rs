@@ -69,6 +69,10 @@ impl<'a> Outliner<'a> {
             usage: usage as i32,
             lines: self.lines(range),
             is_attribute: expression.is_attribute_expr(),
+            is_comprehension: usage == Usage::Bind
+                && statement
+                    .as_assign_stmt()
+                    .is_some_and(|it| !clauses_of(&it.value).is_empty() && std::ptr::eq(&it.targets[0], expression)),
             ..Mention::default()
         })
     }

@@ -111,7 +111,8 @@ fn loaded(expression: &Expr, around: &[&Expr], statement: &Stmt) -> Option<Use> 
                 "setdefault" => just(Usage::StoreByKey),
                 "clear" => just(Usage::Reset),
                 "get" => just(Usage::Lookup),
-                _ => None,
+                method if METADATA.contains(&method) => None,
+                _ => just(Usage::Method),
             }
         }
         Expr::Subscript(subscript) if is(&subscript.value, expression) => match subscript.ctx {

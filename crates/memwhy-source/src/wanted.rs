@@ -77,7 +77,9 @@ impl Wanted {
             let lines = self.lines_that_matter(outline, &functions);
             outline.functions.retain(|function| has_any(&lines, function.lines));
             outline.loops.retain(|each| has_any(&lines, each.lines));
-            outline.mentions.retain(|mention| self.is_wanted(mention, &functions));
+            outline
+                .mentions
+                .retain(|it| self.is_wanted(it, &functions) || it.is_comprehension && has_any(&lines, it.lines));
         }
         outlines.retain(|outline| !outline.mentions.is_empty() || !self.files[&outline.file].1.is_empty());
         outlines

@@ -31,6 +31,7 @@ fn each_statement_has_its_usage() {
         ("def f(): return kept", Usage::Whole),
         ("for i, x in enumerate(kept): write(x)", Usage::Whole),
         ("sum(x.mean() for x in kept)", Usage::Whole),
+        ("kept.search(query)", Usage::Method),
         ("x = kept[key]", Usage::Lookup),
         ("show(kept[-window:])", Usage::Peek),
         ("random.sample(self.kept, 16)", Usage::Sample),

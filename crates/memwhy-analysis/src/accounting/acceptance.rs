@@ -24,7 +24,9 @@ impl FromStr for Acceptance {
             bytes.ok_or_else(|| format!("`{size}` is not a size; write one with its unit, as in `500MiB` or `2GB`"))
         };
         match pattern.unwrap_or(text).trim() {
-            "" => Err("the pattern is empty; give a holder as the report names it, such as `main().results`".to_owned()),
+            "" => {
+                Err("the pattern is empty; give a holder as the report names it, such as `main().results`".to_owned())
+            }
             pattern => Ok(Self { pattern: pattern.to_owned(), most_bytes: size.map(parse).transpose()? }),
         }
     }
@@ -46,7 +48,10 @@ pub fn accept(report: &mut Report, acceptances: &[Acceptance]) {
     for finding in report.findings.iter_mut().filter(|it| it.severity == Severity::Problem || it.is_leak()) {
         let matching = acceptances.iter().filter(|acceptance| acceptance.names(finding));
         // The most particular word is the one with the least room.
-        let Some(Acceptance { pattern, most_bytes }) = matching.min_by_key(|it| it.most_bytes.unwrap_or(u64::MAX)) else { continue };
+        let Some(Acceptance { pattern, most_bytes }) = matching.min_by_key(|it| it.most_bytes.unwrap_or(u64::MAX))
+        else {
+            continue;
+        };
         let up_to = most_bytes.map_or(String::new(), |bytes| format!(" up to {}", units::bytes(bytes)));
         if report.outcome.out_of_memory == Some(finding.device) {
             finding.prove("accepted", format!("by `{pattern}`{up_to}, but the memory ran out"));
@@ -55,7 +60,8 @@ pub fn accept(report: &mut Report, acceptances: &[Acceptance]) {
             finding.prove("accepted", format!("by `{pattern}` only{up_to}"));
         } else {
             finding.prove("accepted", format!("by `{pattern}`{up_to}"));
-            (finding.severity, finding.keeping, finding.seconds_to_limit) = (Severity::Note, Some(Keeping::Accepted), None);
+            (finding.severity, finding.keeping, finding.seconds_to_limit) =
+                (Severity::Note, Some(Keeping::Accepted), None);
         }
     }
     report.sort_findings();

@@ -11,7 +11,7 @@ use memwhy_report::{Doubt, HolderPath, Moment, Place, RowKind, Settled, Settling
 
 use super::ledger;
 use crate::attribution::{Cover, Verdict};
-use crate::evidence::{ANY_WORK, Observed};
+use crate::evidence::{ANY_WORK, Counter, Observed};
 use crate::growth::context_rise;
 
 /// A row is still rising if each of the last two stretches, of this fraction of the work, took it to a new height.
@@ -22,13 +22,16 @@ const LEAST_GAIN_SHARE: f64 = 0.025;
 const SET_UP_VISITS: u64 = 3;
 /// A smaller change in RSS is no sign of work.
 const LEAST_CHANGE: u64 = 256 << 10;
+/// The work is cut into this many equal parts.
+const PARTS: u64 = 100;
 const MOST_PLACES: usize = 3;
 
 /// `sizes` has one for each moment at which the program did something. Gives the whole rise, if it was still going on.
 pub fn still_rising(sizes: &[u64]) -> Option<u64> {
     let stretch = ((STRETCH_SHARE * sizes.len() as f64) as usize).max(1);
     let (last, first) = (sizes.len().checked_sub(1)?, *sizes.first()?);
-    let gain = |from: usize, until: usize| Some(sizes[until..].iter().min()?.saturating_sub(*sizes[..=from].iter().max()?));
+    let gain =
+        |from: usize, until: usize| Some(sizes[until..].iter().min()?.saturating_sub(*sizes[..=from].iter().max()?));
     let gains = [gain(last.checked_sub(2 * stretch)?, last - stretch)?, gain(last - stretch, last)?];
     let whole = sizes[last].checked_sub(first)?;
     gains.iter().all(|&gain| gain as f64 > LEAST_GAIN_SHARE * whole as f64).then_some(whole)
@@ -61,13 +64,18 @@ fn row_of(site: &Site) -> Option<RowName<'_>> {
 
 /// Gives the doubts. What a doubt contradicts is no longer listed as normal.
 pub fn close(observed: &Observed, verdict: &mut Verdict) -> Vec<Doubt> {
+    if observed.run.recording.is_snapshot {
+        return Vec::new();
+    }
     let books = Books::new(observed, verdict);
+    // After running out, the finding on that is about all that the device had.
+    let is_explained = |device| observed.ran_out_on(device) && verdict.has_problem_on(device);
     let mut rows: BTreeMap<RowName, Vec<u32>> = BTreeMap::new();
     for (name, site) in observed.process.sites.values().filter_map(|site| Some((row_of(site)?, site.id))) {
         rows.entry(name).or_default().push(site);
     }
     let (mut doubts, mut doubted, mut filled) = (Vec::new(), BTreeSet::new(), Vec::new());
-    for ((device, kind, library), sites) in rows {
+    for ((device, kind, library), sites) in rows.into_iter().filter(|((device, ..), _)| !is_explained(*device)) {
         let Some((parts, is_still_rising)) = books.uncovered(&sites) else { continue };
         let (pid, bytes) = (observed.process.pid, parts.iter().map(|part| part.bytes).sum());
         let total = observed.last_look().map_or(0, |look| observed.total_on(device, look));
@@ -76,12 +84,21 @@ pub fn close(observed: &Observed, verdict: &mut Verdict) -> Vec<Doubt> {
             // Libraries fill caches of their own, which is normal while they stay small.
             Some(library) if !is_still_rising && !observed.is_waste(bytes, total) && books.has_stopped(&parts) => {
                 let at = places.first().map_or(String::new(), |place| format!(" at {}", place.short()));
-                let holder = HolderPath::new(format!("{kind} of {library}{at}"), vec![Step::new(StepKind::Native, library)]);
+                let holder =
+                    HolderPath::new(format!("{kind} of {library}{at}"), vec![Step::new(StepKind::Native, library)]);
                 filled.push(Settled { pid, device, holder, bytes, trend: Settling::LevelledOff });
             }
             _ => {
                 doubted.extend(parts.iter().map(|part| part.site));
-                doubts.push(Doubt { pid, device, kind, library: library.map(str::to_owned), bytes, is_still_rising, places });
+                doubts.push(Doubt {
+                    pid,
+                    device,
+                    kind,
+                    library: library.map(str::to_owned),
+                    bytes,
+                    is_still_rising,
+                    places,
+                });
             }
         }
     }
@@ -92,7 +109,8 @@ pub fn close(observed: &Observed, verdict: &mut Verdict) -> Vec<Doubt> {
         let gpu = observed.process.looks.iter().rev().flat_map(|look| &look.gpus).max_by_key(|gpu| gpu.reported)?;
         Some(books.placeless(Device(gpu.device), RowKind::Unexplained, rise.bytes, false))
     }));
-    let contradicted = verdict.claims.iter().filter(|claim| claim.sites.first().is_some_and(|it| doubted.contains(&it.site)));
+    let contradicted =
+        verdict.claims.iter().filter(|claim| claim.sites.first().is_some_and(|it| doubted.contains(&it.site)));
     let contradicted: Vec<&HolderPath> = contradicted.filter_map(|claim| claim.holder.as_ref()).collect();
     verdict.settled.retain(|settled| !contradicted.iter().any(|holder| holder.is_within(&settled.holder)));
     verdict.settled.extend(filled);
@@ -111,7 +129,7 @@ fn largest_places(observed: &Observed, parts: &[SiteBytes]) -> Vec<Place> {
 
 struct Books<'a> {
     observed: &'a Observed<'a>,
-    /// The ticks in which the program did something, up to its teardown, each with the tick whose floor shows the result.
+    /// The ticks whose floors show the start, and the end of each equal part of the program's work up to its teardown.
     moments: Vec<usize>,
     /// By site: the bytes that findings and set-up speak for, and those that any judgement does.
     spoken_for: BTreeMap<u32, (u64, u64)>,
@@ -122,18 +140,34 @@ impl<'a> Books<'a> {
     fn new(observed: &'a Observed<'a>, verdict: &Verdict) -> Self {
         let ticks = &observed.process.ticks;
         let is_last = |look: &&Look| observed.process.looks.last().is_some_and(|last| std::ptr::eq(last, *look));
-        let end = observed.last_look().filter(|look| !is_last(look)).map_or(observed.last_moment(), |it| observed.moment(it.time));
-        let busy = (0..ticks.len()).take(end + 1).filter(|&tick| tick == 0 || ticks[tick].phases & ANY_WORK != 0);
+        let allocated = Counter::sum(observed.work().values().map(|work| &work.allocated));
+        let work = if allocated.total() > 0 { allocated } else { observed.busy_ticks(ANY_WORK) };
+        let after_part = |part: u64| work.reached((work.total() as f64 * part as f64 / PARTS as f64).ceil() as u64);
+        let was_torn_down = observed.last_look().is_some_and(|look| !is_last(&look));
+        let end = after_part(PARTS - 1)
+            .filter(|_| was_torn_down)
+            .map_or(observed.last_moment(), |tick| tick.saturating_sub(1));
+        let busy = [0].into_iter().chain((1..=PARTS).filter_map(after_part)).filter(|_| !ticks.is_empty());
         let mut spoken_for: BTreeMap<u32, (u64, u64)> = BTreeMap::new();
         for claim in &verdict.claims {
-            let scale = (claim.bytes as f64 / claim.sites.iter().map(|it| it.bytes as f64).sum::<f64>().max(1.0)).max(1.0);
+            let scale =
+                (claim.bytes as f64 / claim.sites.iter().map(|it| it.bytes as f64).sum::<f64>().max(1.0)).max(1.0);
+            // While a block is copied into a larger one, its site has both.
+            let scale = if claim.cover == Cover::Finding { 2.0 * scale } else { scale };
             for site in &claim.sites {
                 let (sums, bytes) = (spoken_for.entry(site.site).or_default(), (scale * site.bytes as f64) as u64);
-                *sums = (sums.0.saturating_add(if claim.cover == Cover::Trend { 0 } else { bytes }), sums.1.saturating_add(bytes));
+                *sums = (
+                    sums.0.saturating_add(if claim.cover == Cover::Trend { 0 } else { bytes }),
+                    sums.1.saturating_add(bytes),
+                );
             }
         }
         let threshold = observed.thresholds().growth;
-        let has_host_finding = verdict.findings.iter().any(|it| it.device == Device::HOST && it.bytes >= threshold && (it.keeping.is_some() || it.severity == memwhy_report::Severity::Problem));
+        let has_host_finding = verdict.findings.iter().any(|it| {
+            it.device == Device::HOST
+                && it.bytes >= threshold
+                && (it.keeping.is_some() || it.severity == memwhy_report::Severity::Problem)
+        });
         Self { observed, moments: busy.map(|tick| (tick + 1).min(end)).collect(), spoken_for, has_host_finding }
     }
 
@@ -142,18 +176,12 @@ impl<'a> Books<'a> {
         self.moments.iter().map(|&tick| levels[tick].lowest).collect()
     }
 
-    /// What a site gained after its line's first passes. Without call paths, all that it gained.
+    /// What a site gained after its line's first passes.
     fn later_gain(&self, site: u32) -> Option<SiteBytes> {
-        let floors = self.floors([site]);
-        let first = match self.observed.site(site)?.path {
-            Some(path) => {
-                let visits = &self.observed.work().get(&path)?.visits;
-                let set_up_until = visits.reached(SET_UP_VISITS)?;
-                self.moments.partition_point(|&tick| tick < set_up_until).saturating_sub(1)
-            }
-            None => 0,
-        };
-        Some(SiteBytes { site, bytes: floors.last()?.saturating_sub(*floors.get(..=first)?.iter().max()?) })
+        let set_up_until = self.observed.work().get(&self.observed.site(site)?.path?)?.visits.reached(SET_UP_VISITS)?;
+        let levels = self.observed.levels(&[site].into());
+        let at_first = levels.iter().take(set_up_until + 2).map(|level| level.lowest).max()?;
+        Some(SiteBytes { site, bytes: levels[*self.moments.last()?].lowest.saturating_sub(at_first) })
     }
 
     /// The part of a row that is a doubt, and whether it was still rising.
@@ -168,12 +196,13 @@ impl<'a> Books<'a> {
         };
         let beyond = |gains: &[SiteBytes], spoken: fn(&(u64, u64)) -> u64| {
             let is_open = |gain: &&SiteBytes| self.spoken_for.get(&gain.site).map_or(0, spoken) < gain.bytes / 2;
-            Some(gains.iter().filter(is_open).cloned().collect::<Vec<_>>()).filter(|open| open.iter().map(|it| it.bytes).sum::<u64>() >= threshold)
+            Some(gains.iter().filter(is_open).cloned().collect::<Vec<_>>())
+                .filter(|open| open.iter().map(|it| it.bytes).sum::<u64>() >= threshold)
         };
         let gains: Vec<SiteBytes> = sites.iter().filter_map(whole_gain).collect();
         let rising = beyond(&gains, |spoken| spoken.0).filter(|open| !self.has_stopped(open));
-        let counted = gains.iter().filter(|it| self.observed.site(it.site).is_some_and(|site| site.path.is_some()));
-        let unclaimed = || beyond(&counted.filter_map(|it| self.later_gain(it.site)).collect::<Vec<_>>(), |spoken| spoken.1);
+        let unclaimed =
+            || beyond(&gains.iter().filter_map(|it| self.later_gain(it.site)).collect::<Vec<_>>(), |spoken| spoken.1);
         rising.map(|open| (open, true)).or_else(|| Some((unclaimed()?, false)))
     }
 
@@ -182,24 +211,51 @@ impl<'a> Books<'a> {
     }
 
     fn placeless(&self, device: Device, kind: RowKind, bytes: u64, is_still_rising: bool) -> Doubt {
-        Doubt { pid: self.observed.process.pid, device, kind, library: None, bytes, is_still_rising, places: Vec::new() }
+        Doubt {
+            pid: self.observed.process.pid,
+            device,
+            kind,
+            library: None,
+            bytes,
+            is_still_rising,
+            places: Vec::new(),
+        }
     }
 
     /// The host's rows that no tracked block is in: freed memory, stacks, shared memory, and what is not understood.
     fn untracked(&self) -> Option<Doubt> {
         let (process, threshold) = (self.observed.process, self.observed.thresholds().growth);
-        let host = ledger::of_process(self.observed).into_iter().find(|it| (it.device, it.moment) == (Device::HOST, Moment::Last));
+        let host = ledger::of_process(self.observed)
+            .into_iter()
+            .find(|it| (it.device, it.moment) == (Device::HOST, Moment::Last));
         let kinds = host.map(|ledger| ledger.by_kind()).unwrap_or_default();
         let has_no_site = |kind| matches!(kind, RowKind::AllocatorFree | RowKind::Stacks | RowKind::Unexplained);
-        let largest = kinds.iter().filter(|it| has_no_site(it.0)).max_by_key(|it| it.1).map_or(RowKind::Unexplained, |it| it.0);
+        let largest =
+            kinds.iter().filter(|it| has_no_site(it.0)).max_by_key(|it| it.1).map_or(RowKind::Unexplained, |it| it.0);
         let private = still_rising(&self.beyond_tracked()).map(|bytes| (largest, bytes, true));
-        let shared_at = |census: &memwhy_record::Census| census.parts.iter().filter(|it| it.region() == Region::SharedMemory).map(|it| it.bytes).sum();
-        let shared: Vec<u64> = process.outside_looks.iter().filter_map(|look| look.census.as_ref()).map(shared_at).collect();
+        let shared_at = |census: &memwhy_record::Census| {
+            census.parts.iter().filter(|it| it.region() == Region::SharedMemory).map(|it| it.bytes).sum()
+        };
+        let shared: Vec<u64> =
+            process.outside_looks.iter().filter_map(|look| look.census.as_ref()).map(shared_at).collect();
         // A worker's view of a shared dataset fills in as it reads, and costs nothing.
-        let shared = still_rising(&changes(shared.into_iter())).filter(|_| self.is_first_process() && changes(self.observed.run.recording.sweeps.iter().map(|it| it.dev_shm_used)).len() > 2);
+        let shared = still_rising(&changes(shared.into_iter())).filter(|_| {
+            self.is_first_process()
+                && still_rising(&changes(
+                    self.observed
+                        .run
+                        .recording
+                        .sweeps
+                        .iter()
+                        .filter(|it| !it.processes.is_empty())
+                        .map(|it| it.dev_shm_used),
+                ))
+                .is_some()
+        });
         let unknown = kinds.iter().find(|it| it.0 == RowKind::Unexplained && !process.looks.is_empty());
         let unknown = unknown.map(|&(kind, bytes)| (kind, bytes.max(0) as u64, false));
-        let mut rises = [private, shared.map(|bytes| (RowKind::SharedMemory, bytes, true)), unknown].into_iter().flatten();
+        let mut rises =
+            [private, shared.map(|bytes| (RowKind::SharedMemory, bytes, true)), unknown].into_iter().flatten();
         let (kind, bytes, is_rising) = rises.find(|rise| rise.1 >= threshold).filter(|_| !self.has_host_finding)?;
         Some(self.placeless(Device::HOST, kind, bytes, is_rising))
     }
@@ -214,7 +270,8 @@ impl<'a> Books<'a> {
         let (process, run) = (self.observed.process, self.observed.run);
         if process.ticks.is_empty() {
             // A compiler or a converter that the program runs grows until it is done.
-            let stayed = process.samples.last().map(|it| it.0) == run.recording.sweeps.iter().rfind(|it| !it.processes.is_empty()).map(|it| it.time);
+            let stayed = process.samples.last().map(|it| it.0)
+                == run.recording.sweeps.iter().rfind(|it| !it.processes.is_empty()).map(|it| it.time);
             return changes(process.samples.iter().filter(|_| stayed).map(|(_, sample)| sample.anonymous));
         }
         let mut tracked = 0;
@@ -222,7 +279,10 @@ impl<'a> Books<'a> {
             tracked = tick.devices.first().map_or(0, |level| level.highest).max(tracked);
             (tick.anonymous, tick.anonymous.saturating_sub(tracked))
         };
-        let last_import = process.ticks.iter().rposition(|tick| tick.phases & Phase::Import.bit() != 0 && tick.phases & ANY_WORK == 0);
+        let last_import = process
+            .ticks
+            .iter()
+            .rposition(|tick| tick.phases & Phase::Import.bit() != 0 && tick.phases & ANY_WORK == 0);
         let mut sizes: Vec<(u64, u64)> = process.ticks.iter().map(beyond).skip(last_import.unwrap_or(0)).collect();
         sizes.dedup_by(|next, kept| next.0.abs_diff(kept.0) < LEAST_CHANGE);
         sizes.into_iter().map(|size| size.1).collect()

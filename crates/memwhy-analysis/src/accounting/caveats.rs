@@ -1,7 +1,7 @@
 //! What the report cannot vouch for. Saying so matters as much as the findings: silence would read as health.
 
-use memwhy_record::{BlindSpot, Device, Sweep};
-use memwhy_report::{units, Doubt, Place, RowKind};
+use memwhy_record::{BlindSpot, Device, Process, Sweep};
+use memwhy_report::{Doubt, Place, RowKind, units};
 
 use crate::evidence::{Observed, Run};
 
@@ -76,7 +76,8 @@ fn shared_memory_nearly_full<'a>(run: &Run<'a>) -> Option<&'a Sweep> {
     let sweeps = &run.recording.sweeps;
     let at_start = sweeps.first()?.dev_shm_used;
     let fullest = sweeps.iter().max_by_key(|sweep| sweep.dev_shm_used);
-    fullest.filter(|sweep| sweep.dev_shm_used > at_start && sweep.dev_shm_used as f64 >= 0.75 * sweep.dev_shm_size as f64)
+    fullest
+        .filter(|sweep| sweep.dev_shm_used > at_start && sweep.dev_shm_used as f64 >= 0.75 * sweep.dev_shm_size as f64)
 }
 
 fn descriptors_nearly_used_up(observed: &Observed) -> Option<(u32, u64)> {
@@ -85,12 +86,15 @@ fn descriptors_nearly_used_up(observed: &Observed) -> Option<(u32, u64)> {
     (f64::from(open) >= NEAR_LIMIT * limit as f64).then_some((open, limit))
 }
 
-/// A launcher may load the probe while the program that it starts does not.
+/// A launcher may load the probe while the program that it starts does not. A helper that is smaller than the
+/// program, such as a compiler's worker, is no such loss.
 fn is_unseen_python(observed: &Observed) -> bool {
-    let (process, others) = (observed.process, &observed.run.recording.processes);
-    let is_large = process.samples.iter().any(|(_, sample)| sample.anonymous >= observed.thresholds().growth);
-    let is_python = process.seen.as_ref().is_some_and(|seen| seen.name.starts_with("python"));
-    process.probe.is_none() && is_python && is_large && others.iter().any(|other| other.probe.is_some())
+    let size = |process: &Process| process.samples.iter().map(|(_, sample)| sample.anonymous).max().unwrap_or(0);
+    let probed = observed.run.recording.processes.iter().filter(|other| other.probe.is_some());
+    let is_python = observed.process.seen.as_ref().is_some_and(|seen| seen.name.starts_with("python"));
+    let is_largest =
+        probed.map(size).max().is_some_and(|most| size(observed.process) > most.max(observed.thresholds().growth));
+    observed.process.probe.is_none() && is_python && is_largest
 }
 
 /// Whether a part of the run went unseen.
@@ -104,7 +108,8 @@ pub fn was_blind(run: &Run, processes: &[Observed]) -> bool {
 /// Whether the program failed in a way that memory may explain. Watchdogs and schedulers send SIGKILL for memory too.
 pub fn may_have_failed_for_memory(run: &Run, processes: &[Observed]) -> bool {
     let has_failed = run.outcome.finished && !run.outcome.succeeded();
-    let was_short = shared_memory_nearly_full(run).is_some() || processes.iter().any(|it| descriptors_nearly_used_up(it).is_some());
+    let was_short =
+        shared_memory_nearly_full(run).is_some() || processes.iter().any(|it| descriptors_nearly_used_up(it).is_some());
     run.outcome.out_of_memory.is_some() || run.was_killed_by_someone() || has_failed && was_short
 }
 
@@ -122,5 +127,7 @@ pub fn of_doubt(doubt: &Doubt) -> String {
         [] => String::new(),
         places => format!(" It was allocated at {}.", units::list(places.iter().map(Place::short))),
     };
-    format!("The ledger's `{kind}`{library} rose by {size} on {device} in process {pid}{still}, and memwhy does not know why.{lines}")
+    format!(
+        "The ledger's `{kind}`{library} rose by {size} on {device} in process {pid}{still}, and memwhy does not know why.{lines}"
+    )
 }

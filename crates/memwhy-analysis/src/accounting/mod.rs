@@ -10,8 +10,8 @@ pub use acceptance::{Acceptance, accept};
 use memwhy_record::Recording;
 use memwhy_report::{ProcessReport, Report, Severity};
 
-use crate::{Thresholds, rules};
 use crate::evidence::{Observed, Run, peaks};
+use crate::{Thresholds, rules};
 
 /// `recordings` are those of one job, one for each node.
 pub fn analyse(recordings: &[Recording], thresholds: Thresholds) -> Report {

@@ -1,6 +1,6 @@
 //! Folds the same finding in several processes into one, and says which ranks have it.
 
-use memwhy_report::{Finding, ProcessReport, units, Severity};
+use memwhy_report::{Finding, ProcessReport, Severity, units};
 
 use crate::Thresholds;
 
@@ -31,7 +31,11 @@ fn is_same_fault(a: &Finding, b: &Finding) -> bool {
             finding.device == memwhy_record::Device::HOST,
             finding.holder.clone(),
             finding.library.clone(),
-            finding.allocated_at.as_ref().filter(|_| finding.holder.is_none() && finding.library.is_none()).map(|it| it.short()),
+            finding
+                .allocated_at
+                .as_ref()
+                .filter(|_| finding.holder.is_none() && finding.library.is_none())
+                .map(|it| it.short()),
         )
     };
     key(a) == key(b)

@@ -20,24 +20,32 @@ pub fn native_memory_of(observed: &Observed, held: Held) -> Vec<SiteBytes> {
     }
     let (look, path_of) = (held.tree.look, |site: &SiteBytes| observed.site(site.site)?.path);
     let all_held: Vec<&SiteBytes> = held.tree.roots(Device::HOST).flat_map(Held::sites).collect();
-    let on_path = |sites: &[&SiteBytes], path| sites.iter().filter(|it| path_of(it) == Some(path)).map(|it| it.bytes as f64).sum::<f64>();
+    let on_path = |sites: &[&SiteBytes], path| {
+        sites.iter().filter(|it| path_of(it) == Some(path)).map(|it| it.bytes as f64).sum::<f64>()
+    };
     let own: Vec<&SiteBytes> = held.sites().filter(|site| !observed.is_import(site.site)).collect();
     let mut paths: BTreeSet<u32> = own.iter().filter_map(|site| path_of(site)).collect();
     paths.retain(|&path| on_path(&own, path) >= DOMINANT_SHARE * on_path(&all_held, path));
 
     let is_candidate = |site: &&Site| {
-        site.device == Device::HOST.0 && site.path.is_some_and(|path| paths.contains(&path)) && !site.is_pytorchs() && !site.is_cuda_drivers()
+        site.device == Device::HOST.0
+            && site.path.is_some_and(|path| paths.contains(&path))
+            && !site.is_pytorchs()
+            && !site.is_cuda_drivers()
     };
     let unclaimed = |live: &SiteBytes| {
         let bytes = match observed.site(live.site).filter(is_candidate)?.kind() {
             // Extensions also take small blocks from Python's arenas, which are never listed as unheld.
-            SiteKind::Python => live.bytes.saturating_sub(all_held.iter().filter(|it| it.site == live.site).map(|it| it.bytes).sum()),
+            SiteKind::Python => {
+                live.bytes.saturating_sub(all_held.iter().filter(|it| it.site == live.site).map(|it| it.bytes).sum())
+            }
             SiteKind::Native => look.unheld.iter().find(|it| it.site == live.site)?.resident,
             _ => return None,
         };
         Some(SiteBytes { site: live.site, bytes })
     };
     let credited: Vec<SiteBytes> = look.site_bytes.iter().filter_map(unclaimed).collect();
-    let is_notable = credited.iter().map(|site| site.bytes as f64).sum::<f64>() >= LEAST_CREDIT_SHARE * held.bytes() as f64;
+    let is_notable =
+        credited.iter().map(|site| site.bytes as f64).sum::<f64>() >= LEAST_CREDIT_SHARE * held.bytes() as f64;
     if is_notable { credited } else { Vec::new() }
 }

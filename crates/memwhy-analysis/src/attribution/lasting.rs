@@ -21,6 +21,8 @@ pub fn lasted(observed: &Observed, held: Held) -> bool {
     });
     let levels = observed.levels(&held.sites().map(|site| site.site).collect::<BTreeSet<u32>>());
     let gone_at = (at_walk + 1..levels.len()).find(|&tick| 2 * levels[tick].lowest < held.bytes());
-    let stayed = gone_at.map_or(look.reason() != LookReason::Exit && at_walk + 1 < levels.len(), |gone| busy.during(at_walk + 1..=gone - 1) > 1);
+    let stayed = gone_at.map_or(look.reason() != LookReason::Exit && at_walk + 1 < levels.len(), |gone| {
+        busy.during(at_walk + 1..=gone - 1) > 1
+    });
     seen_again || stayed && observed.walks().next_back().is_some_and(|last| std::ptr::eq(last, look))
 }

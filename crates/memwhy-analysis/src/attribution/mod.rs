@@ -1,6 +1,7 @@
 //! Which holder speaks for which bytes, so that one fault gives one finding.
 
 mod credit;
+mod folding;
 mod lasting;
 mod naming;
 mod search;
@@ -9,6 +10,7 @@ mod unheld;
 mod verdict;
 mod wording;
 
+pub use folding::fold;
 pub use lasting::lasted;
 pub use naming::DOMINANT_SHARE;
 pub use search::Search;

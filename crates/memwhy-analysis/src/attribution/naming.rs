@@ -1,6 +1,9 @@
 //! Which of the holders on the way to some memory to name.
 
-use crate::evidence::Held;
+use memwhy_record::{Step, StepKind};
+use memwhy_report::HolderPath;
+
+use crate::evidence::{Held, Line, Observed};
 
 /// A child with this share of its parent's bytes, or of its growth, speaks for the parent.
 pub const DOMINANT_SHARE: f64 = 0.85;
@@ -13,7 +16,6 @@ impl Held<'_> {
         self.descent(DOMINANT_SHARE, measure).take_while(|held| !held.is_internal()).last().unwrap_or(self)
     }
 
-
     /// The whole way from the root through this holder to where most of its bytes are.
     pub fn chain(self) -> Vec<Self> {
         let mut chain: Vec<Self> = self.ancestry().skip(1).collect();
@@ -21,4 +23,25 @@ impl Held<'_> {
         chain.extend(self.descent(TYPICAL_SHARE, Self::bytes));
         chain
     }
+}
+
+/// The path to show. A list that a comprehension is still making goes by the variable that is about to get it.
+pub fn familiar_path(observed: &Observed, held: Held) -> HolderPath {
+    let path = held.to_path();
+    let renamed = || {
+        let [root, made, rest @ ..] = path.steps() else { return None };
+        let site = observed.site(held.sites().next()?.site).filter(|_| made.kind() == StepKind::Temporary)?;
+        let frames = &observed.process.call_paths.get(&site.path?)?.frames;
+        let function = if root.name.is_empty() { "<module>" } else { &root.name };
+        let line = Line::of(observed.run.recording, frames.iter().rfind(|frame| frame.function == function)?)?;
+        let variable = line
+            .outline
+            .mentions
+            .iter()
+            .find(|it| it.is_comprehension && !it.is_attribute && it.lines.contains(line.number))?;
+        let owner =
+            line.function().map_or(Step::new(StepKind::Module, ""), |it| Step::new(StepKind::Function, &it.name));
+        Some(HolderPath::of_steps([&[owner, Step::new(StepKind::Attribute, &variable.name)], rest].concat()))
+    };
+    renamed().unwrap_or(path)
 }

@@ -27,7 +27,13 @@ pub struct Search<'a> {
 }
 
 impl<'a> Search<'a> {
-    pub fn new(observed: &'a Observed<'a>, trees: &'a [HolderTree<'a>], walk: usize, device: Device, special_cause: SpecialCause) -> Self {
+    pub fn new(
+        observed: &'a Observed<'a>,
+        trees: &'a [HolderTree<'a>],
+        walk: usize,
+        device: Device,
+        special_cause: SpecialCause,
+    ) -> Self {
         Self { observed, trees, walk, device, special_cause, grown: BTreeMap::new() }
     }
 
@@ -37,16 +43,18 @@ impl<'a> Search<'a> {
         // Libraries drop what they hold in their own exit handlers, which run before the last look.
         let before = self.trees[..self.walk].last().filter(|_| tree.look.reason() == LookReason::Exit);
         let is_torn_down = move |owner: &Held| {
-            owner.kind() == HolderKind::GarbageCycle && before.is_some_and(|tree| tree.find(owner.path(), device).is_none())
+            owner.kind() == HolderKind::GarbageCycle
+                && before.is_some_and(|tree| tree.find(owner.path(), device).is_none())
         };
         tree.owners(device).filter(move |owner| !owner.root().holder.within_forward && !is_torn_down(owner))
     }
 
-    /// Every holder that is large enough to judge, growing or not, less those that a later walk shows as well.
+    /// Every holder that is large enough to judge, growing or not, less those that another walk shows better.
     pub fn suspects(&mut self) -> Vec<Suspect<'a>> {
         let owners: Vec<Held> = self.owners().filter(|&owner| self.has_news(owner)).collect();
         owners.iter().for_each(|&owner| _ = self.measure(owner));
         let mut suspects: Vec<_> = owners.into_iter().flat_map(|owner| self.narrow(owner)).collect();
+        suspects.retain(|suspect| self.has_news(suspect.main_part()));
         suspects.sort_by_key(|suspect| std::cmp::Reverse(suspect.grown()));
         suspects
     }
@@ -55,10 +63,15 @@ impl<'a> Search<'a> {
         held.bytes() >= growth::least_growth(self.observed)
     }
 
+    /// A holder is judged at the last walk that shows it at about its largest.
+    fn is_best_seen_here(&self, held: Held) -> bool {
+        let size_in = |tree: &HolderTree| tree.find(held.path(), self.device).map_or(0, Held::bytes) as f64;
+        let largest = self.trees.iter().map(size_in).fold(0.0, f64::max);
+        self.trees.iter().rposition(|tree| size_in(tree) >= DOMINANT_SHARE * largest) == Some(self.walk)
+    }
+
     fn has_news(&self, held: Held) -> bool {
-        let is_as_large = |later: Held| later.bytes() as f64 >= DOMINANT_SHARE * held.bytes() as f64;
-        let is_shown_later = self.trees[self.walk + 1..].iter().any(|tree| tree.find(held.path(), self.device).is_some_and(is_as_large));
-        self.is_large(held) && (!is_shown_later || held.children().any(|child| self.has_news(child)))
+        self.is_large(held) && (self.is_best_seen_here(held) || held.children().any(|child| self.has_news(child)))
     }
 
     fn measure(&mut self, held: Held<'a>) -> u64 {
@@ -88,12 +101,14 @@ impl<'a> Search<'a> {
 
     fn narrow(&self, held: Held<'a>) -> Vec<Suspect<'a>> {
         if self.total(held) == 0 {
-            let only_ones = held.descent(DOMINANT_SHARE, Held::bytes).take_while(|it| it.holder.members == 1 && !it.is_internal());
+            let only_ones =
+                held.descent(DOMINANT_SHARE, Held::bytes).take_while(|it| it.holder.members == 1 && !it.is_internal());
             return vec![self.single(only_ones.last().unwrap_or(held))];
         }
         let own = self.grown.get(&held.index).map_or(0, |grown| grown.0);
         let is_cycle = matches!(held.kind(), HolderKind::GarbageCycle | HolderKind::NativeCycle);
-        let children: Vec<Held> = held.children().filter(|&child| self.is_large(child) && !child.is_internal()).collect();
+        let children: Vec<Held> =
+            held.children().filter(|&child| self.is_large(child) && !child.is_internal()).collect();
         let below: u64 = children.iter().map(|&child| self.total(child)).sum();
         if is_cycle || own > 0 && (self.gains_members(held) || 2 * below < own) {
             return vec![self.single(held)];
@@ -103,7 +118,9 @@ impl<'a> Search<'a> {
         suspects.sort_by_key(|suspect| std::cmp::Reverse(suspect.grown()));
         for suspect in suspects {
             let is_alike = |fault: &&mut Suspect| {
-                suspect.keeping().is_some() && fault.keeping() == suspect.keeping() && (self.special_cause)(fault) == (self.special_cause)(&suspect)
+                suspect.keeping().is_some()
+                    && fault.keeping() == suspect.keeping()
+                    && (self.special_cause)(fault) == (self.special_cause)(&suspect)
             };
             match faults.iter_mut().find(is_alike) {
                 // It is too small a part to change the name, and no fault of its own.
@@ -122,7 +139,11 @@ impl<'a> Search<'a> {
     /// Whether there are more and more of these objects, rather than the same ones getting heavier.
     fn gains_members(&self, held: Held) -> bool {
         let members = held.holder.members;
-        let smaller = |tree: &HolderTree| tree.find(held.path(), self.device).filter(|then| then.bytes() < held.bytes()).map(|then| then.holder.members);
+        let smaller = |tree: &HolderTree| {
+            tree.find(held.path(), self.device)
+                .filter(|then| then.bytes() < held.bytes())
+                .map(|then| then.holder.members)
+        };
         match self.trees[..self.walk].iter().find_map(smaller) {
             Some(then) => then < members,
             // There is no earlier walk to compare with. If only some of the objects have the large child, the objects

@@ -1,9 +1,9 @@
 //! One fault: a holder, or an owner with several holders that grow together.
 
 use memwhy_record::SiteBytes;
-use memwhy_report::{Cause, Finding, Keeping, Severity, units};
+use memwhy_report::{Cause, Finding, HolderPath, Keeping, Severity, units};
 
-use super::naming::TYPICAL_SHARE;
+use super::naming::{TYPICAL_SHARE, familiar_path};
 use super::wording;
 use crate::evidence::{Held, Observed};
 use crate::growth::{Decision, Growing};
@@ -26,7 +26,15 @@ pub struct Suspect<'a> {
 impl<'a> Suspect<'a> {
     /// A holder as a walk found it, with no question of growth.
     pub fn as_found(held: Held<'a>) -> Self {
-        Self { named: held, parts: vec![Part { held, decision: Decision::unjudged(held.bytes()), credited: Vec::new() }] }
+        Self {
+            named: held,
+            parts: vec![Part { held, decision: Decision::unjudged(held.bytes()), credited: Vec::new() }],
+        }
+    }
+
+    /// What to call the container that it is in, or else itself.
+    pub fn container_name(&self, observed: &Observed) -> HolderPath {
+        familiar_path(observed, self.named.container())
     }
 
     pub fn decisions(&self) -> Vec<&Decision> {
@@ -71,13 +79,14 @@ impl<'a> Suspect<'a> {
     /// A finding with everything but its cause's own words. Its summary so far gives the size and the pace.
     pub fn finding(&self, observed: &Observed, cause: &'static Cause, severity: Severity, bytes: u64) -> Finding {
         let mut finding = observed.finding(cause, severity, self.named.device(), bytes);
-        finding.holder = Some(self.named.to_path());
+        finding.holder = Some(familiar_path(observed, self.named));
         finding.members = Some(self.named.holder.members);
         finding.allocated_at = observed.main_place(self.sites());
         for part in self.parts.iter().take(MOST_PARTS_SHOWN) {
             let inner = part.held.descent(TYPICAL_SHARE, Held::bytes).take_while(|held| !held.is_base());
             let end = inner.last().unwrap_or(part.held);
-            let size = if self.parts.len() > 1 { format!(", {}", units::bytes(part.decision.largest)) } else { String::new() };
+            let size =
+                if self.parts.len() > 1 { format!(", {}", units::bytes(part.decision.largest)) } else { String::new() };
             let below = end.ancestry().take_while(|held| held.index != self.named.index);
             let below = below.fold(String::new(), |later, held| held.holder.step.clone() + &later);
             let text = format!("{below}  {}{size}", end.holder.description);
@@ -85,10 +94,14 @@ impl<'a> Suspect<'a> {
         }
         let credited: u64 = self.parts.iter().flat_map(|part| &part.credited).map(|site| site.bytes).sum();
         if credited > 0 {
-            finding.prove("native", format!("includes {} that the same lines allocated for its extension objects", units::bytes(credited)));
+            finding.prove(
+                "native",
+                format!("includes {} that the same lines allocated for its extension objects", units::bytes(credited)),
+            );
         }
         let main = self.main_part();
-        let freed = main.ancestry().take(2).filter(|held| !held.is_namespace()).map(|held| held.holding.exclusive).max();
+        let freed =
+            main.ancestry().take(2).filter(|held| !held.is_namespace()).map(|held| held.holding.exclusive).max();
         if freed.is_some_and(|freed| freed < main.bytes() / 2) && !main.holder.also_held_by.is_empty() {
             let others = units::list(&main.holder.also_held_by);
             finding.prove("also held", format!("by {others}; it is freed only when all of them let go"));

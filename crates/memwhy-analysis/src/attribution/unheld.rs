@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use memwhy_record::{Device, Site, SiteBytes, SiteKind, Unheld};
 use memwhy_report::{Cause, Finding, Judgement};
 
+use super::{Claim, Cover, Found, Verdict, cover_of, wording};
 use crate::evidence::Observed;
 use crate::growth::{self, Decision, Subject, Trend};
-use super::{Found, Verdict, wording, Claim, Cover, cover_of};
 
 /// A sampling error under this fraction of the size is not shown.
 const LEAST_ERROR_SHARE: f64 = 0.005;
@@ -48,7 +48,8 @@ pub fn judge_unheld(observed: &Observed, verdict: &Verdict) -> Vec<UnheldPart> {
 /// Objects have small native parts that the walk does not follow. They go when their holder does.
 fn is_bookkeeping(observed: &Observed, verdict: &Verdict, site: &Site, bytes: u64) -> bool {
     let Some(beside) = observed.place_of(site.id).and_then(|place| verdict.bytes_from(&place)) else { return false };
-    site.kind() == SiteKind::Native && (site.is_pytorchs() && bytes < beside || bytes < observed.thresholds().growth / 2)
+    site.kind() == SiteKind::Native
+        && (site.is_pytorchs() && bytes < beside || bytes < observed.thresholds().growth / 2)
 }
 
 /// Groups the growing unheld memory by device and by what `group` calls its site, and makes a finding of each group
@@ -62,7 +63,9 @@ pub fn growing_unheld(
 ) -> Vec<Found> {
     let mut groups: BTreeMap<(Device, &str), Vec<&UnheldPart>> = BTreeMap::new();
     for part in verdict.unheld.iter().filter(|part| part.decision.growing().is_some()) {
-        let site = observed.site(part.unheld.site).filter(|site| !is_bookkeeping(observed, verdict, site, part.decision.largest));
+        let site = observed
+            .site(part.unheld.site)
+            .filter(|site| !is_bookkeeping(observed, verdict, site, part.decision.largest));
         if let Some((site, name)) = site.and_then(|site| Some((site, group(site)?))) {
             groups.entry((Device(site.device), name)).or_default().push(part);
         }
@@ -71,14 +74,17 @@ pub fn growing_unheld(
         let decisions: Vec<&Decision> = parts.iter().map(|part| &part.decision).collect();
         let bytes = decisions.iter().fold(0u64, |sum, decision| sum.saturating_add(decision.largest));
         let mut finding = observed.finding(cause, growth::severity(observed, device, &decisions).0?, device, bytes);
-        let variance: f64 = parts.iter().flat_map(|part| &part.unheld.origins).map(|it| (it.error as f64).powi(2)).sum();
-        finding.error_bytes = Some(variance.sqrt()).filter(|&error| error > LEAST_ERROR_SHARE * bytes as f64).map(|it| it as u64);
+        let variance: f64 =
+            parts.iter().flat_map(|part| &part.unheld.origins).map(|it| (it.error as f64).powi(2)).sum();
+        finding.error_bytes =
+            Some(variance.sqrt()).filter(|&error| error > LEAST_ERROR_SHARE * bytes as f64).map(|it| it as u64);
         let sites: Vec<SiteBytes> = parts.iter().map(|part| part.site_bytes()).collect();
         finding.allocated_at = observed.main_place(sites.iter().cloned());
         finding.library = Some(name.to_owned()).filter(|name| !name.is_empty());
         wording::describe_growth(observed, &mut finding, &decisions);
         explain(&mut finding, name, &parts);
-        let places: BTreeSet<String> = sites.iter().filter_map(|it| Some(observed.place_of(it.site)?.short())).collect();
+        let places: BTreeSet<String> =
+            sites.iter().filter_map(|it| Some(observed.place_of(it.site)?.short())).collect();
         if places.len() > 1 {
             finding.prove("lines", memwhy_report::units::list(places.iter().take(5)));
         }
@@ -91,10 +97,19 @@ pub fn growing_unheld(
 pub fn conclude_unheld(observed: &Observed, verdict: &mut Verdict) {
     for part in std::mem::take(&mut verdict.unheld) {
         let (Some(site), decision) = (observed.site(part.unheld.site), &part.decision) else { continue };
-        let (device, bytes, library) = (Device(site.device), decision.largest, site.library_name());
-        let is_it = |finding: &&Finding| finding.holder.is_none() && finding.keeping.is_some() && finding.library.as_deref().is_none_or(|it| it == library);
+        let (device, bytes, library) = (
+            Device(site.device),
+            decision.largest,
+            if site.kind() == SiteKind::Tensor { "PyTorch" } else { site.library_name() },
+        );
+        let is_it = |finding: &&Finding| {
+            finding.holder.is_none()
+                && finding.keeping.is_some()
+                && finding.library.as_deref().is_none_or(|it| it == library)
+        };
         let finding = verdict.findings.iter().find(is_it).filter(|_| verdict.is_about(site.id));
-        let is_part_of_other = finding.is_none() && decision.growing().is_some() && is_bookkeeping(observed, verdict, site, bytes);
+        let is_part_of_other =
+            finding.is_none() && decision.growing().is_some() && is_bookkeeping(observed, verdict, site, bytes);
         let last_word = match decision.growing() {
             _ if is_part_of_other => Some("it belongs to the objects of a finding on the same line".to_owned()),
             Some(_) if finding.is_none() => growth::severity(observed, device, &[decision]).1.map(|it| it.to_string()),

@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use memwhy_record::{Device, SiteBytes};
 use memwhy_report::{Finding, HolderPath, Judgement, Place, Settled, Severity};
 
+use super::{Suspect, UnheldPart};
 use crate::evidence::{Held, Observed};
 use crate::growth::{Decision, Reason};
-use super::{Suspect, UnheldPart};
 
 /// A finding, with the sites of the memory that it is about.
 pub struct Found {
@@ -34,7 +34,10 @@ pub enum Cover {
 /// For memory that no finding is about.
 pub fn cover_of(decision: &Decision) -> Cover {
     use Reason::*;
-    let is_set_up = matches!(decision.reasons.first(), Some(Imported | NotRepeated | OnePass | BeingBuilt | Loaded | WorkerIsReplaced));
+    let is_set_up = matches!(
+        decision.reasons.first(),
+        Some(Imported | NotRepeated | OnePass | BeingBuilt | Loaded | WorkerIsReplaced)
+    );
     if is_set_up { Cover::SetUp } else { Cover::Trend }
 }
 
@@ -94,7 +97,8 @@ impl Verdict {
     /// may feed several holders, so a holder that this walk shows elsewhere is another fault.
     pub fn accounts_for(&self, observed: &Observed, suspect: &Suspect) -> bool {
         let (named, total) = (suspect.named, suspect.sites().map(|site| site.bytes).sum::<u64>());
-        let is_rival = |claim: &&Claim| claim.cover == Cover::Finding || claim.is_of_growth && 2 * claim.bytes > suspect.largest();
+        let is_rival =
+            |claim: &&Claim| claim.cover == Cover::Finding || claim.is_of_growth && 2 * claim.bytes > suspect.largest();
         let claims = || self.claims.iter().filter(|claim| claim.device == named.device()).filter(is_rival);
         // If the bytes claimed and half of this suspect's exceed the most that these sites ever had, it is the same memory.
         let main_site = suspect.main_site();

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use memwhy_record::{Device, Holder, HolderKind, Holding, Look, Step, StepKind, SiteBytes};
+use memwhy_record::{Device, Holder, HolderKind, Holding, Look, SiteBytes, Step, StepKind};
 use memwhy_report::HolderPath;
 
 pub const MODULE: &str = "torch.nn.modules.module.Module";

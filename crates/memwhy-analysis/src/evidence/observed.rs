@@ -5,10 +5,10 @@ use std::cell::OnceCell;
 use memwhy_record::{Device, FailedAllocation, GpuCensus, Look, LookReason, Process, Tick};
 use memwhy_report::{Cause, Finding, Severity};
 
-use crate::Thresholds;
 use super::progress::WorkByPath;
 use super::run::{Run, last_seen};
 use super::sites::LevelsBySite;
+use crate::Thresholds;
 
 #[derive(Clone, Copy)]
 pub struct Observed<'a> {
@@ -156,12 +156,12 @@ impl<'a> Observed<'a> {
             why: String::new(),
             fix: String::new(),
             library: None,
- iteration: None,
- iterations: None,
- bytes_per_iteration: None,
- final_bytes: None,
- keeping: None,
- bytes_per_second: None,
+            iteration: None,
+            iterations: None,
+            bytes_per_iteration: None,
+            final_bytes: None,
+            keeping: None,
+            bytes_per_second: None,
             seconds_to_limit: None,
             members: None,
             evidence: Vec::new(),

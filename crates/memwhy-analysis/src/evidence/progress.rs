@@ -139,7 +139,8 @@ impl<'a> Observed<'a> {
     /// The seconds that some ticks took, without the pauses for walks. For rates; never for a verdict.
     pub fn seconds_of(&self, ticks: RangeInclusive<usize>) -> f64 {
         let time = |tick: Option<usize>| tick.and_then(|tick| self.process.ticks.get(tick)).map(|tick| tick.time);
-        let [from, until] = [ticks.start().checked_sub(1), Some(*ticks.end())].map(|tick| time(tick).unwrap_or(self.process.began));
+        let [from, until] =
+            [ticks.start().checked_sub(1), Some(*ticks.end())].map(|tick| time(tick).unwrap_or(self.process.began));
         let pauses = self.process.looks.iter().map(|look| (look.time + look.pause).min(until) - look.time.max(from));
         until - from - pauses.map(|overlap| overlap.max(0.0)).sum::<f64>()
     }

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use memwhy_record::{Device, Limit, LimitKind, Process, Recording};
 use memwhy_report::{HostLimit, Outcome, TreeTotal};
 
-use crate::Thresholds;
 use super::observed::{Index, Observed};
-use super::progress::{busy_ticks, ANY_WORK};
+use super::progress::{ANY_WORK, busy_ticks};
+use crate::Thresholds;
 
 /// A process that came and went sooner than this, unexamined, is left out of the report.
 const SHORTEST_LIFE: f64 = 2.0;

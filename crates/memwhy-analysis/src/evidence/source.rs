@@ -82,7 +82,9 @@ impl<'a> Held<'a> {
         let all = mentions_of(recording, self.name());
         let is_variable = owner.is_namespace() || self.via() != StepKind::Attribute;
         let is_this_one = |found: &Mentioned| {
-            let Some(function) = found.line.function() else { return is_variable != found.mention.is_attribute || owner.via() == StepKind::Module };
+            let Some(function) = found.line.function() else {
+                return is_variable != found.mention.is_attribute || owner.via() == StepKind::Module;
+            };
             let assigned_in = |is_scope: &dyn Fn(&Function) -> bool| {
                 let mut alike = all.iter().filter(|other| other.mention.is_attribute == found.mention.is_attribute);
                 alike.any(|other| other.assigns() && other.line.function().is_some_and(is_scope))
@@ -94,7 +96,8 @@ impl<'a> Held<'a> {
                 (true, true) => owner.via() == StepKind::Module && !owner.name().is_empty(),
                 (false, false) => false,
                 (false, true) => {
-                    let is_owners_class = owner.holder.lineage.iter().any(|class| class.rsplit('.').next() == Some(&function.class));
+                    let is_owners_class =
+                        owner.holder.lineage.iter().any(|class| class.rsplit('.').next() == Some(&function.class));
                     function.class.is_empty() || is_owners_class || !assigned_in(&|other| other.class == function.class)
                 }
             }

@@ -24,19 +24,26 @@ pub struct Bound {
 /// The bound of the container that `held` is, or is an item of. A limit that it has already passed is none.
 pub fn of(observed: &Observed, held: Held, feeder: Option<&Feeder>) -> Option<Bound> {
     let container = held.container();
-    let items = container.descent(MOST, Held::bytes).find(|it| it.is_item()).map(|item| item.holder.members / container.holder.members.max(1));
+    let items = container
+        .descent(MOST, Held::bytes)
+        .find(|it| it.is_item())
+        .map(|item| item.holder.members / container.holder.members.max(1));
     let bound = built_in(container).or_else(|| {
         let length = items.or(container.parent()?.count(container.name()))?;
         let known = |(capacity, setting): (u64, Option<String>)| Bound { capacity: Some(capacity), length, setting };
         let by_owner = || of_owner(container).or_else(|| in_source(observed, container)).map(known);
-        by_owner().or_else(|| Some(Bound { capacity: of_dataset(observed, container, feeder?)?, length, setting: None }))
+        by_owner()
+            .or_else(|| Some(Bound { capacity: of_dataset(observed, container, feeder?)?, length, setting: None }))
     })?;
     // An item is stored before the oldest is dropped.
-    Some(bound).filter(|it| it.length > 0 && it.capacity.is_none_or(|capacity| capacity > 0 && it.length <= capacity.saturating_add(1)))
+    Some(bound).filter(|it| {
+        it.length > 0 && it.capacity.is_none_or(|capacity| capacity > 0 && it.length <= capacity.saturating_add(1))
+    })
 }
 
 fn built_in(container: Held) -> Option<Bound> {
-    let length = container.holder.length.or_else(|| Some(container.children().find(|it| it.is_item())?.holder.members))?;
+    let length =
+        container.holder.length.or_else(|| Some(container.children().find(|it| it.is_item())?.holder.members))?;
     let setting = if container.derives_from("collections.deque") { "maxlen" } else { "maxsize" };
     Some(Bound { capacity: Some(container.holder.capacity?), length, setting: Some(setting.to_owned()) })
 }
@@ -60,15 +67,21 @@ fn in_source(observed: &Observed, container: Held) -> Option<(u64, Option<String
 /// A dataset that files what it has loaded under its index has one item for each index. Gives their number, if known.
 fn of_dataset(observed: &Observed, container: Held, feeder: &Feeder) -> Option<Option<u64>> {
     let dataset = container.parent().filter(|owner| owner.derives_from(DATASET))?;
-    let is_in_method = |function: &memwhy_record::Function| dataset.holder.lineage.iter().any(|it| it.rsplit('.').next() == Some(&function.class));
-    let is_keyed = |store: &crate::evidence::Mentioned| store.usage() == Usage::StoreByKey && store.line.function().is_some_and(is_in_method);
+    let is_in_method = |function: &memwhy_record::Function| {
+        dataset.holder.lineage.iter().any(|it| it.rsplit('.').next() == Some(&function.class))
+    };
+    let is_keyed = |store: &crate::evidence::Mentioned| {
+        store.usage() == Usage::StoreByKey && store.line.function().is_some_and(is_in_method)
+    };
     if !feeder.frames.iter().any(|frame| frame.function == "__getitem__") || !feeder.stores.iter().any(is_keyed) {
         return None;
     }
     let outlines = observed.run.recording.outlines.values();
     let mut lengths = outlines.flat_map(|outline| {
         let methods = outline.functions.iter().filter(|function| is_in_method(function));
-        outline.mentions.iter().filter(move |it| it.usage() == Usage::Length && methods.clone().any(|method| method.lines.contains(it.lines.first)))
+        outline.mentions.iter().filter(move |it| {
+            it.usage() == Usage::Length && methods.clone().any(|method| method.lines.contains(it.lines.first))
+        })
     });
     Some(lengths.find_map(|length| dataset.count(&length.name)))
 }

@@ -26,24 +26,35 @@ impl Clock {
 
     /// Without call paths, how far the sites' levels moved is a lower bound on what they allocated.
     fn or_movement(self, observed: &Observed, series: &Series) -> Self {
-        let moved = Counter::of_gains(series.levels.iter().map(|level| level.highest.saturating_sub(level.lowest)));
+        let moved = Counter::of_gains(series.movements());
         let is_better = self.scope.is_empty() && moved.total() > 0 && !observed.run.recording.is_snapshot;
         if is_better { Self { work: moved, ..self } } else { self }
     }
 
-    /// Whether some part of the feeding code that kept pace with the rise went on, up to the tick `end`, without it.
+    /// Whether the feeding code went on without the rise, up to the tick `end`: the line that allocates it, the training
+    /// steps, or any other line that had kept pace with it.
     /// Each part is asked by itself, since a cache's hits may allocate far less than its misses did.
-    pub fn went_on_without(&self, observed: &Observed, series: &Series, rise: &Rise, end: usize) -> bool {
+    pub fn went_on_without(
+        &self,
+        observed: &Observed,
+        feeders: &[Feeder],
+        series: &Series,
+        rise: &Rise,
+        end: usize,
+    ) -> bool {
         let shows = |work: &Counter| rise.keeps_pace_with(work) && rise.has_levelled_off(work, end);
         if !self.scope.is_empty() {
-            return work_on(observed, &self.scope).any(|work| shows(&work.allocated) || shows(&work.steps));
+            let mut own = feeders.iter().take(1).filter_map(Feeder::own_work).map(|work| &work.allocated);
+            return own.any(|work| rise.has_levelled_off(work, end))
+                || work_on(observed, &self.scope)
+                    .any(|work| shows(&work.allocated) || rise.has_levelled_off(&work.steps, end));
         }
         // An evaluation may use the same sites as the training before it.
         let training = observed.busy_ticks(Phase::TRAINING);
         if is_most(training.during(rise.ticks()), rise.height_count()) {
             return shows(&training);
         }
-        shows(&self.work) || shows(&Counter::of_gains(series.levels.iter().map(|it| u64::from(it.highest > it.lowest))))
+        shows(&self.work) || shows(&Counter::of_gains(series.movements().map(|moved| moved.min(1))))
     }
 
     /// The calls of `backward()` on the path that has most of them. A GAN's step has two, on different lines.

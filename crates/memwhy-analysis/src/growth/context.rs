@@ -14,7 +14,8 @@ pub struct ContextRise {
 pub fn context_rise(observed: &Observed) -> Option<ContextRise> {
     let milestones = &observed.process.milestones;
     let started = milestones.iter().rposition(|milestone| milestone.stage() != Stage::Look)?;
-    let mut sizes = milestones[started + 1..].iter().filter_map(|milestone| milestone.gpu_overhead).filter(|&it| it > 0);
+    let mut sizes =
+        milestones[started + 1..].iter().filter_map(|milestone| milestone.gpu_overhead).filter(|&it| it > 0);
     let base = sizes.next()?;
     let gain = |top: &mut u64, size: u64| Some(size.saturating_sub(std::mem::replace(top, size.max(*top))));
     let mut steps: Vec<u64> = sizes.scan(base, gain).collect();

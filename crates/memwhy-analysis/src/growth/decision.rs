@@ -2,11 +2,9 @@
 //!
 //! The questions are asked in order, and the first answer stands. None overrules another.
 
-use memwhy_record::{HolderKind, Phase, StepKind};
+use memwhy_record::{Holder, HolderKind, LoopKind, Phase, Site, SiteKind, StepKind};
 use memwhy_report::{Keeping, Settling};
 
-use crate::evidence::{ANY_WORK, Held, MODULE, Observed, PARAMETER};
-use super::{Reason, Subject};
 use super::bound::{self, Bound};
 use super::feeder::{Feeder, allocated_on};
 use super::pace::{self, Pace};
@@ -15,6 +13,8 @@ use super::rise::Rise;
 use super::trend::{Shape, Trend};
 use super::tuning::*;
 use super::uses::Uses;
+use super::{Reason, Subject};
+use crate::evidence::{ANY_WORK, Held, MODULE, Observed, PARAMETER};
 
 #[derive(Clone)]
 pub struct Decision {
@@ -69,7 +69,8 @@ impl Decision {
     pub fn scale(&mut self, factor: f64) {
         self.largest = share(factor, self.largest);
         if let Course::Growing(growing) = &mut self.course {
-            (growing.grown, growing.bytes_per_second) = (share(factor, growing.grown), factor * growing.bytes_per_second);
+            (growing.grown, growing.bytes_per_second) =
+                (share(factor, growing.grown), factor * growing.bytes_per_second);
             growing.final_bytes = growing.final_bytes.map(|bytes| share(factor, bytes));
             growing.pace.iter_mut().for_each(|pace| pace.bytes_each *= factor);
             for reason in &mut self.reasons {
@@ -85,10 +86,16 @@ impl Decision {
 /// behind views. No use of the data excuses those.
 pub fn decide(observed: &Observed, subject: &Subject, trend: &Trend, is_wasteful: bool) -> Decision {
     let largest = trend.series.largest;
-    let settled = |settling, rise: &Rise, reason| Decision { largest, course: Course::Settled(settling, rise.bytes()), reasons: vec![reason] };
+    let settled = |settling, rise: &Rise, reason| Decision {
+        largest,
+        course: Course::Settled(settling, rise.bytes()),
+        reasons: vec![reason],
+    };
     let (rise, stopped_by) = match &trend.shape {
         Shape::Still(reason) => return Decision::still(largest, reason.clone()),
-        Shape::Settled(rise, ..) | Shape::Rising(rise, _) if let Some(reason) = Case::new(observed, subject, trend, rise).is_no_accumulation() => {
+        Shape::Settled(rise, ..) | Shape::Rising(rise, _)
+            if let Some(reason) = Case::new(observed, subject, trend, rise).is_no_accumulation() =>
+        {
             return Decision::still(largest, reason);
         }
         Shape::Settled(rise, settling, reason) => return settled(*settling, rise, reason.clone()),
@@ -137,8 +144,12 @@ impl<'a> Case<'a> {
         known.filter_map(|feeder| Some(Uses::new(self.observed, self.subject.held?, feeder, self.rise)))
     }
 
+    fn main_site(&self) -> Option<&'a Site> {
+        self.observed.site(self.subject.sites().next()?.site)
+    }
+
     fn phase(&self) -> Option<Phase> {
-        self.observed.site(self.subject.sites().next()?.site).map(|site| site.phase())
+        self.main_site().map(Site::phase)
     }
 
     /// Why a rise is one piece of work that gets larger, rather than many that pile up.
@@ -158,23 +169,27 @@ impl<'a> Case<'a> {
     fn is_replaced(&self) -> bool {
         let work = &self.trend.clock.work;
         let at_walk = self.observed.moment(self.subject.look.time);
-        let keeps_old = is_most(work.during(self.trend.series.oldest..=at_walk), work.during(self.rise.first().tick..=at_walk));
+        let keeps_old =
+            is_most(work.during(self.trend.series.oldest..=at_walk), work.during(self.rise.first().tick..=at_walk));
         if keeps_old && self.subject.blocks() >= FEWEST_REPEATS {
             return false;
         }
         // A vector that is reallocated can leak. Ever larger tensors that an operation is working on do not.
         let Some(held) = self.subject.held else {
-            let site = self.subject.sites().next().and_then(|site| self.observed.site(site.site));
-            return site.is_none_or(|site| site.kind() != memwhy_record::SiteKind::Native || site.is_pytorchs());
+            return self.main_site().is_none_or(|site| site.kind() != SiteKind::Native || site.is_pytorchs());
         };
         let is_in_flight = held.root().kind() == HolderKind::NativeRoot || held.is_temporary();
         let from_forward = self.phase() == Some(Phase::Forward);
-        let is_working_state = from_forward && self.subject.is_in_library_call(self.observed) && self.observed.run.outcome.succeeded();
+        let is_working_state =
+            from_forward && self.subject.is_in_library_call(self.observed) && self.observed.run.outcome.succeeded();
         let is_assigned_anew = match self.feeder.filter(|feeder| feeder.has_source()) {
             Some(feeder) => feeder.bound_at.is_some() && feeder.stores.is_empty(),
             None => from_forward && held.parent().is_some_and(Held::is_namespace),
         };
-        is_in_flight || is_working_state || is_assigned_anew || !keeps_old && is_most(held.holding.through_graph, held.bytes())
+        is_in_flight
+            || is_working_state
+            || is_assigned_anew
+            || !keeps_old && is_most(held.holding.through_graph, held.bytes())
     }
 
     /// Building one model, or reading one file, takes more and more until it is done.
@@ -182,22 +197,43 @@ impl<'a> Case<'a> {
         let Some(held) = self.subject.held else { return false };
         let is_reading = self.phase() == Some(Phase::Deserialize) && self.subject.is_in_library_call(self.observed);
         let way: Vec<Held> = held.ancestry().chain(held.descent(0.0, Held::bytes)).collect();
-        let is_one_model = way.iter().any(|it| it.derives_from(MODULE) && it.holder.members == 1) && way.iter().any(|it| it.derives_from(PARAMETER));
+        let is_one_model = way.iter().any(|it| it.derives_from(MODULE) && it.holder.members == 1)
+            && way.iter().any(|it| it.derives_from(PARAMETER));
         let (with_model, _) = self.trend.model_work(self.observed, self.rise);
-        let is_in_constructor = self.feeder.and_then(|feeder| feeder.loops.last()).is_some_and(|outermost| {
-            outermost.line.function().is_some_and(|function| function.is_constructor())
-        });
-        is_reading || !with_model && (is_one_model || is_in_constructor && !self.subject.may_have_exhausted(self.observed))
+        let is_in_constructor = self
+            .feeder
+            .and_then(|feeder| feeder.loops.last())
+            .is_some_and(|outermost| outermost.line.function().is_some_and(|function| function.is_constructor()));
+        // A model that goes on gaining weights while it runs is a leak, but only call paths can show that. Its gradients
+        // are no such gain.
+        let phases = self.subject.sites().filter(|site| site.bytes >= share(LINKING_SHARE, self.subject.bytes));
+        let has_gradients =
+            phases.filter_map(|it| self.observed.site(it.site)).any(|site| site.phase() == Phase::Backward);
+        let is_unproven = matches!(self.trend.shape, Shape::Settled(..)) || self.feeder.is_none() || has_gradients;
+        let is_librarys_value = held.container().via() == StepKind::Temporary
+            && self.subject.is_in_library_call(self.observed)
+            && !self.subject.may_have_exhausted(self.observed);
+        is_reading
+            || is_librarys_value
+            || is_one_model && is_unproven
+            || !with_model && (is_one_model || is_in_constructor && !self.subject.may_have_exhausted(self.observed))
     }
 
     /// Why a rise that lasted as long as its loop is over, and was normal.
     fn came_to_a_proper_end(&self, is_wasteful: bool) -> Option<(Settling, Reason)> {
         let (with_model, model_later) = self.trend.model_work(self.observed, self.rise);
         let is_needed = match self.feeder.filter(|feeder| feeder.has_source()) {
-            Some(_) => model_later && self.uses().any(|uses| uses.is_read_later() || uses.as_a_whole().is_some()),
+            Some(_) => {
+                // Tensors that the user's code never names are a library's weights, such as the shards that FSDP makes.
+                let is_tensors = self.main_site().is_some_and(|site| site.kind() == SiteKind::Tensor);
+                let is_weights = is_tensors && self.uses().all(|uses| uses.is_never_named());
+                model_later
+                    && (is_weights || self.uses().any(|uses| uses.is_read_later() || uses.as_a_whole().is_some()))
+            }
             None => {
                 let busy = self.observed.busy_ticks(ANY_WORK);
-                model_later || self.subject.held.is_some() && busy.since(self.rise.last().tick) > busy.during(self.rise.ticks())
+                model_later
+                    || self.subject.held.is_some() && busy.since(self.rise.last().tick) > busy.during(self.rise.ticks())
             }
         };
         if !with_model && is_needed && !is_wasteful {
@@ -218,7 +254,8 @@ impl<'a> Case<'a> {
             return self.observed.busy_ticks(ANY_WORK).since(fall + 1) > 0;
         };
         if is_wasteful {
-            return is_most(held.holding.through_graph, held.bytes()) && self.trend.was_used_by_backward(self.observed);
+            let freed = self.trend.freed_in_backward(self.observed, self.rise.last().tick..=fall + 1);
+            return is_most(held.holding.through_graph, held.bytes()) && is_most(freed, self.trend.series.largest);
         }
         let root = held.root();
         let function_went_on = self.feeder.is_some_and(|feeder| {
@@ -226,17 +263,21 @@ impl<'a> Case<'a> {
             let paths = depth.map(|depth| feeder.paths_where(depth, |frame| frame.function == root.name()));
             paths.is_some_and(|paths| allocated_on(self.observed, &paths).since(fall + 1) > 0)
         });
-        let is_before_exit = self.observed.walks().any(|look| self.observed.moment(look.time) >= fall) || !self.observed.run.outcome.finished;
+        let is_before_exit = self.observed.walks().any(|look| self.observed.moment(look.time) >= fall)
+            || !self.observed.run.outcome.finished;
         let is_global = root.via() == StepKind::Module && !self.subject.is_in_library_call(self.observed);
         is_global && is_before_exit || function_went_on || self.uses().any(|uses| uses.is_let_go_later())
     }
 
     /// A DataLoader makes its workers anew for each epoch.
     fn is_in_replaced_worker(&self) -> bool {
-        let (this, place) = (self.observed, self.subject.sites().next().and_then(|site| self.observed.place_of(site.site)));
+        let (this, place) =
+            (self.observed, self.subject.sites().next().and_then(|site| self.observed.place_of(site.site)));
         let is_successor = |other: &Observed| {
             let is_apart = other.process.began > this.end() || other.end() < this.process.began;
-            other.is_forked() && other.process.parent_pid == this.process.parent_pid && is_apart
+            other.is_forked()
+                && other.process.parent_pid == this.process.parent_pid
+                && is_apart
                 && other.process.sites.keys().any(|&site| other.place_of(site) == place)
         };
         this.is_forked() && this.run.processes().any(|other| is_successor(&other))
@@ -244,7 +285,8 @@ impl<'a> Case<'a> {
 
     fn purpose(&self, is_wasteful: bool) -> (Keeping, Option<Bound>, Reason) {
         let bound = self.subject.held.and_then(|held| bound::of(self.observed, held, self.feeder));
-        let used_at = self.uses().map(|uses| uses.as_a_whole()).collect::<Option<Vec<_>>>().and_then(|all| all.first().copied());
+        let used_at =
+            self.uses().map(|uses| uses.as_a_whole()).collect::<Option<Vec<_>>>().and_then(|all| all.first().copied());
         match bound {
             _ if is_wasteful => (Keeping::Unexplained, bound, Reason::Wasteful),
             Some(Bound { capacity, .. }) => (Keeping::Bounded, bound, Reason::Bounded(capacity)),
@@ -259,8 +301,21 @@ impl<'a> Case<'a> {
     /// The list that a comprehension, or `list()`, is making.
     fn is_value_being_built(&self) -> bool {
         let Some(held) = self.subject.held else { return false };
-        let is_for_comprehension = self.feeder.and_then(|it| it.loops.first()).is_some_and(|it| it.code.kind() == memwhy_record::LoopKind::Comprehension);
-        held.container().via() == StepKind::Temporary || is_for_comprehension && !held.root().is_namespace() && held.derives_from("list")
+        let is_for_comprehension =
+            self.feeder.and_then(|it| it.loops.first()).is_some_and(|it| it.code.kind() == LoopKind::Comprehension);
+        // By a later walk it has its name. Without the source, an earlier walk may still show where it came from.
+        let main_site =
+            |holder: &Holder| Some(holder.holdings.iter().find_map(|it| it.origins.as_ref())?.sites.first()?.site);
+        let is_unfinished = |it: &Holder| {
+            it.kind() == HolderKind::Container
+                && it.steps.iter().any(|step| step.kind() == StepKind::Temporary)
+                && main_site(it) == main_site(held.holder)
+        };
+        let mut before_it_had_a_name =
+            self.observed.walks().zip(&self.subject.sightings).take_while(|(_, seen)| seen.1 == 0);
+        held.container().via() == StepKind::Temporary
+            || is_for_comprehension && !held.root().is_namespace() && held.derives_from("list")
+            || before_it_had_a_name.any(|(look, _)| look.holders.iter().any(is_unfinished))
     }
 
     fn final_bytes(&self, keeping: Keeping, bound: Option<&Bound>, is_over: bool) -> Option<u64> {
@@ -268,14 +323,16 @@ impl<'a> Case<'a> {
         if let Some(Bound { capacity: Some(capacity), length, .. }) = bound {
             return Some(share(*capacity as f64 / *length as f64, self.subject.bytes).max(largest));
         }
-        let projected = self.feeder.and_then(|feeder| pace::at_end_of_loops(self.observed, self.subject, feeder, self.rise));
+        let projected =
+            self.feeder.and_then(|feeder| pace::at_end_of_loops(self.observed, self.subject, feeder, self.rise));
         let has_ended = is_over || self.observed.run.outcome.succeeded();
         match (keeping, projected) {
             (Keeping::Bounded, _) => None,
             (Keeping::Collected, _) if has_ended => Some(largest),
+            // The collector may run at any moment.
+            _ if self.subject.garbage_cycles().is_some() => None,
             (_, Some(bytes)) if has_ended && bytes < share(CUT_SHORT_RATIO, largest) => Some(largest),
             _ => projected.map(|bytes| bytes.max(largest)),
         }
     }
 }
-

@@ -9,8 +9,15 @@ use super::tuning::*;
 use crate::evidence::{Counter, Held, Line, Mentioned, Observed, PathWork, mentions_of};
 
 /// Libraries that call the user's code once for each time that they are called themselves.
-const PASSING_THROUGH: [&str; 7] =
-    ["/threading.py", "contextlib.py", "/autocast_mode.py", "runpy", "/asyncio/", "/multiprocessing/process.py", "/hydra/"];
+const PASSING_THROUGH: [&str; 7] = [
+    "/threading.py",
+    "contextlib.py",
+    "/autocast_mode.py",
+    "runpy",
+    "/asyncio/",
+    "/multiprocessing/process.py",
+    "/hydra/",
+];
 
 /// A loop, with the place in the call path of the frame that runs it.
 #[derive(Clone, Copy)]
@@ -50,41 +57,62 @@ impl<'a> Feeder<'a> {
     pub fn all_of(observed: &Observed<'a>, subject: &Subject) -> Vec<Self> {
         let mut by_path: BTreeMap<u32, u64> = BTreeMap::new();
         for site in subject.sites().filter(|site| !observed.is_import(site.site)) {
-            observed.site(site.site).and_then(|it| it.path).into_iter().for_each(|it| *by_path.entry(it).or_default() += site.bytes);
+            observed
+                .site(site.site)
+                .and_then(|it| it.path)
+                .into_iter()
+                .for_each(|it| *by_path.entry(it).or_default() += site.bytes);
         }
-        let least = share(LINKING_SHARE, by_path.values().copied().max().unwrap_or(0));
+        let least = share(LINKING_SHARE, by_path.values().copied().max().unwrap_or(0))
+            .min(share(NOTE_SHARE, observed.thresholds().growth));
         let mut paths: Vec<(u32, u64)> = by_path.into_iter().filter(|path| path.1 >= least).collect();
         paths.sort_by_key(|path| std::cmp::Reverse(path.1));
         let names = subject.held.map(names_of).unwrap_or_default();
         let mentions: Vec<Mentioned> = names.iter().flat_map(|held| held.mentions(observed.run.recording)).collect();
-        let feeder = |(path, _)| Some(Self::new(*observed, observed.process.call_paths.get(&path)?, subject.held, &mentions));
+        let feeder =
+            |(path, _)| Some(Self::new(*observed, observed.process.call_paths.get(&path)?, subject.held, &mentions));
         paths.into_iter().filter_map(feeder).collect()
     }
 
-    fn new(observed: Observed<'a>, path: &'a memwhy_record::CallPath, held: Option<Held>, mentions: &[Mentioned<'a>]) -> Self {
+    fn new(
+        observed: Observed<'a>,
+        path: &'a memwhy_record::CallPath,
+        held: Option<Held>,
+        mentions: &[Mentioned<'a>],
+    ) -> Self {
         let stores = mentions.iter().copied().filter(|mention| mention.stores()).collect();
-        let mut feeder = Self { observed, path: path.id, frames: &path.frames, loops: Vec::new(), stores, bound_at: None };
-        let binds = |line| mentions.iter().any(|it| it.usage() == memwhy_record::Usage::Bind && it.is_statement_of(line));
+        let mut feeder =
+            Self { observed, path: path.id, frames: &path.frames, loops: Vec::new(), stores, bound_at: None };
+        let binds =
+            |line| mentions.iter().any(|it| it.usage() == memwhy_record::Usage::Bind && it.is_statement_of(line));
         feeder.bound_at = feeder.lines().filter(|&(_, line)| binds(line)).map(|(depth, _)| depth).last();
 
-        let around = feeder.lines().flat_map(|(depth, line)| line.loops().rev().map(move |code| LoopAt { depth, line, code }));
+        let around =
+            feeder.lines().flat_map(|(depth, line)| line.loops().rev().map(move |code| LoopAt { depth, line, code }));
         let around: Vec<LoopAt> = around.collect();
         // A loop that only prepares an item, or that a generator runs for its caller, is not the one that adds it.
-        let storing_depth = feeder.lines().find(|&(_, line)| feeder.stores.iter().any(|it| it.line.is_in_same_function(line)));
+        let storing_depth =
+            feeder.lines().find(|&(_, line)| feeder.stores.iter().any(|it| it.line.is_in_same_function(line)));
         let adds = |each: &LoopAt| match storing_depth {
             Some((depth, _)) => each.depth > depth || feeder.stores.iter().any(|store| each.has(store.line)),
             None => true,
         };
         let is_plain = |each: &LoopAt| each.code.kind() != LoopKind::Comprehension && !each.code.yields;
         let first = around.iter().position(|each| adds(each) && is_plain(each)).or(around.iter().rposition(adds));
-        let owning_depth = held.map(Held::root).filter(|root| root.via() == StepKind::Function).and_then(|root| {
-            feeder.frames.iter().rposition(|frame| frame.own && frame.function == root.name())
-        });
+        let owning_depth = held
+            .map(Held::root)
+            .filter(|root| root.via() == StepKind::Function)
+            .and_then(|root| feeder.frames.iter().rposition(|frame| frame.own && frame.function == root.name()));
         let keeps = |each: &&LoopAt| {
-            owning_depth.is_none_or(|depth| each.depth <= depth) && !mentions.iter().any(|it| it.assigns() && each.has(it.line))
+            owning_depth.is_none_or(|depth| each.depth <= depth)
+                && !mentions.iter().any(|it| it.assigns() && each.has(it.line))
         };
         let outer = around.iter().skip(first.map_or(around.len(), |first| first + 1));
-        feeder.loops = first.map(|first| around[first]).into_iter().chain(outer.filter(|it| is_plain(it)).take_while(keeps).copied()).collect();
+        feeder.loops = first
+            .map(|first| around[first])
+            .into_iter()
+            .chain(outer.filter(|it| is_plain(it)).take_while(keeps).copied())
+            .collect();
         feeder
     }
 
@@ -136,7 +164,9 @@ impl<'a> Feeder<'a> {
             return self.paths_in(innermost);
         }
         match self.callbacks().next() {
-            Some(depth) if depth + 1 < self.frames.len() => self.paths_where(depth + 1, |it| *it == self.frames[depth + 1]),
+            Some(depth) if depth + 1 < self.frames.len() => {
+                self.paths_where(depth + 1, |it| *it == self.frames[depth + 1])
+            }
             Some(depth) => self.paths_where(depth, |frame| *frame == self.frames[depth]),
             None if self.frames.is_empty() => vec![self.path],
             None => self.paths_where(0, |frame| *frame == self.frames[0]),
@@ -146,15 +176,20 @@ impl<'a> Feeder<'a> {
     /// Whether a model ran on any of these paths.
     pub fn runs_model(&self, paths: &[u32]) -> bool {
         let mut sites = self.observed.process.sites.values();
-        sites.any(|site| Phase::MODEL_WORK & site.phase().bit() != 0 && site.path.is_some_and(|path| paths.contains(&path)))
+        sites.any(|site| {
+            Phase::MODEL_WORK & site.phase().bit() != 0 && site.path.is_some_and(|path| paths.contains(&path))
+        })
     }
 
     /// Whether its thread has left the last of its loops, and gone on to other work.
     pub fn is_over(&self) -> bool {
         let inside = self.loops.last().map_or_else(|| self.scope(), |&outermost| self.paths_in(outermost));
         let is_repeated = self.callbacks().any(|depth| self.loops.last().is_some_and(|last| depth > last.depth));
-        let Some((root, left_at)) = self.frames.last().zip(allocated_on(&self.observed, &inside).last_active()) else { return false };
-        let same_thread = self.paths_where(self.frames.len() - 1, |it| (&it.file, &it.function) == (&root.file, &root.function));
+        let Some((root, left_at)) = self.frames.last().zip(allocated_on(&self.observed, &inside).last_active()) else {
+            return false;
+        };
+        let same_thread =
+            self.paths_where(self.frames.len() - 1, |it| (&it.file, &it.function) == (&root.file, &root.function));
         !is_repeated && allocated_on(&self.observed, &same_thread).since(left_at) > 0
     }
 }

@@ -3,9 +3,9 @@
 
 use memwhy_record::PeakShare;
 
-use crate::evidence::{Observed, peaks};
 use super::Subject;
 use super::tuning::*;
+use crate::evidence::{Observed, peaks};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Passes {
@@ -17,7 +17,9 @@ pub enum Passes {
 pub fn of(observed: &Observed, subject: &Subject) -> Option<Passes> {
     let peak = peaks::highest(observed).find(|peak| peak.device == subject.device.0)?;
     let is_result = |share: &&PeakShare| {
-        subject.sites().any(|site| site.site == share.site) && !share.module.is_empty() && observed.is_in_forward(share.site)
+        subject.sites().any(|site| site.site == share.site)
+            && !share.module.is_empty()
+            && observed.is_in_forward(share.site)
     };
     let sum = |wanted: fn(u32) -> bool| {
         let shares = peak.shares.iter().filter(is_result).filter(|share| wanted(share.blocks));

@@ -20,6 +20,7 @@ pub enum Reason {
     /// With the place of the loop, where that is known.
     RoseWithItsLoop(u64, Option<String>),
     StoppedByFailure,
+    WaitsForCollector,
     GraphsNeverUsed,
     Bounded(Option<u64>),
     /// With the place of the use, where that is known.
@@ -56,6 +57,7 @@ impl fmt::Display for Reason {
                 return write!(out, "it grew by {} for as long as the code that feeds it ran", bytes(*grown));
             }
             Self::StoppedByFailure => "only a failed allocation stopped it",
+            Self::WaitsForCollector => "it piles up again after each run of the cycle collector",
             Self::GraphsNeverUsed => "it is emptied now and then, but no backward() ever uses its graphs",
             Self::Bounded(Some(items)) => return write!(out, "it has a bound of {} items", count(*items)),
             Self::Bounded(None) => "it has at most one item for each of a dataset's",

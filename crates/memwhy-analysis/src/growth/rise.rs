@@ -20,6 +20,8 @@ pub struct Rise {
     pub base: u64,
     /// Never empty.
     heights: Vec<Height>,
+    /// The last part of the rise, which has no heights.
+    noise: u64,
 }
 
 impl Rise {
@@ -27,7 +29,7 @@ impl Rise {
     /// all but `noise` of it is done.
     pub fn of(sizes: &[u64], base: u64, least: u64, noise: u64) -> Option<Self> {
         let whole = sizes.iter().max()?.checked_sub(base).filter(|&whole| whole >= least.max(1))?;
-        let noise = share(NOISE_SHARE, whole).min(least).max(noise.min(share(EMPTIED_SHARE, whole)));
+        let noise = share(NOISE_SHARE, whole).min(least).max(noise.min(share(LARGEST_NOISE_SHARE, whole)));
         let (mut heights, mut highest) = (Vec::new(), base);
         for (tick, &bytes) in sizes.iter().enumerate() {
             if highest + noise < base + whole && bytes > highest + share(LEAST_HEIGHT_SHARE, whole).min(noise) {
@@ -35,7 +37,7 @@ impl Rise {
                 highest = bytes;
             }
         }
-        (!heights.is_empty()).then_some(Self { base, heights })
+        (!heights.is_empty()).then_some(Self { base, heights, noise })
     }
 
     pub fn first(&self) -> Height {
@@ -68,7 +70,7 @@ impl Rise {
         while let Some((before, pause)) = self.pauses(work).enumerate().max_by_key(|&(_, pause)| pause)
             && pause > share(SPLITTING_PAUSE_SHARE, work.during(self.ticks()))
         {
-            let later = Self { base: self.heights[before].bytes, heights: self.heights.split_off(before + 1) };
+            let later = Self { base: self.heights[before].bytes, heights: self.heights.split_off(before + 1), ..self };
             // A last small step does not undo a long rise before it.
             if self.height_count() < FEWEST_REPEATS || later.height_count() >= FEWEST_REPEATS {
                 self = later;
@@ -94,7 +96,10 @@ impl Rise {
     pub fn has_levelled_off(&self, work: &Counter, end: usize) -> bool {
         let (began, span) = (work.before(self.first().tick), work.during(self.first().tick..=end));
         let longest_pause = self.pauses(work).max().unwrap_or(0);
-        let stretch = share(LAST_STRETCH_SHARE, span).max(share(LAST_STRETCH_PAUSES, longest_pause)).max(1);
+        let stretch =
+            share(LAST_STRETCH_SHARE.max(LAST_STRETCH_NOISES * self.noise as f64 / self.bytes() as f64), span)
+                .max(share(LAST_STRETCH_PAUSES, longest_pause))
+                .max(1);
         let Some(before_stretch) = span.checked_sub(stretch).filter(|&before| before > 0) else { return false };
         let warm_up = share(WARM_UP_SHARE, span);
         let usual_pace = self.gain_after(work, began + warm_up) as f64 / (span - warm_up) as f64;

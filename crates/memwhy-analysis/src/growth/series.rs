@@ -26,12 +26,22 @@ pub struct Series {
 impl Series {
     pub fn of(observed: &Observed, subject: &Subject) -> Self {
         let (bytes, at_walk) = (subject.bytes, observed.moment(subject.look.time));
-        let births: Vec<usize> =
-            subject.origins.iter().flat_map(|it| &it.births).map(|&birth| observed.moment(birth.into()).min(at_walk)).collect();
+        let births: Vec<usize> = subject
+            .origins
+            .iter()
+            .flat_map(|it| &it.births)
+            .map(|&birth| observed.moment(birth.into()).min(at_walk))
+            .collect();
         let oldest = births.first().copied().unwrap_or(at_walk);
-        let is_fresh = subject.blocks() < FEWEST_REPEATS || observed.busy_ticks(ANY_WORK).during(oldest..=at_walk) < FEWEST_REPEATS;
+        let busy = observed.busy_ticks(ANY_WORK);
+        let age = |birth: usize| busy.during(birth..=at_walk);
+        let is_fresh = subject.blocks() < FEWEST_REPEATS || age(oldest) < FEWEST_REPEATS;
+        // A cache that replaces its items may have a few old blocks beside them.
+        let median = births.get(share(MOST, births.len() as u64) as usize).copied().unwrap_or(oldest);
+        let kept_since = if age(median) < share(LAST_STRETCH_SHARE, age(oldest)) { median } else { oldest };
         let followed = Followed::of(observed, subject, is_fresh);
-        let mut sizes = followed.as_ref().map_or_else(|| as_seen(observed, subject), |it| it.sizes(oldest, at_walk, bytes));
+        let mut sizes =
+            followed.as_ref().map_or_else(|| as_seen(observed, subject), |it| it.sizes(kept_since, at_walk, bytes));
         let intervals = births.len().saturating_sub(1).max(1) as f64;
         for (tick, size) in sizes.iter_mut().enumerate().take(at_walk + 1) {
             let born = births.partition_point(|&birth| birth <= tick).saturating_sub(1);
@@ -53,10 +63,23 @@ impl Series {
         let top = self.sizes.iter().copied().max().unwrap_or(0);
         // A list that is cleared several times a tick never raises the floor. Before its oldest block, the ceiling tells.
         let height = |tick: usize| if tick < self.oldest { self.levels[tick].highest } else { 0 }.max(self.sizes[tick]);
-        let mut ticks = 0..self.sizes.len();
-        ticks.any(|tick| is_most(height(tick), top))
-            && ticks.any(|tick| self.sizes[tick] < share(EMPTIED_SHARE, top))
-            && ticks.any(|tick| self.sizes[tick] >= share(EMPTIED_SHARE, top))
+        let (mut ticks, emptied) = (0..self.sizes.len(), share(EMPTIED_SHARE, top));
+        let was_emptied = ticks.any(|tick| is_most(height(tick), top))
+            && ticks.any(|tick| self.sizes[tick] < emptied)
+            && ticks.any(|tick| self.sizes[tick] >= emptied);
+        let mut sizes = self.sizes.iter().copied();
+        let comes_and_goes = sizes
+            .find(|&size| is_most(size, top))
+            .is_some_and(|high| sizes.any(|size| !is_most(size, high)) && sizes.any(|size| size >= high));
+        was_emptied || comes_and_goes
+    }
+
+    /// How far its sites' levels moved in each tick, other than in letting go of it.
+    pub fn movements(&self) -> impl Iterator<Item = u64> {
+        let moved = |(level, &size): (&Level, &u64)| {
+            if is_most(size, level.highest) { level.highest.saturating_sub(level.lowest) } else { 0 }
+        };
+        self.levels.iter().zip(&self.sizes).map(moved)
     }
 
     /// The first tick after this one by whose end most of its size had gone.
@@ -83,7 +106,9 @@ struct Followed {
 impl Followed {
     fn of(observed: &Observed, subject: &Subject, is_fresh: bool) -> Option<Self> {
         let live = |id: u32| subject.look.site_bytes.iter().find(|site| site.site == id).map_or(0, |site| site.bytes);
-        let linked = subject.sites().filter(|site| !observed.is_import(site.site) && site.bytes >= share(LINKING_SHARE, live(site.site)));
+        let linked = subject
+            .sites()
+            .filter(|site| !observed.is_import(site.site) && site.bytes >= share(LINKING_SHARE, live(site.site)));
         let covered: u64 = linked.clone().map(|site| site.bytes).sum();
         let levels = observed.levels(&linked.map(|site| site.site).collect::<BTreeSet<u32>>());
         let floor_at = |time| levels.get(observed.moment(time)).map_or(0, |level| level.lowest);
@@ -104,20 +129,20 @@ impl Followed {
         Some(Self { levels: levels.collect(), are_its_own })
     }
 
-    /// A tick's floor is the surest figure for the end of the tick before.
-    fn sizes(&self, oldest: usize, at_walk: usize, bytes: u64) -> Vec<u64> {
+    /// A tick's floor is the surest figure for the end of the tick before. `kept_since` is the tick since which the
+    /// holder has only been added to.
+    fn sizes(&self, kept_since: usize, at_walk: usize, bytes: u64) -> Vec<u64> {
         let floors = self.levels.iter().skip(1).chain(self.levels.last());
         let mut sizes: Vec<u64> = floors.map(|level| level.lowest).collect();
-        // It has not been emptied since its oldest block, so whatever came and went meanwhile was something else.
-        let mut kept = bytes;
-        for size in sizes.iter_mut().take(at_walk).skip(oldest).rev() {
-            kept = kept.min(*size);
+        // Until it is emptied, whatever comes and goes on top of it is something else, such as a slow step's activations.
+        let emptied_at = (at_walk..sizes.len()).find(|&tick| !is_most(sizes[tick], bytes)).unwrap_or(sizes.len());
+        // A large graph or a queue takes several ticks to empty.
+        let last_rise = (at_walk + 1..emptied_at).rfind(|&tick| sizes[tick] > sizes[tick - 1]).unwrap_or(at_walk);
+        let mut kept = u64::MAX;
+        for (tick, size) in sizes.iter_mut().enumerate().take(last_rise + 1).skip(kept_since).rev() {
+            kept = kept.min(*size).min(if tick < at_walk { bytes } else { u64::MAX });
             *size = kept;
         }
         sizes
     }
-}
-
-fn are_within(fraction: f64, [a, b]: [u64; 2]) -> bool {
-    a.min(b) >= share(fraction, a.max(b))
 }

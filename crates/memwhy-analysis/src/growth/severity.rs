@@ -22,7 +22,10 @@ pub fn severity(observed: &Observed, device: Device, parts: &[&Decision]) -> (Op
     } else if let Some(room) = room.filter(|&room| to_come > room) {
         (Some(Severity::Problem), Some(Reason::WillNotFit(final_bytes, room + largest)))
     } else if is_explained {
-        (worth_a_note, (to_come > 0).then_some(Reason::WillFit(final_bytes)))
+        (
+            (grown.saturating_add(to_come) >= threshold).then_some(Severity::Note),
+            (to_come > 0).then_some(Reason::WillFit(final_bytes)),
+        )
     } else if grown >= threshold {
         (Some(Severity::Problem), None)
     } else if grown.saturating_add(to_come) >= threshold {

@@ -45,15 +45,24 @@ impl<'a> Subject<'a> {
         self.origins.map_or(0, |origins| origins.blocks)
     }
 
+    /// For unreachable cycles, how many there are.
+    pub fn garbage_cycles(&self) -> Option<u64> {
+        self.held.filter(|held| held.kind() == HolderKind::GarbageCycle).map(|held| held.holder.members)
+    }
+
     pub fn may_have_exhausted(&self, observed: &Observed) -> bool {
         may_have_exhausted(observed, self.device, self.bytes)
     }
 
     /// Whether it is a local of a function that is not the user's, or not among those that allocated it.
     pub fn is_in_library_call(&self, observed: &Observed) -> bool {
-        let Some(root) = self.held.map(Held::root).filter(|root| root.kind() == HolderKind::Locals) else { return false };
+        let Some(root) = self.held.map(Held::root).filter(|root| root.kind() == HolderKind::Locals) else {
+            return false;
+        };
         let sites = self.sites().filter_map(|site| observed.site(site.site));
-        let mut frames = sites.flat_map(|site| &site.frames).chain(observed.process.call_paths.values().flat_map(|path| &path.frames));
+        let mut frames = sites
+            .flat_map(|site| &site.frames)
+            .chain(observed.process.call_paths.values().flat_map(|path| &path.frames));
         !root.name().is_empty() && !frames.any(|frame| frame.own && frame.function == root.name())
     }
 }
@@ -61,5 +70,5 @@ impl<'a> Subject<'a> {
 /// Whether the device ran out, and memory of this size may be why.
 pub fn may_have_exhausted(observed: &Observed, device: Device, bytes: u64) -> bool {
     let total = || observed.process.looks.iter().map(|look| observed.total_on(device, look)).max().unwrap_or(0);
-    observed.ran_out_on(device) && (observed.run.outcome.out_of_memory.is_some() || bytes >= share(BLAME_SHARE, total()))
+    observed.ran_out_on(device) && bytes >= share(BLAME_SHARE, total())
 }

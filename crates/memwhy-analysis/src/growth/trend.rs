@@ -1,15 +1,16 @@
 //! Whether some memory kept growing for as long as the code that feeds it ran, and why not.
 
+use std::ops::RangeInclusive;
+
 use memwhy_record::{Device, Phase};
 use memwhy_report::Settling;
 
 use super::clock::Clock;
 use super::feeder::{Feeder, work_on};
-use super::passes::{self, Passes};
 use super::rise::Rise;
 use super::series::Series;
 use super::tuning::*;
-use super::{Reason, Subject};
+use super::{Reason, Subject, repetition};
 use crate::evidence::{Held, Observed};
 
 /// All that is known of a subject's growth, before asking what it is for.
@@ -39,8 +40,9 @@ impl<'a> Trend<'a> {
 
     /// The bytes that came at a kept-up pace. Sites that it shares can suggest more growth than it has bytes.
     pub fn grown(&self) -> u64 {
-        let Shape::Rising(rise, _) = &self.shape else { return 0 };
-        rise.steady_bytes(&self.clock.work).min(self.series.largest)
+        let Shape::Rising(rise, reason) = &self.shape else { return 0 };
+        let is_sawtooth = matches!(reason, Some(Reason::WaitsForCollector | Reason::GraphsNeverUsed));
+        if is_sawtooth { rise.bytes() } else { rise.steady_bytes(&self.clock.work) }.min(self.series.largest)
     }
 
     fn find_shape(&self, observed: &Observed, subject: &Subject) -> Shape {
@@ -56,17 +58,23 @@ impl<'a> Trend<'a> {
             return Shape::Still(Reason::NoRise);
         };
         if self.series.was_refilled() {
-            return match self.keeps_unused_graphs(observed, subject) {
-                true => Shape::Rising(whole, Some(Reason::GraphsNeverUsed)),
-                false => Shape::Settled(whole, Settling::ClearedPeriodically, Reason::Refilled),
+            return match () {
+                () if subject.garbage_cycles() >= Some(FEWEST_REPEATS) => {
+                    Shape::Rising(whole, Some(Reason::WaitsForCollector))
+                }
+                () if self.keeps_unused_graphs(observed, subject) => {
+                    Shape::Rising(whole, Some(Reason::GraphsNeverUsed))
+                }
+                () => Shape::Settled(whole, Settling::ClearedPeriodically, Reason::Refilled),
             };
         }
         let failure = self.failure_that_stopped(observed, subject, &whole);
         let end = failure.unwrap_or(observed.last_moment());
         let rise = whole.clone().last_part(&self.clock.work);
-        let levels_off = |rise| self.clock.went_on_without(observed, &self.series, rise, end);
-        if !self.repeats(observed, subject, &rise) {
-            let was_gradual = self.repeats(observed, subject, &whole) && whole.height_count() >= FEWEST_REPEATS;
+        let repeats = |rise| repetition::is_shown(observed, subject, self, rise);
+        let levels_off = |rise| self.clock.went_on_without(observed, &self.feeders, &self.series, rise, end);
+        if !repeats(&rise) {
+            let was_gradual = repeats(&whole) && whole.height_count() >= FEWEST_REPEATS;
             match was_gradual && levels_off(&whole) {
                 true => Shape::Settled(whole, Settling::LevelledOff, Reason::LevelledOff),
                 false => Shape::Still(Reason::NotRepeated),
@@ -78,42 +86,12 @@ impl<'a> Trend<'a> {
         }
     }
 
-    /// Whether the rise took several runs of the same code. Building one model takes many blocks, and many ticks too.
-    fn repeats(&self, observed: &Observed, subject: &Subject, rise: &Rise) -> bool {
-        let is_stepwise = rise.height_count() >= FEWEST_REPEATS;
-        // A rise shows in the tick after the one in which it began, at the latest.
-        let ticks = rise.first().tick.saturating_sub(1)..=rise.last().tick + 1;
-        let fills_its_loop = is_most(self.clock.work.during(ticks.clone()), self.clock.work.total());
-        let Some(feeder) = self.feeders.first() else {
-            return match observed.run.recording.is_snapshot {
-                true => is_stepwise && subject.blocks() >= FEWEST_BLOCKS_IN_SNAPSHOT && !self.series.is_fresh,
-                false => is_stepwise || passes::of(observed, subject) == Some(Passes::Many),
-            };
-        };
-        let visits = self.feeders.iter().filter_map(Feeder::own_work).map(|work| work.visits.during(ticks.clone()));
-        if visits.max() >= Some(FEWEST_REPEATS) {
-            return is_stepwise || fills_its_loop && subject.blocks() >= FEWEST_REPEATS;
-        }
-        // Where one line does all of a loop's allocating, nothing comes between its runs to tell them apart.
-        let is_called_again = match feeder.has_source() {
-            true => {
-                let has_loop = feeder.loops.iter().any(|each| feeder.bound_at.is_none_or(|depth| each.depth <= depth));
-                let stores_in_callback = feeder.callbacks().next().is_some() && !feeder.stores.is_empty();
-                has_loop || stores_in_callback || feeder.bound_at.is_none() && feeder.runs_model(&self.clock.scope)
-            }
-            false => true,
-        };
-        let steps = self.clock.steps(observed).map(|(_, steps)| steps.during(ticks));
-        is_called_again
-            && steps.is_none_or(|steps| steps >= FEWEST_REPEATS)
-            && fills_its_loop
-            && (is_stepwise || subject.blocks() >= FEWEST_REPEATS)
-    }
-
     /// The tick of a failed allocation that came as it reached its top. It did not level off, whatever came after.
     fn failure_that_stopped(&self, observed: &Observed, subject: &Subject, rise: &Rise) -> Option<usize> {
         let failures = observed.process.failures.iter().filter(|failure| Device(failure.device) == subject.device);
-        let has_its_size = |&tick: &usize| self.series.sizes.iter().take(tick + 1).any(|&size| size >= share(OWNING_SHARE, rise.last().bytes));
+        let has_its_size = |&tick: &usize| {
+            self.series.sizes.iter().take(tick + 1).any(|&size| size >= share(OWNING_SHARE, rise.last().bytes))
+        };
         let tick = failures.map(|failure| observed.moment(failure.time)).find(has_its_size)?;
         subject.may_have_exhausted(observed).then_some(tick.max(rise.last().tick))
     }
@@ -122,22 +100,31 @@ impl<'a> Trend<'a> {
     /// activations are freed by a `backward()`.
     fn keeps_unused_graphs(&self, observed: &Observed, subject: &Subject) -> bool {
         let Some(held) = subject.held.filter(|_| !self.feeders.is_empty()) else { return false };
-        let is_activations = is_most(held.holding.through_graph, held.bytes()) && is_most(held.holding.buffers, held.bytes());
-        let has_many = held.descent(MOST, Held::bytes).any(|it| it.is_item() && it.holder.members >= FEWEST_REPEATS && !it.is_internal());
-        let is_added_to = self.feeders.iter().any(|it| it.loops.first().is_some_and(|each| it.stores.iter().any(|store| each.has(store.line))));
-        is_activations && (has_many || is_added_to) && !self.was_used_by_backward(observed)
+        let is_activations =
+            is_most(held.holding.through_graph, held.bytes()) && is_most(held.holding.buffers, held.bytes());
+        let has_many = held
+            .descent(MOST, Held::bytes)
+            .any(|it| it.is_item() && it.holder.members >= FEWEST_REPEATS && !it.is_internal());
+        let is_added_to = self
+            .feeders
+            .iter()
+            .any(|it| it.loops.first().is_some_and(|each| it.stores.iter().any(|store| each.has(store.line))));
+        is_activations
+            && (has_many || is_added_to)
+            && !is_most(self.freed_in_backward(observed, 0..=usize::MAX), self.series.largest)
     }
 
-    pub fn was_used_by_backward(&self, observed: &Observed) -> bool {
+    pub fn freed_in_backward(&self, observed: &Observed, ticks: RangeInclusive<usize>) -> u64 {
         let paths: Vec<u32> = self.feeders.iter().map(|feeder| feeder.path).collect();
-        is_most(work_on(observed, &paths).map(|work| work.freed_in_backward.total()).sum(), self.series.largest)
+        work_on(observed, &paths).fold(0, |sum, work| sum.saturating_add(work.freed_in_backward.during(ticks.clone())))
     }
 
     /// Whether a model ran during the rise, and whether one ran after it, if only until it ran out of memory.
     pub fn model_work(&self, observed: &Observed, rise: &Rise) -> (bool, bool) {
         let (model, last) = (observed.busy_ticks(Phase::MODEL_WORK), rise.last().tick);
         let failures = observed.process.failures.iter().filter(|failure| observed.moment(failure.time) >= last);
-        let ran_out_in_model = failures.filter_map(|it| observed.site(it.site)).any(|site| Phase::MODEL_WORK & site.phase().bit() != 0);
+        let ran_out_in_model =
+            failures.filter_map(|it| observed.site(it.site)).any(|site| Phase::MODEL_WORK & site.phase().bit() != 0);
         // The ticks at either end also have what came just before and just after.
         let during = match self.feeders.first() {
             Some(feeder) => feeder.runs_model(&self.clock.scope),

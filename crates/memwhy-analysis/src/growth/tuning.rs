@@ -17,8 +17,9 @@ pub const MOST: f64 = 0.5;
 pub const LEAST_HEIGHT_SHARE: f64 = 1.0 / 128.0;
 /// The last part of a rise is noise up to this fraction of it, and no further than [`LEAST_GROWTH_SHARE`] allows.
 pub const NOISE_SHARE: f64 = 0.02;
-/// Or, for sampled bytes, up to this many standard errors.
+/// Or, for sampled bytes, up to this many standard errors, and no further than this fraction.
 pub const NOISE_ERRORS: f64 = 3.0;
+pub const LARGEST_NOISE_SHARE: f64 = 0.125;
 /// A pause that takes this fraction of the work within a rise splits it in two: a load, say, and a later leak.
 /// Three equal steps have pauses of a half.
 pub const SPLITTING_PAUSE_SHARE: f64 = 0.8;
@@ -26,11 +27,14 @@ pub const SPLITTING_PAUSE_SHARE: f64 = 0.8;
 pub const WARM_UP_SHARE: f64 = 1.0 / 3.0;
 /// The last stretch, which tells whether a rise goes on, is this fraction of the work since it began.
 pub const LAST_STRETCH_SHARE: f64 = 0.15;
-/// Or this many times the longest pause between two heights, so that a leak once an epoch is not missed.
-pub const LAST_STRETCH_PAUSES: f64 = 1.5;
+/// Or this many times the longest pause between two heights, so that a leak once an epoch, or a table that
+/// doubles, is not missed.
+pub const LAST_STRETCH_PAUSES: f64 = 2.0;
+/// Or long enough for a steady rise to gain this many times its noise.
+pub const LAST_STRETCH_NOISES: f64 = 2.5;
 /// It has levelled off if the last stretch's pace is under this fraction of the pace after the warm-up. A size that
 /// goes as the square root of the work keeps 0.8 of it.
-pub const LEVELLED_PACE_SHARE: f64 = 0.3;
+pub const LEVELLED_PACE_SHARE: f64 = 0.15;
 /// It was emptied if it fell below this fraction of its top. While one block is copied into a larger one, the lowest
 /// level is a quarter of the highest at least.
 pub const EMPTIED_SHARE: f64 = 0.125;
@@ -56,8 +60,7 @@ pub const LEAST_GROWTH_SHARE: f64 = 1.0 / 16.0;
 pub const NOTE_SHARE: f64 = 0.25;
 /// This much is a problem if the memory ran out.
 pub const FAILURE_SHARE: f64 = 0.5;
-/// A program that goes on after a failed allocation may have run out on purpose, as cuDNN's benchmarking does. A
-/// holder is then blamed only if it has this fraction of the device's total.
+/// Running out is put down to a holder only if it has this fraction of the device's total.
 pub const BLAME_SHARE: f64 = 0.2;
 
 // Looking ahead.
@@ -76,4 +79,9 @@ pub fn share(fraction: f64, of: u64) -> u64 {
 
 pub fn is_most(part: u64, of: u64) -> bool {
     part > share(MOST, of)
+}
+
+/// Whether the smaller of the two is at least this fraction of the larger.
+pub fn are_within(fraction: f64, [a, b]: [u64; 2]) -> bool {
+    a.min(b) >= share(fraction, a.max(b))
 }

@@ -3,7 +3,7 @@
 //! A use counts only if it takes the bytes that make the collection large, and comes once the filling is over. A list
 //! that is averaged at every step, or joined at the end of every epoch and never cleared, is still a leak.
 
-use memwhy_record::{StepKind, Usage};
+use memwhy_record::{HolderKind, StepKind, Usage};
 
 use super::feeder::{Feeder, allocated_on};
 use super::rise::Rise;
@@ -16,13 +16,30 @@ pub struct Uses<'a> {
     feeder: &'a Feeder<'a>,
     rise: &'a Rise,
     mentions: Vec<Mentioned<'a>>,
+    /// The methods of a list or a dictionary that have no usage of their own do not read its items.
+    is_plain_container: bool,
 }
 
 impl<'a> Uses<'a> {
     pub fn new(observed: &'a Observed<'a>, held: Held<'a>, feeder: &'a Feeder<'a>, rise: &'a Rise) -> Self {
-        let named = held.ancestry().find(|above| above.has_name());
-        let mentions = named.map(|named| named.mentions(observed.run.recording)).unwrap_or_default();
-        Self { observed, held, feeder, rise, mentions }
+        let mut named =
+            held.ancestry().filter(|above| above.has_name()).map(|it| (it, it.mentions(observed.run.recording)));
+        // A library's collection, such as an index or a metric, goes by the name that the user adds to it under.
+        let own = named.next().filter(|(_, mentions)| !mentions.is_empty());
+        let found = own.or_else(|| named.find(|(_, mentions)| mentions.iter().any(|it| it.stores())));
+        let is_plain_container = found.as_ref().is_some_and(|(named, _)| named.kind() == HolderKind::Container);
+        Self {
+            observed,
+            held,
+            feeder,
+            rise,
+            mentions: found.map(|found| found.1).unwrap_or_default(),
+            is_plain_container,
+        }
+    }
+
+    pub fn is_never_named(&self) -> bool {
+        self.mentions.is_empty()
     }
 
     /// The statement that takes the collection as its result, draws samples from it, or uses all of it afterwards.
@@ -32,6 +49,7 @@ impl<'a> Uses<'a> {
             Usage::Bind => self.is_result_of_filling(**found),
             Usage::Sample if !is_mapping => true,
             Usage::Whole | Usage::Sample | Usage::Lookup => self.comes_after(**found),
+            Usage::Method if !self.is_plain_container => self.comes_after(**found),
             Usage::Fields => self.reads_its_bytes(&found.mention.fields) && self.comes_after(**found),
             _ => false,
         };
@@ -40,7 +58,9 @@ impl<'a> Uses<'a> {
 
     /// Whether anything at all reads it afterwards.
     pub fn is_read_later(&self) -> bool {
-        let reads = |found: &Mentioned| matches!(found.usage(), Usage::Peek | Usage::Whole | Usage::Lookup | Usage::Sample | Usage::Fields);
+        let reads = |found: &Mentioned| {
+            matches!(found.usage(), Usage::Peek | Usage::Whole | Usage::Lookup | Usage::Sample | Usage::Fields)
+        };
         self.mentions.iter().any(|found| reads(found) && self.comes_after(*found))
     }
 
@@ -53,13 +73,18 @@ impl<'a> Uses<'a> {
     fn is_result_of_filling(&self, binding: Mentioned) -> bool {
         let has_loops_inside = |depth| self.feeder.loops.iter().all(|each| each.depth <= depth);
         let mut lines = self.feeder.lines();
-        self.feeder.stores.iter().all(|store| !self.feeder.loops.iter().any(|each| each.has(store.line) && each.has(binding.line)))
+        self.feeder
+            .stores
+            .iter()
+            .all(|store| !self.feeder.loops.iter().any(|each| each.has(store.line) && each.has(binding.line)))
             && lines.any(|(depth, line)| binding.is_statement_of(line) && has_loops_inside(depth))
     }
 
     fn reads_its_bytes(&self, fields: &[String]) -> bool {
         let below_items = self.held.container().descent(MOST, Held::bytes).skip_while(|it| !it.is_item());
-        let heavy = below_items.take_while(|it| !it.is_internal()).find(|it| matches!(it.via(), StepKind::Attribute | StepKind::Key));
+        let heavy = below_items
+            .take_while(|it| !it.is_internal())
+            .find(|it| matches!(it.via(), StepKind::Attribute | StepKind::Key));
         heavy.is_none_or(|heavy| fields.iter().any(|field| field == heavy.name()))
     }
 
@@ -83,11 +108,14 @@ impl<'a> Uses<'a> {
     /// Whether only a library calls the function that has this line, so that the source cannot tell when.
     fn is_hook(&self, line: Line) -> bool {
         let is_feeding = self.feeder.lines().any(|(_, feeding)| feeding.is_in_same_function(line));
-        !is_feeding && line.function().is_some_and(|it| mentions_of(self.observed.run.recording, it.called_as()).is_empty())
+        !is_feeding
+            && line.function().is_some_and(|it| mentions_of(self.observed.run.recording, it.called_as()).is_empty())
     }
 
     fn is_after(&self, line: Line, callers: usize) -> bool {
-        if let Some((depth, feeding)) = self.feeder.lines().filter(|(_, feeding)| feeding.is_in_same_function(line)).last() {
+        if let Some((depth, feeding)) =
+            self.feeder.lines().filter(|(_, feeding)| feeding.is_in_same_function(line)).last()
+        {
             return self.is_filled_within(depth) && line.number > self.end_of_filling(depth, feeding);
         }
         if let Some(starter) = self.feeder.starters().into_iter().find(|it| it.line.is_in_same_function(line)) {
@@ -101,8 +129,10 @@ impl<'a> Uses<'a> {
     /// Whether the frame at this place in the call path is not run again while the collection lives.
     fn is_filled_within(&self, depth: usize) -> bool {
         let root = self.held.root();
-        let is_its_local = root.via() == StepKind::Function && self.feeder.frames.iter().take(depth + 1).any(|it| it.function == root.name());
-        self.feeder.loops.iter().all(|each| each.depth <= depth) && (is_its_local || self.feeder.callbacks().all(|it| it < depth))
+        let is_its_local = root.via() == StepKind::Function
+            && self.feeder.frames.iter().take(depth + 1).any(|it| it.function == root.name());
+        self.feeder.loops.iter().all(|each| each.depth <= depth)
+            && (is_its_local || self.feeder.callbacks().all(|it| it < depth))
     }
 
     fn end_of_filling(&self, depth: usize, feeding: Line) -> u32 {

@@ -1,9 +1,9 @@
 use memwhy_record::{Device, HolderKind, PeakShare, Phase, Role, SiteBytes};
 use memwhy_report::{Cause, HolderPath, Severity, units};
 
-use crate::attribution::{Found, Verdict, lasted, size_and_place};
-use crate::evidence::{MODULE, OPTIMIZER, Held, HolderTree, Observed, peaks};
 use super::{Detector, Rule};
+use crate::attribution::{Found, Verdict, lasted, size_and_place};
+use crate::evidence::{Held, HolderTree, MODULE, OPTIMIZER, Observed, peaks};
 
 pub static CAUSE: Cause = Cause {
     name: "duplicate-checkpoint",
@@ -60,10 +60,7 @@ fn detect(observed: &Observed, _: &Verdict) -> Vec<Found> {
         let mut finding = observed.finding(&CAUSE, severity, device, bytes);
         finding.allocated_at = observed.main_place(sites());
         finding.holder = keeper(observed, device, bytes, |site| sites().any(|copy| copy.site == site));
-        finding.summary = format!(
-            "{} is a second copy of the weights, and sets the peak",
-            size_and_place(&finding)
-        );
+        finding.summary = format!("{} is a second copy of the weights, and sets the peak", size_and_place(&finding));
         finding.why = format!(
             "Loading builds every tensor in the file before any is copied into the model, which has {} of its own.",
             units::bytes(weights)

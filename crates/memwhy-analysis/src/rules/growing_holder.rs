@@ -1,12 +1,12 @@
 use memwhy_record::HolderKind;
-use memwhy_report::{Cause, Finding, Severity, units, Keeping};
+use memwhy_report::{Cause, Finding, Keeping, Severity, units};
 
+use super::holders::{HolderRule, never_wasteful};
+use super::{Detector, Rule};
 use crate::attribution::Suspect;
 use crate::evidence::{Held, Observed};
 use crate::growth::Growing;
 use crate::libraries::{self, Advice};
-use super::{Detector, Rule};
-use super::holders::{HolderRule, never_wasteful};
 
 pub static CAUSE: Cause = Cause {
     name: "growing-holder",
@@ -46,7 +46,7 @@ pub(super) static RULE: Rule = Rule {
 
 fn explain(observed: &Observed, suspect: &Suspect, severity: Severity) -> Finding {
     let mut finding = suspect.finding(observed, &CAUSE, severity, suspect.largest());
-    let (name, named) = (suspect.named.container().path(), suspect.named);
+    let (name, named) = (&*suspect.container_name(observed), suspect.named);
     let chain = suspect.main_part().chain();
     let holds_tensors = chain.iter().any(|held| held.kind() == HolderKind::Tensor);
     let kept = "Nothing that is still referred to can be freed, by `del`, `gc.collect()` or anything else.";
@@ -75,13 +75,13 @@ fn explain(observed: &Observed, suspect: &Suspect, severity: Severity) -> Findin
             format!("`{name}` is replaced by an ever larger one, as `cat` or `concatenate` in a loop does."),
             "Keep only the part that is still needed, or a running summary of it.".to_owned(),
         )
-    } else if name != named.path() || named.kind() == HolderKind::Container {
+    } else if named.is_item() || named.kind() == HolderKind::Container {
         let smaller = if holds_tensors {
             "a number from `.item()`, a running sum, or the latest few"
         } else {
             "a summary rather than every item"
         };
-        let is_mapping = chain.iter().any(|held| held.path() == name && held.derives_from("dict"));
+        let is_mapping = named.container().derives_from("dict");
         let bounded = if is_mapping {
             "by evicting the oldest keys, as `functools.lru_cache(maxsize=N)` does"
         } else {
@@ -124,13 +124,20 @@ fn explain_meant(name: &str, growing: &Growing, severity: Severity, advice: Opti
         );
         return (why, advice.filter(|_| !is_note).map_or(fix, |advice| advice.fix));
     };
-    let limit = bound.capacity.map_or("one item for each of the dataset's".to_owned(), |it| format!("{} items", units::count(it)));
+    let limit = bound
+        .capacity
+        .map_or("one item for each of the dataset's".to_owned(), |it| format!("{} items", units::count(it)));
     let lower = match &bound.setting {
         Some(setting) => format!("lower `{setting}`"),
         None => "lower its limit".to_owned(),
     };
     (
-        format!("`{name}` is still filling, and stops at {limit}; it had {}. It is no leak.", units::count(bound.length)),
-        format!("{opening} {lower}, or store smaller items, such as `uint8` pixels that are converted when they are used."),
+        format!(
+            "`{name}` is still filling, and stops at {limit}; it had {}. It is no leak.",
+            units::count(bound.length)
+        ),
+        format!(
+            "{opening} {lower}, or store smaller items, such as `uint8` pixels that are converted when they are used."
+        ),
     )
 }

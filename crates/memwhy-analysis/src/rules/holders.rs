@@ -1,11 +1,11 @@
 //! Gives each holder that grows or wastes memory to the most specific rule that applies.
 
-use memwhy_report::{Cause, Finding, Settled, Severity, Judgement};
+use memwhy_report::{Cause, Finding, Judgement, Settled, Severity};
 
-use crate::attribution::{Found, Search, Suspect, Verdict, Claim, cover_of, pace_of, size_and_place};
+use super::{Detector, RULES, growing_holder};
+use crate::attribution::{Claim, Found, Search, Suspect, Verdict, cover_of, pace_of};
 use crate::evidence::{Held, HolderTree, Observed};
 use crate::growth::{self, Course, Reason, Subject};
-use super::{Detector, RULES, growing_holder};
 
 /// A cause that is a way of being held.
 pub(super) struct HolderRule {
@@ -52,7 +52,6 @@ pub(super) fn judge(observed: &Observed, verdict: &mut Verdict) {
             cases.into_iter().for_each(|case| conclude(observed, case, verdict));
         }
     }
-    fold_devices(&mut verdict.findings);
 }
 
 struct Case<'a> {
@@ -66,18 +65,27 @@ struct Case<'a> {
 fn cases_in<'a>(observed: &Observed, search: &mut Search<'a>) -> Vec<Case<'a>> {
     let of_growth = |suspect: Suspect<'a>| {
         let grows = suspect.growing().is_some();
-        let (severity, reason) = if grows { growth::severity(observed, suspect.named.device(), &suspect.decisions()) } else { (None, None) };
+        let (severity, reason) =
+            if grows { growth::severity(observed, suspect.named.device(), &suspect.decisions()) } else { (None, None) };
         Case { rule: rule_for(&suspect).1, suspect, severity, reason: reason.map(|it| it.to_string()) }
     };
     let mut cases: Vec<Case> = search.suspects().into_iter().map(of_growth).collect();
     for owner in search.owners() {
         for (held, rule) in holder_rules().filter_map(|(_, rule)| Some(((rule.wasteful)(observed, owner)?, rule))) {
             let reason = Some("it wastes enough to be a problem whether or not it grows".to_owned());
-            let is_same = |case: &&mut Case| std::ptr::eq(case.rule, rule) && case.suspect.named.ancestry().any(|it| it.index == owner.index);
+            let is_same = |case: &&mut Case| {
+                std::ptr::eq(case.rule, rule) && case.suspect.named.ancestry().any(|it| it.index == owner.index)
+            };
             match cases.iter_mut().find(is_same) {
-                Some(case) if case.severity.is_some() => (case.severity, case.reason) = (Some(Severity::Problem), reason),
-                Some(case) => *case = Case { suspect: search.single(held), rule, severity: Some(Severity::Problem), reason },
-                None => cases.push(Case { suspect: search.single(held), rule, severity: Some(Severity::Problem), reason }),
+                Some(case) if case.severity.is_some() => {
+                    (case.severity, case.reason) = (Some(Severity::Problem), reason)
+                }
+                Some(case) => {
+                    *case = Case { suspect: search.single(held), rule, severity: Some(Severity::Problem), reason }
+                }
+                None => {
+                    cases.push(Case { suspect: search.single(held), rule, severity: Some(Severity::Problem), reason })
+                }
             }
         }
     }
@@ -109,26 +117,29 @@ fn conclude(observed: &Observed, Case { suspect, rule, severity, reason }: Case,
         return verdict.add(observed, Found { finding, sites });
     }
     let is_of_growth = !matches!(main.course, Course::Still);
-    verdict.claims.push(Claim { cover: cover_of(main), holder: Some(holder), device, sites, bytes: suspect.largest(), is_of_growth });
+    verdict.claims.push(Claim {
+        cover: cover_of(main),
+        holder: Some(holder),
+        device,
+        sites,
+        bytes: suspect.largest(),
+        is_of_growth,
+    });
     // What a library does within one call is its own business.
-    let is_the_users = named.root().is_namespace() && !named.is_temporary() && !Subject::of_holder(named, &[]).is_in_library_call(observed);
+    let is_the_users = named.root().is_namespace()
+        && !named.is_temporary()
+        && !Subject::of_holder(named, &[]).is_in_library_call(observed);
     if let Course::Settled(trend, risen) = main.course
         && risen >= observed.thresholds().growth
         && is_the_users
         && !observed.run.recording.is_snapshot
     {
-        verdict.settled.push(Settled { pid, device, holder: named.container().to_path(), bytes: suspect.largest(), trend });
-    }
-}
-
-/// Tensors on a GPU have their graph's nodes and their Python objects on the host, and that is one fault.
-fn fold_devices(findings: &mut Vec<Finding>) {
-    findings.sort_by_key(|finding| (finding.severity, std::cmp::Reverse(finding.bytes)));
-    for finding in std::mem::take(findings) {
-        let is_same = |other: &&mut Finding| finding.holder.is_some() && other.holder == finding.holder && other.device != finding.device;
-        match findings.iter_mut().find(is_same) {
-            Some(graver) => graver.prove("also", size_and_place(&finding)),
-            None => findings.push(finding),
-        }
+        verdict.settled.push(Settled {
+            pid,
+            device,
+            holder: named.container().to_path(),
+            bytes: suspect.largest(),
+            trend,
+        });
     }
 }

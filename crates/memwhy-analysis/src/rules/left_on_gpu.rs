@@ -1,10 +1,10 @@
 use memwhy_record::Device;
 use memwhy_report::{Cause, Severity};
 
-use crate::libraries;
-use crate::attribution::{Found, Suspect, Verdict, DOMINANT_SHARE};
-use crate::evidence::{MODULE, Held, HolderTree, Observed};
 use super::{Detector, Rule};
+use crate::attribution::{DOMINANT_SHARE, Found, Suspect, Verdict};
+use crate::evidence::{Held, HolderTree, MODULE, Observed};
+use crate::libraries;
 
 pub static CAUSE: Cause = Cause {
     name: "left-on-gpu",
@@ -45,7 +45,8 @@ fn detect(observed: &Observed, verdict: &Verdict) -> Vec<Found> {
                 waiting.extend(module.children());
                 continue;
             }
-            let attribute = module.descent(DOMINANT_SHARE, Held::bytes).take_while(|held| held.derives_from(MODULE)).last();
+            let attribute =
+                module.descent(DOMINANT_SHARE, Held::bytes).take_while(|held| held.derives_from(MODULE)).last();
             let attribute = attribute.and_then(|inner| inner.descent(DOMINANT_SHARE, Held::bytes).nth(1));
             let suspect = Suspect::as_found(attribute.unwrap_or(module));
             if verdict.accounts_for(observed, &suspect) {

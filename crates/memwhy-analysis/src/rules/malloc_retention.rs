@@ -1,9 +1,9 @@
 use memwhy_record::{Device, Look, Region, Tick};
 use memwhy_report::{Cause, Severity};
 
-use crate::attribution::{Found, Verdict, size_and_place};
-use crate::evidence::{Observed, ANY_WORK};
 use super::{Detector, Rule};
+use crate::attribution::{Found, Verdict, size_and_place};
+use crate::evidence::{ANY_WORK, Observed};
 
 pub static CAUSE: Cause = Cause {
     name: "malloc-retention",
@@ -49,9 +49,14 @@ fn free_at(look: &Look) -> u64 {
 /// The level that the program came back up to again and again in the last part of its work.
 fn level_reached_again(observed: &Observed, range_in: impl Fn(&Tick) -> (u64, u64)) -> u64 {
     let busy = observed.busy_ticks(ANY_WORK);
-    let since = busy.reached(((1.0 - LEAST_IDLE.1) * busy.total() as f64) as u64).unwrap_or(0).min(busy.reached(busy.total().saturating_sub(FEWEST_TICKS)).unwrap_or(0));
+    let since = busy
+        .reached(((1.0 - LEAST_IDLE.1) * busy.total() as f64) as u64)
+        .unwrap_or(0)
+        .min(busy.reached(busy.total().saturating_sub(FEWEST_TICKS)).unwrap_or(0));
     let ranges: Vec<(u64, u64)> = observed.process.ticks.iter().skip(since).map(range_in).collect();
-    let (Some(lowest), Some(highest)) = (ranges.iter().map(|it| it.0).min(), ranges.iter().map(|it| it.1).max()) else { return 0 };
+    let (Some(lowest), Some(highest)) = (ranges.iter().map(|it| it.0).min(), ranges.iter().map(|it| it.1).max()) else {
+        return 0;
+    };
     let middle = lowest.midpoint(highest);
     // One rise and one fall cross the middle twice.
     let crossings = ranges.iter().filter(|range| range.0 < middle && middle <= range.1).count();
@@ -110,8 +115,7 @@ fn detect(observed: &Observed, verdict: &Verdict) -> Vec<Found> {
     });
     let mut finding =
         observed.finding(&CAUSE, if is_side_effect { Severity::Note } else { Severity::Problem }, Device::HOST, bytes);
-    finding.summary =
-        format!("{} that has been freed is still resident", size_and_place(&finding));
+    finding.summary = format!("{} that has been freed is still resident", size_and_place(&finding));
     let allocator = observed.process.probe.as_ref().map_or("", |probe| probe.allocator.as_str());
     let settings = observed.run.recording.start.variables.iter().filter(|variable| variable.value.is_some());
     let has_threshold = settings.clone().any(|variable| variable.name == "MALLOC_MMAP_THRESHOLD_");

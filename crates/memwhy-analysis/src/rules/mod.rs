@@ -4,9 +4,9 @@ mod holders;
 
 use memwhy_report::{Cause, Finding, Settled};
 
-use crate::attribution::{Found, Verdict, judge_unheld, conclude_unheld};
-use crate::evidence::{Observed, Run};
 use self::holders::HolderRule;
+use crate::attribution::{Found, Verdict, conclude_unheld, fold, judge_unheld};
+use crate::evidence::{Observed, Run};
 
 pub use self::holders::{explain_if_special, special_cause};
 
@@ -79,6 +79,7 @@ pub fn within_process(observed: &Observed) -> Verdict {
         }
     }
     conclude_unheld(observed, &mut verdict);
+    fold(&mut verdict.findings);
     let Verdict { findings, settled, .. } = &mut verdict;
     let is_blamed =
         |settled: &Settled| findings.iter().flat_map(|finding| &finding.holder).any(|it| it.is_within(&settled.holder));

@@ -1,9 +1,9 @@
 use memwhy_record::{Device, Site, SiteKind};
 use memwhy_report::{Cause, Finding};
 
+use super::{Detector, Rule};
 use crate::attribution::{Found, UnheldPart, Verdict, growing_unheld};
 use crate::evidence::Observed;
-use super::{Detector, Rule};
 
 pub static CAUSE: Cause = Cause {
     name: "native-leak",

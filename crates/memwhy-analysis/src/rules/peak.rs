@@ -1,10 +1,10 @@
 use memwhy_record::{Device, LookReason, Role, SiteBytes};
-use memwhy_report::{Cause, Finding, Part, PeakBreakdown};
 use memwhy_report::units::{self, bytes};
+use memwhy_report::{Cause, Finding, Part, PeakBreakdown};
 
+use super::{Detector, Rule, cuda_fragmentation};
 use crate::attribution::{Found, Verdict, size_and_place};
 use crate::evidence::{Held, HolderTree, Observed, peaks};
-use super::{Detector, Rule, cuda_fragmentation};
 
 pub static CAUSE: Cause = Cause {
     name: "peak",
@@ -59,8 +59,7 @@ fn detect(observed: &Observed, verdict: &Verdict) -> Vec<Found> {
     finding.allocated_at = observed
         .main_place(shares.chain(refused.map(|failure| SiteBytes { site: failure.site, bytes: failure.bytes })));
     let roles = breakdown.as_ref().map_or(String::new(), |breakdown| format!(": {}", listed(&breakdown.by_role)));
-    finding.summary =
-        format!("{} was alive when the memory ran out{roles}", size_and_place(&finding));
+    finding.summary = format!("{} was alive when the memory ran out{roles}", size_and_place(&finding));
     finding.why = "Nothing was found to pile up over the run: this step needs more than there is.".to_owned();
     if let Some(failure) = refused {
         let place = observed.place_of(failure.site).map_or(String::new(), |place| format!(" at {}", place.short()));

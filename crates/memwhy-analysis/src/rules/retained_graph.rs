@@ -49,7 +49,7 @@ fn in_graph(held: Held) -> u64 {
 fn explain(observed: &Observed, suspect: &Suspect, severity: Severity) -> Finding {
     let mut finding =
         suspect.finding(observed, &CAUSE, severity, (suspect.largest() as f64 * suspect.share(in_graph)) as u64);
-    let (name, main) = (suspect.named.container().path(), suspect.main_part());
+    let (name, main) = (&*suspect.container_name(observed), suspect.main_part());
     let chain = main.chain();
     let on_host = main.holder.holdings.iter().find(|holding| holding.device == Device::HOST.0);
     let nodes = on_host.map_or(0, |holding| holding.graph_nodes);

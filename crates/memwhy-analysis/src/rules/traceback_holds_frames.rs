@@ -59,7 +59,7 @@ fn explain(observed: &Observed, suspect: &Suspect, severity: Severity) -> Findin
         suspect.finding(observed, &CAUSE, severity, (suspect.largest() as f64 * suspect.share(in_frames)) as u64);
     finding.why = format!(
         "`{}` keeps exceptions. Each has a traceback, and that keeps the local variables of every function that the exception passed through.",
-        suspect.named.container().path()
+        suspect.container_name(observed)
     );
     finding.fix = libraries::for_kept_exceptions(&suspect.main_part().chain())
         .unwrap_or(

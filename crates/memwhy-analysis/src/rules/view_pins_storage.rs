@@ -1,10 +1,10 @@
 use memwhy_record::{Device, HolderKind};
 use memwhy_report::{Cause, Finding, Severity, units};
 
-use crate::attribution::{Suspect, lasted, DOMINANT_SHARE};
-use crate::evidence::{Held, Observed};
-use super::{Detector, Rule};
 use super::holders::HolderRule;
+use super::{Detector, Rule};
+use crate::attribution::{DOMINANT_SHARE, Suspect, lasted};
+use crate::evidence::{Held, Observed};
 
 pub static CAUSE: Cause = Cause {
     name: "view-pins-storage",
@@ -69,7 +69,7 @@ fn explain(observed: &Observed, suspect: &Suspect, severity: Severity) -> Findin
     let copy = if view.is_some_and(|view| view.kind() == HolderKind::Array) { ".copy()" } else { ".clone()" };
     finding.why = format!(
         "What `{}` keeps is only {shown} of data, but a slice is a view: it keeps the whole storage that it was cut from.",
-        suspect.named.container().path()
+        suspect.container_name(observed)
     );
     finding.fix = format!("Call `{copy}` on the slice before keeping it.");
     if finding.device == Device::HOST && suspect.main_part().holder.members > 1 {

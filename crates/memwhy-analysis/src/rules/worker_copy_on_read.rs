@@ -3,9 +3,9 @@ use std::collections::BTreeMap;
 use memwhy_record::{Device, SiteBytes};
 use memwhy_report::{Cause, Finding, HolderPath, Place, Severity, units};
 
-use crate::attribution::{size_and_place, DOMINANT_SHARE};
-use crate::evidence::{Held, HolderTree, Observed, Run};
 use super::{Detector, Rule};
+use crate::attribution::{DOMINANT_SHARE, size_and_place};
+use crate::evidence::{Held, HolderTree, Observed, Run};
 
 pub static CAUSE: Cause = Cause {
     name: "worker-copy-on-read",
@@ -53,7 +53,11 @@ fn detect(run: &Run, processes: &[Observed]) -> Vec<Finding> {
         for owner in
             tree.owners(Device::HOST).filter(|&owner| copied(owner) >= 4 * units::MIB && owner.root().is_namespace())
         {
-            let held = owner.descent(DOMINANT_SHARE, copied).take_while(|held| held.holder.members == 1).last().unwrap_or(owner);
+            let held = owner
+                .descent(DOMINANT_SHARE, copied)
+                .take_while(|held| held.holder.members == 1)
+                .last()
+                .unwrap_or(owner);
             let sites: Vec<SiteBytes> = held.holding.origins.iter().flat_map(|origins| origins.sites.clone()).collect();
             by_holder.entry((worker.process.parent_pid, held.path().to_owned())).or_default().push(WorkerCopy {
                 holder: held.to_path(),

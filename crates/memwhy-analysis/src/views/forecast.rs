@@ -4,10 +4,10 @@
 //! further off the limit is, the longer the growth must have lasted.
 
 use memwhy_record::Recording;
-use memwhy_report::{Finding, HostLimit, Severity, Keeping};
+use memwhy_report::{Finding, HostLimit, Keeping, Severity};
 
 use crate::Thresholds;
-use crate::accounting::{analyse, Acceptance, accept};
+use crate::accounting::{Acceptance, accept, analyse};
 use crate::evidence::Run;
 
 /// Few jobs would live to see a limit that is further off.
@@ -32,7 +32,12 @@ pub fn reach(seconds: f64, beside_model: bool) -> f64 {
 
 /// The most pressing problem within reach. Where `recording` has only some of the job's processes,
 /// `host_seconds_left` is the time that all of them leave.
-pub fn forecast(recording: &Recording, thresholds: Thresholds, acceptances: &[Acceptance], host_seconds_left: Option<f64>) -> Option<Forecast> {
+pub fn forecast(
+    recording: &Recording,
+    thresholds: Thresholds,
+    acceptances: &[Acceptance],
+    host_seconds_left: Option<f64>,
+) -> Option<Forecast> {
     let mut report = analyse(std::slice::from_ref(recording), thresholds);
     accept(&mut report, acceptances);
     let run = Run::new(recording, thresholds);
@@ -45,8 +50,14 @@ pub fn forecast(recording: &Recording, thresholds: Thresholds, acceptances: &[Ac
         is_pressing.then(|| Forecast { finding, seconds_left, limit: run.outcome.limit.clone() })
     };
     // Results that are collected in a loop with no known end can fill the memory too.
-    let may_not_stop = |finding: &Finding| finding.severity == Severity::Problem || finding.keeping == Some(Keeping::Collected);
-    report.findings.into_iter().filter(may_not_stop).filter_map(project).min_by(|a, b| a.seconds_left.total_cmp(&b.seconds_left))
+    let may_not_stop =
+        |finding: &Finding| finding.severity == Severity::Problem || finding.keeping == Some(Keeping::Collected);
+    report
+        .findings
+        .into_iter()
+        .filter(may_not_stop)
+        .filter_map(project)
+        .min_by(|a, b| a.seconds_left.total_cmp(&b.seconds_left))
 }
 
 #[cfg(test)]

@@ -3,10 +3,10 @@
 use memwhy_record::{Device, Recording};
 use memwhy_report::{HolderPath, PeakBreakdown, Place, Settling, units};
 
-use crate::{Thresholds, rules};
 use crate::attribution::Search;
 use crate::evidence::{Held, HolderTree, Observed, Run, peaks};
 use crate::growth::{Course, Growing};
+use crate::{Thresholds, rules};
 
 /// Without a pattern, a child is listed if it has this share of the largest holder.
 const LEAST_SHARE: u64 = 50;
@@ -101,8 +101,8 @@ impl<'a> Lister<'a> {
             .unwrap_or(held);
         let suspect = self.search.single(held);
         let allocated_at = self.observed.main_place(suspect.sites());
-        let matches = depth > 0
-            || self.pattern.is_none_or(|pattern| is_match(pattern, held.path(), allocated_at.as_ref()));
+        let matches =
+            depth > 0 || self.pattern.is_none_or(|pattern| is_match(pattern, held.path(), allocated_at.as_ref()));
         if matches {
             let is_shared = held
                 .ancestry()
@@ -121,7 +121,9 @@ impl<'a> Lister<'a> {
                 also_held_by: if is_shared { held.holder.also_held_by.clone() } else { Vec::new() },
                 trend: match &suspect.parts[0].decision.course {
                     Course::Growing(_) if self.observed.run.recording.is_snapshot => Some("growing".to_owned()),
-                    Course::Growing(Growing { pace: Some(pace), .. }) => Some(format!("growing by {}", pace.iteration.pace(pace.bytes_each))),
+                    Course::Growing(Growing { pace: Some(pace), .. }) => {
+                        Some(format!("growing by {}", pace.iteration.pace(pace.bytes_each)))
+                    }
                     Course::Growing(growing) => Some(format!("growing by {}", units::rate(growing.bytes_per_second))),
                     Course::Settled(Settling::ClearedPeriodically, _) => Some("cleared periodically".to_owned()),
                     _ => None,
@@ -139,5 +141,6 @@ impl<'a> Lister<'a> {
 pub fn is_match(pattern: &str, name: &str, place: Option<&Place>) -> bool {
     let place = place.map_or(String::new(), |place| format!("{}:{}", place.file, place.line));
     let names_line = pattern.rsplit_once(':').is_some_and(|(_, line)| line.parse::<u32>().is_ok());
-    name.contains(pattern) || if names_line { place.ends_with(pattern) } else { memwhy_record::file_name(&place).contains(pattern) }
+    name.contains(pattern)
+        || if names_line { place.ends_with(pattern) } else { memwhy_record::file_name(&place).contains(pattern) }
 }

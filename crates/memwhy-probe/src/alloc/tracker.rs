@@ -3,15 +3,15 @@
 use std::collections::BTreeMap;
 use std::ffi::c_int;
 
-use memwhy_record::{Clock, Device, FailedAllocation, Level, Mark, Role, SiteKind, Tick, Phase};
+use memwhy_record::{Clock, Device, FailedAllocation, Level, Mark, Phase, Role, SiteKind, Tick};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use crate::layout::cpython::frames::PythonStack;
-use crate::lock::Lock;
-use super::{LARGE, filter};
 use super::high_water::{HighWater, Window};
 use super::native_stack::NativeStack;
 use super::sites::Sites;
+use super::{LARGE, filter};
+use crate::layout::cpython::frames::PythonStack;
+use crate::lock::Lock;
 
 const SITES_PER_TICK: usize = 96;
 const LEAST_SITE_BYTES: u64 = 256 << 10;

@@ -22,7 +22,7 @@ impl StartUp {
             let is_import = site.phase() == Phase::Import;
             let bytes = if is_import {
                 gauge.live
-            } else if ["libcuda.", "libcublas", "libcudnn", "libnv"].iter().any(|name| site.library.starts_with(name)) {
+            } else if site.is_gpu_runtimes() {
                 gauge.live - gauge.live / CUDA_LIBRARY_DISCOUNT
             } else {
                 let workspaces = tracker.cuda.workspaces.values().filter(|workspace| workspace.site == site.id);

@@ -204,6 +204,11 @@ impl Site {
         self.library.starts_with("libcuda.so")
     }
 
+    /// Whether the driver or one of the libraries that start along with a model asked for the memory.
+    pub fn is_gpu_runtimes(&self) -> bool {
+        ["libcuda.", "libcublas", "libcudnn", "libnccl", "libnv"].iter().any(|name| self.library.starts_with(name))
+    }
+
     pub fn is_pytorchs(&self) -> bool {
         is_pytorch_library(&self.library)
     }

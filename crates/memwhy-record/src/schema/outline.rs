@@ -92,6 +92,9 @@ pub struct Mention {
     /// For [`Usage::Limit`].
     #[prost(uint64, optional, tag = "6")]
     pub limit: Option<u64>,
+    /// For [`Usage::Bind`]: the value is a comprehension, and nothing more.
+    #[prost(bool, tag = "7")]
+    pub is_comprehension: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]
@@ -122,4 +125,6 @@ pub enum Usage {
     /// `__len__` returns it, or its length.
     Length = 11,
     Call = 12,
+    /// Any other method of it is called: `index.search(query)`.
+    Method = 13,
 }

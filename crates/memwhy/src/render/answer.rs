@@ -3,11 +3,11 @@
 use std::fmt::Write;
 
 use memwhy_analysis::Listing;
-use memwhy_report::{Finding, Ledger, PeakBreakdown, Report, Severity, Headline};
 use memwhy_report::units::{self, bytes, signed_bytes};
+use memwhy_report::{Finding, Headline, Ledger, PeakBreakdown, Report, Severity};
 
-use super::{excerpt, ledger, verdict};
 use super::page::{Page, plain};
+use super::{excerpt, ledger, verdict};
 
 const MOST_FINDINGS: usize = 8;
 
@@ -167,7 +167,9 @@ fn html(report: &Report, view: View) -> String {
         View::Stretch => stretch_opening(report),
         View::Now(_) if report.has_problem() => String::new(),
         View::Now(_) if report.inconclusive => "No verdict: memwhy found no cause that it is sure of.".to_owned(),
-        View::Now(_) if report.headline() == Headline::SmallLeak => "Something kept growing, though not yet by enough to be a problem.".to_owned(),
+        View::Now(_) if report.headline() == Headline::SmallLeak => {
+            "Something kept growing, though not yet by enough to be a problem.".to_owned()
+        }
         View::Now(_) => "No memory problem found.".to_owned(),
     };
     let mut html = format!("<div class='memwhy' style='max-width:60em;line-height:1.4'><b>{opening}</b>");

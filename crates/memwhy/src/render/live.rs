@@ -2,11 +2,11 @@
 
 use memwhy_analysis::live::{Curve, Live, LiveProcess};
 use memwhy_record::{Device, file_name};
-use memwhy_report::{Severity, Headline};
 use memwhy_report::units::{self, bytes};
+use memwhy_report::{Headline, Severity};
 
-use super::{ledger, listing, short_rate};
 use super::page::{BLUE, BOLD, GREEN, Page, RED, YELLOW, paint};
+use super::{ledger, listing, short_rate};
 
 const MOST_PROCESSES: usize = 8;
 const MOST_GROWERS: usize = 5;
@@ -127,10 +127,10 @@ fn write_findings(page: &mut Page, live: &Live) {
         page.wrapped("", 0, "No walk of the heap, so no findings.");
     } else if !report.has_problem() {
         let (style, text) = match report.headline() {
- Headline::Healthy => (GREEN, "No problem found"),
- Headline::SmallLeak => (YELLOW, "No problem yet, but something keeps growing"),
- _ => (YELLOW, "No verdict"),
-};
+            Headline::Healthy => (GREEN, "No problem found"),
+            Headline::SmallLeak => (YELLOW, "No problem yet, but something keeps growing"),
+            _ => (YELLOW, "No verdict"),
+        };
         page.line(format!("{}{}.", paint(style, text), if report.outcome.finished { "" } else { " so far" }));
     }
     for finding in report.findings.iter().take(MOST_GROWERS) {

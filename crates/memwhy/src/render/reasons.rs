@@ -29,8 +29,12 @@ pub fn reasons(report: &Report, pattern: Option<&str>, width: usize) -> String {
     }
     if judgements.is_empty() {
         let none = match pattern {
-            _ if !report.processes.iter().any(|process| process.examined) => "This recording has no heap walk, so nothing was judged; `memwhy report` says why.".to_owned(),
-            Some(pattern) => format!("No holder that was large enough to judge has `{pattern}` in its path or its line."),
+            _ if !report.processes.iter().any(|process| process.examined) => {
+                "This recording has no heap walk, so nothing was judged; `memwhy report` says why.".to_owned()
+            }
+            Some(pattern) => {
+                format!("No holder that was large enough to judge has `{pattern}` in its path or its line.")
+            }
             None => format!("Nothing grew, and nothing holds {} or more.", bytes(LEAST_BYTES)),
         };
         page.wrapped("", 0, &none);
@@ -40,7 +44,8 @@ pub fn reasons(report: &Report, pattern: Option<&str>, width: usize) -> String {
 
 fn write(page: &mut Page, judgement: &Judgement) {
     let pace = judgement.pace.as_ref().map(|(iteration, each)| iteration.pace(*each));
-    let details: Vec<String> = judgement.allocated_at.as_ref().map(|place| place.short()).into_iter().chain(pace).collect();
+    let details: Vec<String> =
+        judgement.allocated_at.as_ref().map(|place| place.short()).into_iter().chain(pace).collect();
     let lead = format!("{:>10}  ", bytes(judgement.bytes));
     page.with_aside(&lead, lead.len() + 2, &name(judgement), &details.join(", "));
     let outcome = match judgement.reported {

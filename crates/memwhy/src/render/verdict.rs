@@ -1,10 +1,10 @@
 //! The terminal report: the verdict first, then the proof.
 
-use memwhy_report::{Finding, Outcome, ProcessReport, Report, Settling, Severity, Headline};
 use memwhy_report::units::{self, bytes};
+use memwhy_report::{Finding, Headline, Outcome, ProcessReport, Report, Settling, Severity};
 
-use super::{excerpt, ledger};
 use super::page::{BLUE, GREEN, Page, RED, YELLOW, paint, plain};
+use super::{excerpt, ledger};
 
 const MOST_FINDINGS: usize = 8;
 const MOST_SETTLED: usize = 3;
@@ -68,8 +68,12 @@ pub(super) fn write_opening(page: &mut Page, report: &Report) {
     match report.headline() {
         Headline::Problem => {}
         Headline::SawNothing => page.line(unsure("memwhy got no look inside the program.")),
-        Headline::Inconclusive => page.line(unsure("memwhy found no cause that it is sure of, and cannot rule one out.")),
-        Headline::SmallLeak => page.line(format!("{}, though not yet by enough to be a problem.", paint(YELLOW, "Something kept growing"))),
+        Headline::Inconclusive => {
+            page.line(unsure("memwhy found no cause that it is sure of, and cannot rule one out."))
+        }
+        Headline::SmallLeak => {
+            page.line(format!("{}, though not yet by enough to be a problem.", paint(YELLOW, "Something kept growing")))
+        }
         Headline::Healthy => page.line(format!("{}{after}.", paint(GREEN, "No memory problem found"))),
     }
 }

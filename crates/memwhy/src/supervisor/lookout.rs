@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc::{Receiver, TryRecvError, channel};
 use std::{fs, io};
 
-use memwhy_analysis::{Acceptance, Thresholds};
 use memwhy_analysis::forecast::{Forecast, forecast, reach};
+use memwhy_analysis::{Acceptance, Thresholds};
 use memwhy_record::{Body, RunStart, SUPERVISOR_STREAM, Sweep, Writer, parts_folder};
 
 use super::cpu_seconds;

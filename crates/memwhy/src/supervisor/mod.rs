@@ -66,8 +66,10 @@ pub fn run(
         .with_context(|| format!("cannot start {}; check that it is a program for this machine", program.name()))?;
 
     let mut relay = Relay::to(child.id());
-    let mut lookout =
-        destination.parts_folder().zip(warn_at.clone()).map(|(parts, (thresholds, accepted))| Lookout::new(parts, thresholds, accepted));
+    let mut lookout = destination
+        .parts_folder()
+        .zip(warn_at.clone())
+        .map(|(parts, (thresholds, accepted))| Lookout::new(parts, thresholds, accepted));
     let status = loop {
         if let Some(status) = child.try_wait().context("lost track of the program")? {
             break status;

@@ -1,8 +1,8 @@
 //! What an interactive shell keeps without being asked: every result that it showed, and the last error's frames.
 
 use memwhy_record::{Step, StepKind};
-use memwhy_report::{Finding, HolderPath, Severity};
 use memwhy_report::units::{self, bytes};
+use memwhy_report::{Finding, HolderPath, Severity};
 
 use crate::attribution::size_and_place;
 use crate::evidence::{Held, HolderTree, Observed};

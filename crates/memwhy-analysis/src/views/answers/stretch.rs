@@ -5,14 +5,14 @@
 use std::collections::BTreeMap;
 
 use memwhy_record::{Device, HolderKind, Look, Recording, SiteBytes, SiteKind};
-use memwhy_report::{Finding, Report, Severity};
 use memwhy_report::units::MIB;
+use memwhy_report::{Finding, Report, Severity};
 
-use crate::{Thresholds, libraries};
 use crate::accounting::caveats;
 use crate::attribution::{Suspect, size_and_place};
-use crate::evidence::{OPTIMIZER, Held, HolderTree, Observed, Run};
+use crate::evidence::{Held, HolderTree, OPTIMIZER, Observed, Run};
 use crate::rules::{self, foreign_gpu_memory, growing_holder, held_by_native_code, native_leak};
+use crate::{Thresholds, libraries};
 
 const LEAST_UNHELD: u64 = 8 * MIB;
 
@@ -25,11 +25,7 @@ pub fn of_stretch(recording: &Recording, least_bytes: u64) -> Report {
         if let [before, after] = trees.as_slice() {
             report.outcome.seconds = after.look.time - before.look.time - before.look.duration;
             for device in after.devices() {
-                let comparison = Comparison {
-                    observed: &observed,
-                    before,
-                    least_bytes,
-                };
+                let comparison = Comparison { observed: &observed, before, least_bytes };
                 let gainers = after.owners(device).flat_map(|owner| comparison.gainers(owner));
                 report.findings.extend(gainers.map(|held| comparison.explain(held)));
             }

@@ -21,8 +21,12 @@ pub(super) enum Cure {
 }
 
 pub(super) fn of(problem: &Finding, after: &Report) -> Cure {
-    let still_grows = |it: &&Judgement| matches!(it.keeping, Some(Keeping::Unexplained | Keeping::Collected)) && is_about_same(problem, it);
-    let Some(now) = after.judgements.iter().filter(still_grows).max_by_key(|it| it.bytes).filter(|_| problem.keeping.is_some()) else {
+    let still_grows = |it: &&Judgement| {
+        matches!(it.keeping, Some(Keeping::Unexplained | Keeping::Collected)) && is_about_same(problem, it)
+    };
+    let Some(now) =
+        after.judgements.iter().filter(still_grows).max_by_key(|it| it.bytes).filter(|_| problem.keeping.is_some())
+    else {
         return Cure::Whole;
     };
     let then = problem.iteration.as_ref().zip(problem.bytes_per_iteration);
@@ -42,7 +46,10 @@ pub(super) fn of(problem: &Finding, after: &Report) -> Cure {
 fn is_about_same(problem: &Finding, judgement: &Judgement) -> bool {
     let is_same_holder = match (&problem.holder, &judgement.holder) {
         (Some(then), Some(now)) => then.is_within(now) || now.is_within(then),
-        (None, None) => problem.library.as_deref().is_none_or(|it| judgement.library.as_deref().map(lasting_name) == Some(lasting_name(it))),
+        (None, None) => problem
+            .library
+            .as_deref()
+            .is_none_or(|it| judgement.library.as_deref().map(lasting_name) == Some(lasting_name(it))),
         _ => false,
     };
     is_same_holder && (problem.device == Device::HOST) == (judgement.device == Device::HOST)
@@ -54,7 +61,9 @@ pub(super) fn relative_work(before: &Analysed, after: &Analysed) -> f64 {
     let measures = |run: &Analysed| {
         let all = || run.members.iter().flat_map(|member| member.observed.work().values());
         let busy = run.members.iter().map(|member| member.observed.busy_ticks(ANY_WORK).total() as f64).sum();
-        let sum = |counter: fn(&crate::evidence::PathWork) -> &Counter| all().map(|work| counter(work).total() as f64).sum::<f64>();
+        let sum = |counter: fn(&crate::evidence::PathWork) -> &Counter| {
+            all().map(|work| counter(work).total() as f64).sum::<f64>()
+        };
         [sum(|work| &work.steps), sum(|work| &work.allocated), busy]
     };
     let pairs = measures(before).into_iter().zip(measures(after));

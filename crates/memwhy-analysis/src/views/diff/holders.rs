@@ -4,13 +4,13 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use memwhy_record::Device;
-use memwhy_report::{Place, as_text};
 use memwhy_report::units::MIB;
+use memwhy_report::{Place, as_text};
 use serde::Serialize;
 
+use super::{DevicePair, Member, libraries};
 use crate::attribution::DOMINANT_SHARE;
 use crate::evidence::{Held, HolderTree, Observed};
-use super::{DevicePair, Member, libraries};
 
 /// Small objects are sampled, so less than this, or than a tenth of the holder, may be chance.
 const LEAST_CHANGE: u64 = 2 * MIB;

@@ -1,11 +1,11 @@
 //! The verdict on a pair of runs, and what qualifies it.
 
 use memwhy_record::Device;
-use memwhy_report::{Finding, Severity};
 use memwhy_report::units::bytes;
+use memwhy_report::{Finding, Severity};
 
-use super::{Analysed, Diff, FindingChange, RowChange, Verdict, is_notable};
 use super::cures::{self, Cure};
+use super::{Analysed, Diff, FindingChange, RowChange, Verdict, is_notable};
 
 pub(super) fn conclude(diff: &mut Diff, before: &Analysed, after: &Analysed) {
     let is_problem = |finding: &Option<Finding>| finding.as_ref().is_some_and(|it| it.severity == Severity::Problem);
@@ -25,7 +25,10 @@ pub(super) fn conclude(diff: &mut Diff, before: &Analysed, after: &Analysed) {
                 _ => None,
             });
             let verdict = if smaller.is_some() { Verdict::PartlyFixed } else { Verdict::NotFixed };
-            (verdict, format!("{} {} in both runs.{}", problems(remaining), verb(remaining), smaller.unwrap_or_default()))
+            (
+                verdict,
+                format!("{} {} in both runs.{}", problems(remaining), verb(remaining), smaller.unwrap_or_default()),
+            )
         }
         (0, 1.., _) => (
             Verdict::PartlyFixed,
@@ -42,18 +45,31 @@ pub(super) fn conclude(diff: &mut Diff, before: &Analysed, after: &Analysed) {
 /// For a pair in which the later run has none of the earlier one's problems.
 fn judge_cure(diff: &Diff, before: &Analysed, after: &Analysed, problems: &str, verb: &str) -> (Verdict, String) {
     let gone = || before.report.findings.iter().filter(|finding| finding.severity == Severity::Problem);
-    let name = |problem: &Finding| problem.holder.as_deref().or(problem.library.as_deref()).map_or("It".to_owned(), |it| format!("`{it}`"));
+    let name = |problem: &Finding| {
+        problem.holder.as_deref().or(problem.library.as_deref()).map_or("It".to_owned(), |it| format!("`{it}`"))
+    };
     let left = gone().find_map(|problem| match cures::of(problem, after.report) {
         Cure::Whole => None,
-        Cure::Unchanged(pace) => Some((Verdict::NotFixed, format!("{} still grows by {pace}; the later run only got less far.", name(problem)))),
-        Cure::SmallerLeak(pace, was) => Some((Verdict::PartlyFixed, format!("A smaller leak remains: {} grows by {pace}, down from {was}.", name(problem)))),
-        Cure::Unknown => Some((Verdict::Unconfirmed, format!("{} still grows, only not yet by enough to be a problem.", name(problem)))),
+        Cure::Unchanged(pace) => Some((
+            Verdict::NotFixed,
+            format!("{} still grows by {pace}; the later run only got less far.", name(problem)),
+        )),
+        Cure::SmallerLeak(pace, was) => Some((
+            Verdict::PartlyFixed,
+            format!("A smaller leak remains: {} grows by {pace}, down from {was}.", name(problem)),
+        )),
+        Cure::Unknown => Some((
+            Verdict::Unconfirmed,
+            format!("{} still grows, only not yet by enough to be a problem.", name(problem)),
+        )),
     });
     // With less work than this, the same leak might not have been large enough for a walk to see it.
     let least_seen = after.members.first().map_or(0, |member| member.observed.thresholds().growth / 4) as f64;
     let work = cures::relative_work(before, after);
-    let is_too_short = !diff.after.is_snapshot && gone().any(|it| it.keeping.is_some() && work * (it.bytes as f64) < least_seen);
-    let too_short = || format!("the later run did {:.0}% of the work, which may be too little for growth to show", 100.0 * work);
+    let is_too_short =
+        !diff.after.is_snapshot && gone().any(|it| it.keeping.is_some() && work * (it.bytes as f64) < least_seen);
+    let too_short =
+        || format!("the later run did {:.0}% of the work, which may be too little for growth to show", 100.0 * work);
     match (left, doubt(diff, after).or_else(|| is_too_short.then(too_short))) {
         (Some(left), _) => left,
         (None, Some(doubt)) => (Verdict::Unconfirmed, format!("{problems} no longer shows, but {doubt}.")),

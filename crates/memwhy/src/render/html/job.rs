@@ -7,12 +7,12 @@ use anyhow::Result;
 use memwhy_analysis::environment::{self, Fact};
 use memwhy_analysis::timeline::{self, Detail, Outline, Places};
 use memwhy_record::Recording;
-use memwhy_report::{Finding, Outcome, ProcessReport, Report, Settled, Severity, TreeTotal, Headline};
+use memwhy_report::{Finding, Headline, Outcome, ProcessReport, Report, Settled, Severity, TreeTotal};
 use serde::Serialize;
 
-use crate::render::verdict;
-use crate::render::page::Page;
 use super::{Sourced, data_element, document};
+use crate::render::page::Page;
+use crate::render::verdict;
 
 /// This many processes, those with problems first, have all their detail. The others share as much again.
 const FEATURED: usize = 4;
