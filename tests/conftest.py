@@ -19,22 +19,3 @@ def work(tmp_path):
 def python(request):
     """Each supported Python, none of which has memwhy or torch installed."""
     return require_python(request.param)
-
-
-def pytest_collection_modifyitems(items):
-    """A verdict on a run of a few seconds depends on its timing. Tests of harm never get a second try."""
-    timed = [
-        "cases",
-        "holders",
-        "accounting",
-        "process_trees",
-        "endings",
-        "snapshots",
-        "diff",
-        "try",
-        "terminal",
-        "page",
-        "schedule",
-    ]
-    for item in (item for item in items if item.path.stem.removeprefix("test_") in timed):
-        item.add_marker(pytest.mark.flaky(reruns=1))

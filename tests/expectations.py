@@ -19,6 +19,10 @@ def has_twin(case):
     return "cause" in case and case.get("twin", True)
 
 
+def variants(names):
+    return [(name, fixed) for name in names for fixed in ([False, True] if has_twin(CASES[name]) else [False])]
+
+
 def run_case(work, name, fixed):
     case = CASES[name]
     launch = ["--", *case["launch"].format(port=free_port()).split()] if "launch" in case else []
@@ -44,10 +48,18 @@ def assert_as_expected(report, name, fixed, on_gpu):
         (note,) = (each for each in report["findings"] if (each["cause"], each["severity"]) == (case["note"], "note"))
         assert re.search(case["says"], text_of(note))
         assert re.search(case.get("holder", ""), note["holder"] or "")
+        assert_figures(note, case)
     if "cause" in case:
         assert_fault(report, name, on_gpu)
     else:
         assert problems(report) == []
+        assert report["inconclusive"] == ("caveat" in case), report["caveats"]
+
+
+def assert_figures(finding, case):
+    for key, field in [("mib", "bytes"), ("mib_each", "bytes_per_iteration"), ("final_mib", "final_bytes")]:
+        if key in case:
+            assert case[key][0] <= (finding[field] or 0) / MIB <= case[key][1], (field, finding["summary"])
 
 
 def assert_ledgers(report, case):
@@ -66,7 +78,7 @@ def assert_fault(report, name, on_gpu):
     assert [each["cause"] for each in found] == [case["cause"]], [text_of(each) for each in found]
     finding = found[0]
     assert finding["device"] == case.get("device", "cuda:0" if on_gpu else "host")
-    assert case["mib"][0] <= finding["bytes"] / MIB <= case["mib"][1]
+    assert_figures(finding, case)
     assert re.search(case.get("holder", ""), finding["holder"] or "")
     assert re.search(case.get("says", ""), text_of(finding))
     if "line" in case:

@@ -1,4 +1,4 @@
-"""What only a real GPU can show. test_gpu_recordings.py tests the rules without one."""
+"""What only a real GPU can show. test_recordings.py tests the rules without one."""
 
 import json
 

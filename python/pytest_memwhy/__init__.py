@@ -84,6 +84,11 @@ def _without_capture() -> Iterator[None]:
         yield
 
 
+def _is_within(holder: str, other: str) -> bool:
+    """`data[*]` is within `data`, and `dataset` is not."""
+    return holder == other or holder.startswith((f"{other}.", f"{other}["))
+
+
 def _assert_no_leak(function: Callable[[], object], *, calls: int = 50, warm_up: int = 5, allow: int = 0) -> None:
     __tracebackhide__ = True
     import memwhy
@@ -116,7 +121,7 @@ def _assert_no_leak(function: Callable[[], object], *, calls: int = 50, warm_up:
         finding
         for finding in findings
         for device, holder in [identity(finding)]
-        if any(device == then and (holder.startswith(path) or path.startswith(holder)) for then, path in suspects)
+        if any(device == then and (_is_within(holder, path) or _is_within(path, holder)) for then, path in suspects)
     ]
     if leaks:
         held_by = ", ".join(leak.holder or "native code" for leak in leaks)

@@ -17,7 +17,7 @@ use std::path::{Path, PathBuf};
 
 pub use framing::{FORMAT_VERSION, begins_like_recording, encode, records};
 pub use join::join;
-pub use reader::{ReadError, is_recording, read, read_from};
+pub use reader::{ReadError, is_recording, part_files, read, read_from};
 pub use recording::{Process, Recording};
 pub use schema::*;
 pub use writer::{Writer, out_of_the_way};

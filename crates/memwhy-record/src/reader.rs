@@ -110,7 +110,8 @@ fn read_bytes(mut source: impl Read) -> Result<Vec<u8>, ReadError> {
     if bytes.len() as u64 > LARGEST_RECORDING { Err(ReadError::TooLarge) } else { Ok(bytes) }
 }
 
-pub(crate) fn part_files(recording: &Path) -> Vec<PathBuf> {
+/// The files that a recording's processes are writing, or left behind.
+pub fn part_files(recording: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(parts_folder(recording)).into_iter().flatten().flatten();
     let mut parts: Vec<_> =
         entries.map(|entry| entry.path()).filter(|path| path.extension().is_some_and(|end| end == "part")).collect();

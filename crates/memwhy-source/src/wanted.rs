@@ -14,6 +14,7 @@ pub struct Wanted {
     /// The user's files, each with its checksum where that is known, and the lines of it that were seen running.
     files: BTreeMap<String, (Option<u32>, BTreeSet<u32>)>,
     names: BTreeSet<String>,
+    texts: BTreeMap<String, String>,
 }
 
 impl Wanted {
@@ -51,11 +52,18 @@ impl Wanted {
         self.names.extend(steps.filter(|step| !step.name.is_empty()).map(|step| step.name.clone()));
     }
 
-    /// From the files on disk that still have the text that ran.
+    /// Reads the files that are known so far, so that they may be edited while the program runs.
+    pub fn keep_texts(&mut self) {
+        for (file, (checksum, _)) in &self.files {
+            if !self.texts.contains_key(file) {
+                self.texts.extend(read_text(file, *checksum).map(|text| (file.clone(), text)));
+            }
+        }
+    }
+
+    /// From the texts that were kept, and the files on disk that still have the text that ran.
     pub fn outlines(&self) -> Vec<Outline> {
-        self.outlines_from(|file, checksum| {
-            Some(String::from_utf8_lossy(&crate::read_unchanged(file, checksum?)?).into_owned())
-        })
+        self.outlines_from(|file, checksum| self.texts.get(file).cloned().or_else(|| read_text(file, checksum)))
     }
 
     /// `text_of` is given a file's name and checksum.
@@ -93,6 +101,11 @@ impl Wanted {
         let mentions = outline.mentions.iter().filter(|mention| self.is_wanted(mention, functions));
         mentions.map(|mention| mention.lines.first).chain(self.files[&outline.file].1.iter().copied()).collect()
     }
+}
+
+fn read_text(file: &str, checksum: Option<u32>) -> Option<String> {
+    let bytes = crate::read_unchanged(file, checksum?).filter(|bytes| bytes.len() <= crate::LARGEST_OUTLINED)?;
+    Some(String::from_utf8_lossy(&bytes).into_owned())
 }
 
 fn has_any(lines: &BTreeSet<u32>, range: Lines) -> bool {

@@ -8,13 +8,17 @@
 //! "Levelled off" needs evidence: the feeding code went on, and the size did not. If that code merely ended, the last
 //! thing known is that it grew. Every threshold is in `tuning.rs`.
 
+mod accumulation;
 mod bound;
+mod case;
 mod clock;
 mod context;
 mod decision;
+mod ending;
 mod feeder;
 mod pace;
 mod passes;
+mod purpose;
 mod readings;
 mod reason;
 mod repetition;

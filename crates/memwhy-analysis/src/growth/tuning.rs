@@ -1,4 +1,4 @@
-//! Every threshold by which growth is judged. None is in seconds. `tests/analysis/growth` tries each from both sides.
+//! Every threshold by which growth is judged. None is in seconds.
 
 // Following a holder's size through the levels of its sites.
 

@@ -1,14 +1,15 @@
 //! Where the recording goes. Once the program may start, no failure here stops it.
 
+use std::fs;
 use std::io::{self, ErrorKind};
-use std::path::{Path, PathBuf};
-use std::{fs, path};
+use std::path::{self, Path, PathBuf};
 
 use anyhow::{Result, anyhow, ensure};
 use memwhy_record::{Body, Recording, SUPERVISOR_STREAM, Writer, parts_folder};
 use tempfile::TempDir;
 
 use super::lookout::EXCERPT_FOLDER;
+use super::sources::Sources;
 use super::{Program, naming};
 
 pub struct Ended {
@@ -35,6 +36,7 @@ pub struct Destination {
     /// Absolute, since the program may change folder.
     path: PathBuf,
     writer: Option<Writer>,
+    sources: Sources,
     /// For a device or a pipe, which gets a copy of the recording at the end.
     scratch: Option<TempDir>,
     trouble: Option<String>,
@@ -143,6 +145,10 @@ impl Destination {
         }
     }
 
+    pub fn keep_sources(&mut self, now: f64) {
+        self.sources.keep_if_due(&self.path, now);
+    }
+
     fn note(&mut self, error: &io::Error) {
         let reason = if is_full(error) { "the disk is full".to_owned() } else { error.kind().to_string() };
         self.trouble.get_or_insert(format!("the recording is incomplete: {reason}"));
@@ -167,8 +173,8 @@ impl Destination {
     }
 
     /// Few recordings have native functions to name, and only those take a second pass.
-    fn join(&self) -> io::Result<()> {
-        let (mut wanted, mut sources) = (naming::Wanted::default(), memwhy_source::Wanted::default());
+    fn join(&mut self) -> io::Result<()> {
+        let (mut wanted, sources) = (naming::Wanted::default(), &mut self.sources.wanted);
         memwhy_record::join(&self.path, |body| {
             wanted.note(body);
             sources.note(body);

@@ -8,6 +8,7 @@ mod privacy;
 mod program;
 mod rerun;
 mod signals;
+mod sources;
 mod sweeper;
 mod walk_request;
 
@@ -81,6 +82,7 @@ pub fn run(
                 // A stderr that nobody reads must not hold up the signals.
                 progress::in_background(move || _ = Stream::Err.print(&text));
             }
+            destination.keep_sources(sweep.time);
             bodies.push(Body::Sweep(sweep));
             destination.record(bodies);
         }

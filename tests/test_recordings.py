@@ -1,14 +1,29 @@
-"""The GPU's rules and ledgers, from recordings of the cases that record_on_gpu.py made on an H100."""
+"""Every case and twin, replayed. recordings/cpu and recordings/gpu have call paths and outlines; those directly in
+recordings/ are from an H100 under the first release, which had neither."""
 
 import pytest
-from expectations import assert_as_expected
-from record_on_gpu import RECORDED, recording_of
-from support import problems
+from expectations import CASES, assert_as_expected, variants
+from support import TESTS, problems
+
+RECORDINGS = TESTS / "recordings"
+FILES = [file for folder in ("cpu", "gpu", ".") for file in sorted((RECORDINGS / folder).glob("*.memwhy"))]
 
 
-@pytest.mark.parametrize(("name", "fixed"), RECORDED)
-def test_a_recording_gives_its_verdict(work, name, fixed):
-    assert_as_expected(work.report(recording_of(name, fixed)), name, fixed, on_gpu=True)
+def recording_of(name, fixed=False, folder="."):
+    return RECORDINGS / folder / f"{name}{'-fixed' * fixed}.memwhy"
+
+
+@pytest.mark.parametrize("file", FILES, ids=lambda file: str(file.relative_to(RECORDINGS).with_suffix("")))
+def test_a_recording_gives_its_verdict(work, file):
+    name = file.stem.removesuffix("-fixed")
+    assert_as_expected(work.report(file), name, fixed=name != file.stem, on_gpu=file.parent.name != "cpu")
+
+
+def test_every_case_and_twin_has_a_recording():
+    def is_recorded(name, fixed):
+        return recording_of(name, fixed, "gpu" if CASES[name].get("needs_gpu") else "cpu").exists()
+
+    assert [job for job in variants(CASES) if not is_recorded(*job)] == []
 
 
 def test_cudas_cost_is_told_by_stage_beside_the_size_of_the_model(work):

@@ -4,45 +4,23 @@
 //! questions of each row. Was it still rising at the end, whatever its holders' trends say? And did it rise, on later
 //! passes through its lines, by more than any holder speaks for?
 
+mod rising;
+mod untracked;
+
+pub use rising::still_rising;
 use std::collections::{BTreeMap, BTreeSet};
 
-use memwhy_record::{Device, Look, Phase, Region, Site, SiteBytes, SiteKind, Step, StepKind};
-use memwhy_report::{Doubt, HolderPath, Moment, Place, RowKind, Settled, Settling};
+use memwhy_record::{Device, Look, Phase, Site, SiteBytes, SiteKind, Step, StepKind};
+use memwhy_report::{Doubt, Finding, HolderPath, Place, RowKind, Settled, Settling, Severity};
 
-use super::ledger;
 use crate::attribution::{Cover, Verdict};
 use crate::evidence::{ANY_WORK, Counter, Observed};
-use crate::growth::context_rise;
 
-/// A row is still rising if each of the last two stretches, of this fraction of the work, took it to a new height.
-const STRETCH_SHARE: f64 = 0.1;
-/// By at least this fraction of its whole rise. A steady leak gains four times as much.
-const LEAST_GAIN_SHARE: f64 = 0.025;
 /// What a line's first passes allocate is set-up: compiling, workspaces, an optimizer's state.
 const SET_UP_VISITS: u64 = 3;
-/// A smaller change in RSS is no sign of work.
-const LEAST_CHANGE: u64 = 256 << 10;
 /// The work is cut into this many equal parts.
 const PARTS: u64 = 100;
 const MOST_PLACES: usize = 3;
-
-/// `sizes` has one for each moment at which the program did something. Gives the whole rise, if it was still going on.
-pub fn still_rising(sizes: &[u64]) -> Option<u64> {
-    let stretch = ((STRETCH_SHARE * sizes.len() as f64) as usize).max(1);
-    let (last, first) = (sizes.len().checked_sub(1)?, *sizes.first()?);
-    let gain =
-        |from: usize, until: usize| Some(sizes[until..].iter().min()?.saturating_sub(*sizes[..=from].iter().max()?));
-    let gains = [gain(last.checked_sub(2 * stretch)?, last - stretch)?, gain(last - stretch, last)?];
-    let whole = sizes[last].checked_sub(first)?;
-    gains.iter().all(|&gain| gain as f64 > LEAST_GAIN_SHARE * whole as f64).then_some(whole)
-}
-
-/// Each size that differs from the one before.
-pub fn changes(sizes: impl Iterator<Item = u64>) -> Vec<u64> {
-    let mut sizes: Vec<u64> = sizes.collect();
-    sizes.dedup_by(|next, kept| next.abs_diff(*kept) < LEAST_CHANGE);
-    sizes
-}
 
 type RowName<'a> = (Device, RowKind, Option<&'a str>);
 
@@ -102,13 +80,15 @@ pub fn close(observed: &Observed, verdict: &mut Verdict) -> Vec<Doubt> {
             }
         }
     }
-    if doubts.iter().all(|doubt| doubt.device != Device::HOST) {
-        doubts.extend(books.untracked());
+    // Whatever grows or is wasted on the host leaves freed memory around it.
+    let is_grave = |it: &Finding| {
+        it.bytes >= observed.thresholds().growth && (it.keeping.is_some() || it.severity == Severity::Problem)
+    };
+    let has_finding = verdict.findings.iter().any(|finding| finding.device == Device::HOST && is_grave(finding));
+    if !has_finding && doubts.iter().all(|doubt| doubt.device != Device::HOST) {
+        doubts.extend(untracked::on_host(observed));
     }
-    doubts.extend(context_rise(observed).and_then(|rise| {
-        let gpu = observed.process.looks.iter().rev().flat_map(|look| &look.gpus).max_by_key(|gpu| gpu.reported)?;
-        Some(books.placeless(Device(gpu.device), RowKind::Unexplained, rise.bytes, false))
-    }));
+    doubts.extend(untracked::on_gpu(observed));
     let contradicted =
         verdict.claims.iter().filter(|claim| claim.sites.first().is_some_and(|it| doubted.contains(&it.site)));
     let contradicted: Vec<&HolderPath> = contradicted.filter_map(|claim| claim.holder.as_ref()).collect();
@@ -133,7 +113,6 @@ struct Books<'a> {
     moments: Vec<usize>,
     /// By site: the bytes that findings and set-up speak for, and those that any judgement does.
     spoken_for: BTreeMap<u32, (u64, u64)>,
-    has_host_finding: bool,
 }
 
 impl<'a> Books<'a> {
@@ -162,13 +141,7 @@ impl<'a> Books<'a> {
                 );
             }
         }
-        let threshold = observed.thresholds().growth;
-        let has_host_finding = verdict.findings.iter().any(|it| {
-            it.device == Device::HOST
-                && it.bytes >= threshold
-                && (it.keeping.is_some() || it.severity == memwhy_report::Severity::Problem)
-        });
-        Self { observed, moments: busy.map(|tick| (tick + 1).min(end)).collect(), spoken_for, has_host_finding }
+        Self { observed, moments: busy.map(|tick| (tick + 1).min(end)).collect(), spoken_for }
     }
 
     fn floors(&self, sites: impl IntoIterator<Item = u32>) -> Vec<u64> {
@@ -208,83 +181,5 @@ impl<'a> Books<'a> {
 
     fn has_stopped(&self, parts: &[SiteBytes]) -> bool {
         still_rising(&self.floors(parts.iter().map(|part| part.site))).is_none()
-    }
-
-    fn placeless(&self, device: Device, kind: RowKind, bytes: u64, is_still_rising: bool) -> Doubt {
-        Doubt {
-            pid: self.observed.process.pid,
-            device,
-            kind,
-            library: None,
-            bytes,
-            is_still_rising,
-            places: Vec::new(),
-        }
-    }
-
-    /// The host's rows that no tracked block is in: freed memory, stacks, shared memory, and what is not understood.
-    fn untracked(&self) -> Option<Doubt> {
-        let (process, threshold) = (self.observed.process, self.observed.thresholds().growth);
-        let host = ledger::of_process(self.observed)
-            .into_iter()
-            .find(|it| (it.device, it.moment) == (Device::HOST, Moment::Last));
-        let kinds = host.map(|ledger| ledger.by_kind()).unwrap_or_default();
-        let has_no_site = |kind| matches!(kind, RowKind::AllocatorFree | RowKind::Stacks | RowKind::Unexplained);
-        let largest =
-            kinds.iter().filter(|it| has_no_site(it.0)).max_by_key(|it| it.1).map_or(RowKind::Unexplained, |it| it.0);
-        let private = still_rising(&self.beyond_tracked()).map(|bytes| (largest, bytes, true));
-        let shared_at = |census: &memwhy_record::Census| {
-            census.parts.iter().filter(|it| it.region() == Region::SharedMemory).map(|it| it.bytes).sum()
-        };
-        let shared: Vec<u64> =
-            process.outside_looks.iter().filter_map(|look| look.census.as_ref()).map(shared_at).collect();
-        // A worker's view of a shared dataset fills in as it reads, and costs nothing.
-        let shared = still_rising(&changes(shared.into_iter())).filter(|_| {
-            self.is_first_process()
-                && still_rising(&changes(
-                    self.observed
-                        .run
-                        .recording
-                        .sweeps
-                        .iter()
-                        .filter(|it| !it.processes.is_empty())
-                        .map(|it| it.dev_shm_used),
-                ))
-                .is_some()
-        });
-        let unknown = kinds.iter().find(|it| it.0 == RowKind::Unexplained && !process.looks.is_empty());
-        let unknown = unknown.map(|&(kind, bytes)| (kind, bytes.max(0) as u64, false));
-        let mut rises =
-            [private, shared.map(|bytes| (RowKind::SharedMemory, bytes, true)), unknown].into_iter().flatten();
-        let (kind, bytes, is_rising) = rises.find(|rise| rise.1 >= threshold).filter(|_| !self.has_host_finding)?;
-        Some(self.placeless(Device::HOST, kind, bytes, is_rising))
-    }
-
-    fn is_first_process(&self) -> bool {
-        self.observed.run.recording.processes.first().is_some_and(|first| first.pid == self.observed.process.pid)
-    }
-
-    /// Private memory beyond the most that the tracked blocks ever came to. Filling a large array makes its pages
-    /// resident one by one, although it was allocated at once.
-    fn beyond_tracked(&self) -> Vec<u64> {
-        let (process, run) = (self.observed.process, self.observed.run);
-        if process.ticks.is_empty() {
-            // A compiler or a converter that the program runs grows until it is done.
-            let stayed = process.samples.last().map(|it| it.0)
-                == run.recording.sweeps.iter().rfind(|it| !it.processes.is_empty()).map(|it| it.time);
-            return changes(process.samples.iter().filter(|_| stayed).map(|(_, sample)| sample.anonymous));
-        }
-        let mut tracked = 0;
-        let beyond = |tick: &memwhy_record::Tick| {
-            tracked = tick.devices.first().map_or(0, |level| level.highest).max(tracked);
-            (tick.anonymous, tick.anonymous.saturating_sub(tracked))
-        };
-        let last_import = process
-            .ticks
-            .iter()
-            .rposition(|tick| tick.phases & Phase::Import.bit() != 0 && tick.phases & ANY_WORK == 0);
-        let mut sizes: Vec<(u64, u64)> = process.ticks.iter().map(beyond).skip(last_import.unwrap_or(0)).collect();
-        sizes.dedup_by(|next, kept| next.0.abs_diff(kept.0) < LEAST_CHANGE);
-        sizes.into_iter().map(|size| size.1).collect()
     }
 }

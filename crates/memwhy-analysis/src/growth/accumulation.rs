@@ -1,0 +1,79 @@
+//! The first question: is a rise many things piling up, or one piece of work getting larger?
+
+use memwhy_record::{HolderKind, Phase, SiteKind, StepKind};
+
+use super::Reason;
+use super::case::Case;
+use super::passes::{self, Passes};
+use super::trend::Shape;
+use super::tuning::*;
+use crate::evidence::{Held, MODULE, PARAMETER};
+
+impl Case<'_> {
+    /// Why a rise is one piece of work that gets larger, rather than many that pile up.
+    pub fn is_no_accumulation(&self) -> Option<Reason> {
+        if self.is_replaced() {
+            Some(Reason::Replaced)
+        } else if self.is_being_built() {
+            Some(Reason::BeingBuilt)
+        } else {
+            // A loop over a model's layers outside any `forward()` holds more and more too.
+            let is_graph = self.subject.held.is_some_and(|held| is_most(held.holding.through_graph, held.bytes()));
+            (is_graph && passes::of(self.observed, self.subject) == Some(Passes::One)).then_some(Reason::OnePass)
+        }
+    }
+
+    /// Batches sorted by length make each step's results larger than the last, yet nothing old is kept.
+    fn is_replaced(&self) -> bool {
+        let work = &self.trend.clock.work;
+        let at_walk = self.observed.moment(self.subject.look.time);
+        let keeps_old =
+            is_most(work.during(self.trend.series.oldest..=at_walk), work.during(self.rise.first().tick..=at_walk));
+        if keeps_old && self.subject.blocks() >= FEWEST_REPEATS {
+            return false;
+        }
+        // A vector that is reallocated can leak. Ever larger tensors that an operation is working on do not.
+        let Some(held) = self.subject.held else {
+            return self.main_site().is_none_or(|site| site.kind() != SiteKind::Native || site.is_pytorchs());
+        };
+        let is_in_flight = held.root().kind() == HolderKind::NativeRoot || held.is_temporary();
+        let from_forward = self.phase() == Some(Phase::Forward);
+        let is_working_state =
+            from_forward && self.subject.is_in_library_call(self.observed) && self.observed.run.outcome.succeeded();
+        let is_assigned_anew = match self.feeder.filter(|feeder| feeder.has_source()) {
+            Some(feeder) => feeder.bound_at.is_some() && feeder.stores.is_empty(),
+            None => from_forward && held.parent().is_some_and(Held::is_namespace),
+        };
+        is_in_flight
+            || is_working_state
+            || is_assigned_anew
+            || !keeps_old && is_most(held.holding.through_graph, held.bytes())
+    }
+
+    /// Building one model, or reading one file, takes more and more until it is done.
+    fn is_being_built(&self) -> bool {
+        let Some(held) = self.subject.held else { return false };
+        let is_reading = self.phase() == Some(Phase::Deserialize) && self.subject.is_in_library_call(self.observed);
+        let way: Vec<Held> = held.ancestry().chain(held.descent(0.0, Held::bytes)).collect();
+        let is_one_model = way.iter().any(|it| it.derives_from(MODULE) && it.holder.members == 1)
+            && way.iter().any(|it| it.derives_from(PARAMETER));
+        let (with_model, _) = self.trend.model_work(self.observed, self.rise);
+        let is_in_constructor = self
+            .feeder
+            .and_then(|feeder| feeder.loops.last())
+            .is_some_and(|outermost| outermost.line.function().is_some_and(|function| function.is_constructor()));
+        // A model that goes on gaining weights while it runs is a leak, but only call paths can show that. Its gradients
+        // are no such gain.
+        let phases = self.subject.sites().filter(|site| site.bytes >= share(LINKING_SHARE, self.subject.bytes));
+        let has_gradients =
+            phases.filter_map(|it| self.observed.site(it.site)).any(|site| site.phase() == Phase::Backward);
+        let is_unproven = matches!(self.trend.shape, Shape::Settled(..)) || self.feeder.is_none() || has_gradients;
+        let is_librarys_value = held.container().via() == StepKind::Temporary
+            && self.subject.is_in_library_call(self.observed)
+            && !self.subject.may_have_exhausted(self.observed);
+        is_reading
+            || is_librarys_value
+            || is_one_model && is_unproven
+            || !with_model && (is_one_model || is_in_constructor && !self.subject.may_have_exhausted(self.observed))
+    }
+}

@@ -1,0 +1,29 @@
+"""Records cases and their twins, for test_recordings.py. docs/architecture.md says how to add them to the tests.
+
+usage: record.py FOLDER [CASE...]
+"""
+
+import shutil
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from expectations import CASES, run_case, variants
+from support import HAS_GPU, Workplace
+
+
+def record(folder, name, fixed):
+    with tempfile.TemporaryDirectory() as work:
+        run_case(Workplace(Path(work)), name, fixed)
+        shutil.copy(Path(work) / "run.memwhy", folder / f"{name}{'-fixed' * fixed}.memwhy")
+
+
+if __name__ == "__main__":
+    if len(sys.argv) < 2:
+        sys.exit(__doc__)
+    folder = Path(sys.argv[1])
+    folder.mkdir(parents=True, exist_ok=True)
+    names = sys.argv[2:] or [name for name, case in CASES.items() if case.get("needs_gpu", False) == HAS_GPU]
+    with ThreadPoolExecutor(8 if HAS_GPU else 2) as pool:
+        list(pool.map(lambda job: record(folder, *job), variants(names)))
