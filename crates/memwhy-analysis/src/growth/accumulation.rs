@@ -27,14 +27,18 @@ impl Case<'_> {
     fn is_replaced(&self) -> bool {
         let work = &self.trend.clock.work;
         let at_walk = self.observed.moment(self.subject.look.time);
-        let keeps_old =
-            is_most(work.during(self.trend.series.oldest..=at_walk), work.during(self.rise.first().tick..=at_walk));
+        let (age, series) = (|birth: usize| work.during(birth..=at_walk), &self.trend.series);
+        let whole = age(self.rise.first().tick);
+        let keeps_old = is_most(age(series.oldest), whole) && age(series.median) >= share(LAST_STRETCH_SHARE, whole);
         if keeps_old && self.subject.blocks() >= FEWEST_REPEATS {
             return false;
         }
-        // A vector that is reallocated can leak. Ever larger tensors that an operation is working on do not.
+        // A vector that is reallocated can leak. Ever larger tensors that an operation is working on do not, nor does a
+        // cache that replaces its items and was as large halfway through.
         let Some(held) = self.subject.held else {
-            return self.main_site().is_none_or(|site| site.kind() != SiteKind::Native || site.is_pytorchs());
+            let mut first_half = series.levels.iter().enumerate().filter(|&(tick, _)| is_most(age(tick + 1), whole));
+            return first_half.any(|(_, level)| level.highest >= series.largest)
+                || self.main_site().is_none_or(|site| site.kind() != SiteKind::Native || site.is_pytorchs());
         };
         let is_in_flight = held.root().kind() == HolderKind::NativeRoot || held.is_temporary();
         let from_forward = self.phase() == Some(Phase::Forward);

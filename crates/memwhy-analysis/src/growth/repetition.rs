@@ -57,6 +57,7 @@ pub fn is_shown(observed: &Observed, subject: &Subject, trend: &Trend, rise: &Ri
     let allocated = own_work().fold(0u64, |sum, work| sum.saturating_add(work.allocated.total()));
     let steps = trend.clock.steps(observed).map(|(_, steps)| steps.during(ticks));
     is_most(allocated, work.total())
+        && visits(rise.last().tick + 1..=usize::MAX) < FEWEST_REPEATS
         && steps.is_none_or(|steps| steps >= FEWEST_REPEATS)
         && may_run_again(subject, trend, feeder)
 }

@@ -32,9 +32,12 @@ impl Rise {
         let noise = share(NOISE_SHARE, whole).min(least).max(noise.min(share(LARGEST_NOISE_SHARE, whole)));
         let (mut heights, mut highest) = (Vec::new(), base);
         for (tick, &bytes) in sizes.iter().enumerate() {
-            if highest + noise < base + whole && bytes > highest + share(LEAST_HEIGHT_SHARE, whole).min(noise) {
+            if bytes > highest + share(LEAST_HEIGHT_SHARE, whole).min(noise) {
                 heights.push(Height { tick, bytes });
                 highest = bytes;
+            }
+            if bytes + noise >= base + whole {
+                break;
             }
         }
         (!heights.is_empty()).then_some(Self { base, heights, noise })
@@ -107,13 +110,21 @@ impl Rise {
         last_pace <= LEVELLED_PACE_SHARE * usual_pace
     }
 
+    /// Whether `size` is no more than it had by the end of the warm-up, so that its later heights came and went.
+    pub fn is_undone_by(&self, size: u64, work: &Counter) -> bool {
+        size + self.gain_after_warm_up(work) <= self.last().bytes + self.noise && size + self.noise < self.last().bytes
+    }
+
+    fn gain_after_warm_up(&self, work: &Counter) -> u64 {
+        self.gain_after(work, work.before(self.first().tick) + share(WARM_UP_SHARE, work.during(self.ticks())))
+    }
+
     /// The bytes that came at a kept-up pace: less a warm-up that was much steeper, or one jump that dwarfs the rest.
     pub fn steady_bytes(&self, work: &Counter) -> u64 {
         if self.height_count() < FEWEST_REPEATS {
             return self.bytes();
         }
-        let warm_up = work.before(self.first().tick) + share(WARM_UP_SHARE, work.during(self.ticks()));
-        let later = self.gain_after(work, warm_up);
+        let later = self.gain_after_warm_up(work);
         let steps = self.heights.array_windows().map(|[earlier, later]| later.bytes - earlier.bytes);
         let largest_step = steps.fold(self.first().bytes - self.base, u64::max);
         (later + later.min(self.bytes() - later)).min(FEWEST_REPEATS * (self.bytes() - largest_step))

@@ -19,6 +19,8 @@ pub struct Series {
     pub levels: Vec<Level>,
     /// The tick in which its oldest block was allocated.
     pub oldest: usize,
+    /// The tick by which half of its bytes had been.
+    pub median: usize,
     /// It has nothing old: a few blocks, or only those of the latest moment.
     pub is_fresh: bool,
 }
@@ -55,7 +57,7 @@ impl Series {
         let later = sizes.get(at_walk..).filter(|_| owns_sites).unwrap_or_default().windows(lasting);
         let largest = later.filter_map(|window| window.iter().copied().min()).fold(bytes, u64::max);
         let levels = followed.map_or_else(|| vec![Level::default(); sizes.len()], |it| it.levels);
-        Self { sizes, largest, levels, oldest, is_fresh }
+        Self { sizes, largest, levels, oldest, median, is_fresh }
     }
 
     /// Whether it had most of its size, was emptied, and filled again.

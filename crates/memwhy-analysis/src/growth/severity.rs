@@ -18,7 +18,7 @@ pub fn severity(observed: &Observed, device: Device, parts: &[&Decision]) -> (Op
     let room = observed.headroom(device).filter(|_| !observed.ran_out_on(device));
     let worth_a_note = (grown >= share(NOTE_SHARE, threshold)).then_some(Severity::Note);
     if grown >= share(FAILURE_SHARE, threshold) && may_have_exhausted(observed, device, largest) {
-        (Some(Severity::Problem), Some(Reason::RanOut))
+        (Some(if is_explained { observed.severity_of_running_out() } else { Severity::Problem }), Some(Reason::RanOut))
     } else if let Some(room) = room.filter(|&room| to_come > room) {
         (Some(Severity::Problem), Some(Reason::WillNotFit(final_bytes, room + largest)))
     } else if is_explained {

@@ -72,7 +72,11 @@ impl<'a> Trend<'a> {
         let end = failure.unwrap_or(observed.last_moment());
         let rise = whole.clone().last_part(&self.clock.work);
         let repeats = |rise| repetition::is_shown(observed, subject, self, rise);
-        let levels_off = |rise| self.clock.went_on_without(observed, &self.feeders, &self.series, rise, end);
+        let kept = self.series.sizes.last().filter(|&&size| failure.is_none() && is_most(size, self.series.largest));
+        let levels_off = |rise: &Rise| {
+            kept.is_some_and(|&size| rise.is_undone_by(size, &self.clock.work))
+                || self.clock.went_on_without(observed, &self.feeders, &self.series, rise, end)
+        };
         if !repeats(&rise) {
             let was_gradual = repeats(&whole) && whole.height_count() >= FEWEST_REPEATS;
             match was_gradual && levels_off(&whole) {

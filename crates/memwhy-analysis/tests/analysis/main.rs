@@ -1,7 +1,14 @@
 //! The analysis, tested without running a program. It is one binary, so that it links once.
 
+mod acceptance;
+mod books;
 mod comparisons;
+mod cures;
 mod damage;
 mod fixtures;
 mod gpu_rules;
+mod growth;
+mod made_up;
+mod purposes;
 mod snapshots;
+mod time_warps;
