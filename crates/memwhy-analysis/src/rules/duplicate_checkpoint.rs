@@ -4,6 +4,7 @@ use memwhy_report::{Cause, HolderPath, Severity, units};
 use super::{Detector, Rule};
 use crate::attribution::{Found, Verdict, lasted, size_and_place};
 use crate::evidence::{Held, HolderTree, MODULE, OPTIMIZER, Observed, peaks};
+use crate::growth::Subject;
 
 pub static CAUSE: Cause = Cause {
     name: "duplicate-checkpoint",
@@ -85,7 +86,8 @@ fn keeper(observed: &Observed, device: Device, bytes: u64, is_copy: impl Fn(u32)
         sites.filter(|site| is_copy(site.site)).map(|site| site.bytes).sum::<u64>() >= bytes / 2 && !is_in_use
     };
     let owner = tree.owners(device).filter(|owner| owner.root().is_namespace()).find(keeps_copies)?;
-    // A look in the middle of loading sees the reader's own tables.
-    let is_lasting = owner.root().kind() == HolderKind::Globals || lasted(observed, owner);
+    // A look in the middle of loading sees the reader's own tables, however long it takes.
+    let is_lasting = owner.root().kind() == HolderKind::Globals
+        || !Subject::of_holder(owner, &[]).is_in_library_call(observed) && lasted(observed, owner);
     is_lasting.then(|| owner.to_path())
 }

@@ -84,7 +84,7 @@ fn add_idle_time(recording: &mut Recording, from: f64, ticks: usize) {
 
 fn config() -> ProptestConfig {
     ProptestConfig {
-        cases: 6,
+        cases: 10,
         max_shrink_iters: 0,
         rng_seed: RngSeed::Fixed(13),
         failure_persistence: None,

@@ -20,6 +20,8 @@ use crate::evidence::{ANY_WORK, Counter, Observed};
 const SET_UP_VISITS: u64 = 3;
 /// The work is cut into this many equal parts.
 const PARTS: u64 = 100;
+/// What a slow step has in flight as the work ends has not been there for this many parts.
+const LAST_PARTS: usize = 10;
 const MOST_PLACES: usize = 3;
 
 type RowName<'a> = (Device, RowKind, Option<&'a str>);
@@ -149,12 +151,13 @@ impl<'a> Books<'a> {
         self.moments.iter().map(|&tick| levels[tick].lowest).collect()
     }
 
-    /// What a site gained after its line's first passes.
+    /// What a site gained after its line's first passes, and kept.
     fn later_gain(&self, site: u32) -> Option<SiteBytes> {
         let set_up_until = self.observed.work().get(&self.observed.site(site)?.path?)?.visits.reached(SET_UP_VISITS)?;
         let levels = self.observed.levels(&[site].into());
         let at_first = levels.iter().take(set_up_until + 2).map(|level| level.lowest).max()?;
-        Some(SiteBytes { site, bytes: levels[*self.moments.last()?].lowest.saturating_sub(at_first) })
+        let kept = self.moments.iter().rev().take(LAST_PARTS).map(|&tick| levels[tick].lowest).min()?;
+        Some(SiteBytes { site, bytes: kept.saturating_sub(at_first) })
     }
 
     /// The part of a row that is a doubt, and whether it was still rising.
