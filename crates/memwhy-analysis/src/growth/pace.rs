@@ -42,11 +42,14 @@ pub fn of(observed: &Observed, subject: &Subject, trend: &Trend, rise: &Rise) ->
         return by_item;
     }
     let by_step = by_step(observed, trend, feeder, rise);
-    let by_loop = || by_loop(feeder, &readings(observed, subject, feeder, rise), rise);
+    let readings = readings(observed, subject, feeder, rise);
+    let by_loop = |level| by_loop(feeder, level, &readings, rise);
     by_step
         .clone()
         .filter(is_each_step)
-        .or_else(by_loop)
+        .or_else(|| by_loop(0))
+        // A walk falls anywhere within an outer loop's iteration, so items that the inner one stores are the better measure.
+        .or_else(|| (1..feeder.loops.len()).filter(|_| by_item.is_none() || feeder.stores.is_empty()).find_map(by_loop))
         .or_else(|| by_visits(observed, subject, trend, feeder, rise))
         .or(by_item)
         .or(by_step)
@@ -65,31 +68,26 @@ fn by_step(observed: &Observed, trend: &Trend, feeder: &Feeder, rise: &Rise) -> 
 }
 
 /// From two walks within one run of a loop; or from one, in the loop's first run.
-fn by_loop(feeder: &Feeder, readings: &[Reading], rise: &Rise) -> Option<Pace> {
-    feeder.loops.iter().enumerate().find_map(|(level, each)| {
-        let between = |earlier: &Reading, later: &Reading| {
-            let ((from, outer_then), (until, outer)) = (earlier.iterations(level)?, later.iterations(level)?);
-            let is_same_run = outer_then == outer && outer.iter().all(Option::is_some);
-            Some((
-                until.checked_sub(from).filter(|&count| count > 0 && is_same_run)?,
-                later.bytes.checked_sub(earlier.bytes)?,
-            ))
-        };
-        let since_start = |reading: &Reading| {
-            let (count, outer) = reading.iterations(level)?;
-            let is_first_run =
-                outer.iter().all(|&taken| taken == Some(1)) && feeder.callbacks().all(|it| it < each.depth);
-            (is_first_run && count >= FEWEST_ITERATIONS_FOR_ONE_WALK).then_some((count, reading.bytes - rise.base))
-        };
-        let pairs = readings
-            .iter()
-            .enumerate()
-            .flat_map(|(at, earlier)| readings[at..].iter().map(move |later| (earlier, later)));
-        let longest = pairs.filter_map(|(earlier, later)| between(earlier, later)).max();
-        let (count, bytes) =
-            longest.or_else(|| readings.iter().rev().find_map(since_start)).filter(|found| found.1 > 0)?;
-        Some(Pace { iteration: Iteration::Loop(each.place()), bytes_each: bytes as f64 / count as f64 })
-    })
+fn by_loop(feeder: &Feeder, level: usize, readings: &[Reading], rise: &Rise) -> Option<Pace> {
+    let each = feeder.loops.get(level)?;
+    let between = |earlier: &Reading, later: &Reading| {
+        let ((from, outer_then), (until, outer)) = (earlier.iterations(level)?, later.iterations(level)?);
+        let is_same_run = outer_then == outer && outer.iter().all(Option::is_some);
+        Some((
+            until.checked_sub(from).filter(|&count| count > 0 && is_same_run)?,
+            later.bytes.checked_sub(earlier.bytes)?,
+        ))
+    };
+    let since_start = |reading: &Reading| {
+        let (count, outer) = reading.iterations(level)?;
+        let is_first_run = outer.iter().all(|&taken| taken == Some(1)) && feeder.callbacks().all(|it| it < each.depth);
+        (is_first_run && count >= FEWEST_ITERATIONS_FOR_ONE_WALK).then_some((count, reading.bytes - rise.base))
+    };
+    let pairs =
+        readings.iter().enumerate().flat_map(|(at, earlier)| readings[at..].iter().map(move |later| (earlier, later)));
+    let longest = pairs.filter_map(|(earlier, later)| between(earlier, later)).max();
+    let (count, bytes) = longest.or_else(|| readings.iter().rev().find_map(since_start)).filter(|found| found.1 > 0)?;
+    Some(Pace { iteration: Iteration::Loop(each.place()), bytes_each: bytes as f64 / count as f64 })
 }
 
 /// Whether a server calls the feeding code, with no loop of the user's in between.

@@ -201,6 +201,21 @@ fn the_loops_around_a_leak_count_towards_its_final_size() {
 }
 
 #[test]
+fn one_walk_in_each_burst_still_gives_the_bytes_of_a_request() {
+    let mut job = Job::new("for burst in bursts:\n for request in burst:\n  kept.append(model(request))");
+    job.walks = false;
+    job.repeat(3, |job, burst| {
+        job.repeat(100, |job, index| {
+            job.keep("kept", "model(", 1.0);
+            if burst > 0 && index == 30 * burst {
+                job.walk(LookReason::Growth);
+            }
+        });
+    });
+    assert_eq!(mib(only_finding(job.exit()).bytes_per_iteration.map(|it| it as u64)), 1);
+}
+
+#[test]
 fn a_leak_from_two_lines_is_one_finding() {
     for list in ["kept", NATIVE] {
         let mut job = Job::new("for item in items:\n kept.append(left())\n kept.append(right())");
