@@ -67,7 +67,7 @@ def test_a_tensors_fixed_cost_counts_towards_its_holder(work):
         scalars = [one + step for step in range(500_000)]
         open("grown", "w").write(str(resident() - before))
     """
-    (finding,) = problems(work.diagnose(source))
+    (finding,) = work.diagnose(source)["findings"]
     assert work.call("python", "program.py").returncode == 0
     assert (finding["cause"], finding["holder"]) == ("growing-holder", "scalars[*]")
     assert finding["bytes"] == pytest.approx(int((work.folder / "grown").read_text()), rel=0.2)

@@ -195,7 +195,7 @@ def test_a_python_that_is_not_position_independent_works(work):
     system = Path("/usr/bin/python3")
     if not system.exists() or system.read_bytes()[16] != 2 or work.call(system, "-c", "anext").returncode:
         pytest.skip("the system has no such Python of 3.10 or later")
-    source = "import time\nkept = [(b'1' * (2 << 20), time.sleep(0.03)) for _ in range(60)]"
+    source = "import time\nkept = []\nfor _ in range(60): kept.append((b'1' * (2 << 20), time.sleep(0.03)))"
     assert [each["cause"] for each in problems(work.diagnose(source, "--python", system))] == ["growing-holder"]
 
 

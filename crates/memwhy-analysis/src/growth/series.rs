@@ -126,8 +126,16 @@ impl Followed {
         if !is_typical || stood_still || is_fresh && !are_its_own {
             return None;
         }
-        let scaled = |level| share(subject.bytes as f64 / at_walk as f64, level);
-        let levels = levels.iter().map(|it| Level { lowest: scaled(it.lowest), highest: scaled(it.highest) });
+        let scale = subject.bytes as f64 / at_walk as f64;
+        // Something that shared its sites may have gone by the time of the walk. Earlier walks then saw a smaller share.
+        let earlier = subject.sightings.iter().filter(|&&(time, then)| time < subject.look.time && then > 0);
+        let of_covered = covered as f64 / subject.bytes as f64;
+        let shares = earlier.map(|&(time, then)| then as f64 / (floor_at(time) as f64).max(of_covered * then as f64));
+        let earlier_scale = shares.reduce(f64::max).filter(|&then| then < SAME_SIZE_SHARE * scale).unwrap_or(scale);
+        let levels = levels.iter().enumerate().map(|(tick, it)| {
+            let scale = if tick < observed.moment(subject.look.time) { earlier_scale } else { scale };
+            Level { lowest: share(scale, it.lowest), highest: share(scale, it.highest) }
+        });
         Some(Self { levels: levels.collect(), are_its_own })
     }
 

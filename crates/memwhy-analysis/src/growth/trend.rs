@@ -129,8 +129,10 @@ impl<'a> Trend<'a> {
         let failures = observed.process.failures.iter().filter(|failure| observed.moment(failure.time) >= last);
         let ran_out_in_model =
             failures.filter_map(|it| observed.site(it.site)).any(|site| Phase::MODEL_WORK & site.phase().bit() != 0);
-        // The ticks at either end also have what came just before and just after.
-        let during = match self.feeders.first() {
+        // A model too small to have a site shows only in the ticks. Those at either end also have what came just before
+        // and just after.
+        let has_sites = observed.process.sites.values().any(|site| Phase::MODEL_WORK & site.phase().bit() != 0);
+        let during = match self.feeders.first().filter(|_| has_sites) {
             Some(feeder) => feeder.runs_model(&self.clock.scope),
             None => model.during(rise.first().tick + 1..=last.saturating_sub(1)) > 0,
         };

@@ -244,6 +244,17 @@ fn a_temporary_does_not_borrow_the_growth_of_a_leak_on_its_line() {
 }
 
 #[test]
+fn a_leak_is_seen_although_another_list_from_its_line_has_gone_by_the_end() {
+    let mut job = Job::new(SERVICE);
+    job.repeat(200, |job, _| {
+        serve(job, 1.0);
+        job.keep("local", "kept.append(model(", 1.0);
+    });
+    job.trim("local", 0);
+    assert!(verdict(job.exit()).contains(&LEAK[0].to_owned()));
+}
+
+#[test]
 fn each_large_holder_has_its_reasons() {
     let mut job = service(100, |_| 1.0);
     job.keep("weights", "evaluate", 300.0);
