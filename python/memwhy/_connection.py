@@ -18,7 +18,12 @@ from ._boot import sitecustomize as boot
 class Connection:
     probe: Any
     boot_folder: str
-    recording: str
+    recordings: list[str]
+
+    @property
+    def recording(self) -> str:
+        """The supervisor's backup, if the program has deleted the recording itself."""
+        return next(filter(os.path.exists, self.recordings), self.recordings[0])
 
     def find_binary(self) -> Path:
         """The one that was installed with the probe, so that the two agree."""
@@ -54,13 +59,13 @@ def is_established() -> bool:
 
 def _join_run() -> Connection | str | None:
     # `memwhy run` may come from another installation than this package, and its probe is the one that is running.
-    folder, parts = os.environ.get("MEMWHY_BOOT", ""), os.environ.get("MEMWHY_PARTS", "")
-    if not (os.path.isdir(folder) and os.path.isdir(parts)):
+    folder, parts = os.environ.get("MEMWHY_BOOT", ""), boot.parts_folders()
+    if not (os.path.isdir(folder) and parts):
         return None
     probe = boot.load_probe(folder)
     if not hasattr(probe, "Stretch"):
         return "`memwhy run` is older than this package; upgrade it"
-    return Connection(probe, folder, parts.removesuffix(".parts")) if probe.is_started() else None
+    return Connection(probe, folder, [each.removesuffix(".parts") for each in parts]) if probe.is_started() else None
 
 
 def _start_alone() -> Connection:
@@ -69,7 +74,7 @@ def _start_alone() -> Connection:
     boot.start_probe(boot.gather_options(recording, None), probe)
     if torch_with_cuda_started():
         probe.join_cuda()
-    return Connection(probe, boot.HERE, recording)
+    return Connection(probe, boot.HERE, [recording])
 
 
 def temporary_recording() -> str:

@@ -2,7 +2,7 @@
 
 use fixedbitset::FixedBitSet;
 
-use crate::{Graph, NONE, Node, PathTree, Sizes};
+use crate::{Graph, NONE, Node, PathTree, Sizes, checkpoint};
 
 /// What dominates each node of a [`PathTree`].
 ///
@@ -71,6 +71,7 @@ fn semi_nca(graph: &Graph, roots: &[Node], follows: impl Fn(Node, Node) -> bool)
     let mut ancestor = parent.clone();
     let mut path = Vec::new();
     for number in (1..count).rev() {
+        checkpoint(number);
         for &predecessor in &higher[starts[number] as usize..starts[number + 1] as usize] {
             // Nodes numbered above `number` are linked to their parents; compress the path over those.
             let mut top = predecessor as usize;
@@ -91,6 +92,7 @@ fn semi_nca(graph: &Graph, roots: &[Node], follows: impl Fn(Node, Node) -> bool)
     drop((least, ancestor, starts, higher));
     let mut dominator = parent;
     for number in 1..count {
+        checkpoint(number);
         while dominator[number] > semi[number] {
             dominator[number] = dominator[dominator[number] as usize];
         }

@@ -1,5 +1,7 @@
 use rustc_hash::FxHashMap;
 
+use crate::checkpoint;
+
 pub type Node = u32;
 
 /// No node, no edge or no group.
@@ -74,6 +76,7 @@ impl Graph {
 
     #[inline]
     pub fn edges(&self, node: Node) -> &[Edge] {
+        checkpoint(node as usize);
         match self.ends.get(node as usize) {
             None => &[],
             Some(end) if end & LATE != 0 => &self.late[&node],

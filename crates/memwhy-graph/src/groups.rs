@@ -3,7 +3,7 @@
 use fixedbitset::FixedBitSet;
 use rustc_hash::FxHashMap;
 
-use crate::{NONE, Node, PathTree, Sizes};
+use crate::{NONE, Node, PathTree, Sizes, checkpoint};
 
 /// Past these, nodes stay in their parent's group, which bounds the work on any heap.
 const MAX_DEPTH: u8 = 40;
@@ -107,6 +107,7 @@ impl Groups {
 
     /// The deepest group that the node counts under.
     pub fn group_of(&self, node: Node) -> Option<u32> {
+        checkpoint(node as usize);
         Some(self.group_of[node as usize]).filter(|&id| id != NONE)
     }
 

@@ -3,6 +3,7 @@
 //! Two questions have different answers. [`PathTree`] gives every node one best path, so that each byte is counted
 //! once under a name. [`Dominators`] says what dropping a node would free; that is less when memory is shared.
 
+mod checkpoint;
 mod cycles;
 mod dominators;
 mod graph;
@@ -11,6 +12,7 @@ mod numbering;
 mod paths;
 mod sizes;
 
+pub use checkpoint::{checkpoint, set_checkpoint};
 pub use cycles::{Components, shortest_cycle};
 pub use dominators::Dominators;
 pub use graph::{Edge, Graph, NONE, Node};

@@ -99,8 +99,8 @@ impl Numbering {
         Some(region * REGION + index * CELL + offset)
     }
 
-    /// Gives every address in order, some thousands at a time, until `visit` fails.
-    pub fn try_for_each_run<E>(&self, mut visit: impl FnMut(&[usize]) -> Result<(), E>) -> Result<(), E> {
+    /// Gives every address in order, some thousands at a time.
+    pub fn for_each_run(&self, mut visit: impl FnMut(&[usize])) {
         const CELLS_PER_RUN: usize = 256;
         let mut run = Vec::new();
         for &(region, first) in &self.sorted_regions {
@@ -109,9 +109,8 @@ impl Numbering {
                 for (index, cell) in (start..).zip(&self.set.cells[first + start..][..CELLS_PER_RUN]) {
                     cell.offsets().for_each(|offset| run.push(region * REGION + index * CELL + offset));
                 }
-                visit(&run)?;
+                visit(&run);
             }
         }
-        Ok(())
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use crate::{Edge, Graph, NONE, Node, Sizes};
+use crate::{Edge, Graph, NONE, Node, Sizes, checkpoint};
 
 const UNREACHED: u8 = u8::MAX;
 
@@ -37,6 +37,7 @@ impl PathTree {
                 self.order.push(node);
                 for &edge in graph.edges(node) {
                     let target = edge.target as usize;
+                    checkpoint(target);
                     if self.reaches(edge.target) {
                         continue;
                     }
@@ -71,6 +72,7 @@ impl PathTree {
     }
 
     pub fn parent(&self, node: Node) -> Option<Node> {
+        checkpoint(node as usize);
         Some(self.parent[node as usize]).filter(|&parent| parent != NONE)
     }
 

@@ -5,9 +5,8 @@ use std::path::Path;
 use std::{fs, iter};
 
 use crate::framing::{self, Frames};
-use crate::reader::part_files;
 use crate::writer::replace_file;
-use crate::{Body, parts_folder};
+use crate::{Body, part_files, parts_folder};
 
 /// `amend` may add to a record on its way. On an error nothing has changed, and the parts can be read as they are.
 pub fn join(recording: &Path, mut amend: impl FnMut(&mut Body)) -> io::Result<()> {

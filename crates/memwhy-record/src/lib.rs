@@ -5,10 +5,13 @@
 mod framing;
 mod join;
 mod migration;
+mod owner;
+mod parts;
 mod plausible;
 mod reader;
 mod recording;
 mod schema;
+pub mod secrets;
 pub mod source;
 mod thinning;
 mod writer;
@@ -17,23 +20,15 @@ use std::path::{Path, PathBuf};
 
 pub use framing::{FORMAT_VERSION, begins_like_recording, encode, records};
 pub use join::join;
-pub use reader::{ReadError, is_recording, part_files, read, read_from};
+pub use owner::Owner;
+pub use parts::{files_of_processes, part_files, parts_folder, users_folder, walk_request};
+pub use reader::{ReadError, is_recording, read, read_from};
 pub use recording::{Process, Recording};
 pub use schema::*;
-pub use writer::{Writer, out_of_the_way};
+pub use writer::{Writer, frames, out_of_the_way};
 
 /// The stream number of the supervisor's records. Each probe has a number of its own.
 pub const SUPERVISOR_STREAM: u64 = 0;
-
-/// The folder in which each process keeps its own file until the supervisor joins them.
-pub fn parts_folder(recording: &Path) -> PathBuf {
-    with_suffix(recording, ".parts")
-}
-
-/// Each probe takes a look when this file's time of modification changes.
-pub fn walk_request(parts_folder: &Path) -> PathBuf {
-    parts_folder.join("walk.request")
-}
 
 /// The last component of a path.
 pub fn file_name(path: &str) -> &str {

@@ -68,6 +68,7 @@ impl Check {
             Body::RunEnd(RunEnd { time, .. })
             | Body::ProcessSeen(ProcessSeen { time, .. })
             | Body::ProbeStart(ProbeStart { time, .. })
+            | Body::WalkEvent(WalkEvent { time, .. })
             | Body::Mark(Mark { time, .. }) => self.time(*time),
             Body::Sweep(sweep) => {
                 self.time(sweep.time);

@@ -1,13 +1,13 @@
 //! Reads a recording that may be finished, cut short or still being written.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use crate::framing::{self, FORMAT_VERSION, Frames};
 use crate::plausible::Check;
 use crate::recording::Assembler;
-use crate::{Record, Recording, parts_folder};
+use crate::{Owner, Record, Recording, part_files};
 
 /// A file, or a recording's parts together.
 const LARGEST_RECORDING: u64 = 4 << 30;
@@ -32,7 +32,7 @@ pub enum ReadError {
 }
 
 pub fn read(path: &Path) -> Result<Recording, ReadError> {
-    let part_files = part_files(path);
+    let (is_live, part_files) = (Owner::of(path).may_be_running(), part_files(path));
     let sizes =
         part_files.iter().map(PathBuf::as_path).chain([path]).filter_map(|file| Some(file.metadata().ok()?.len()));
     if sizes.sum::<u64>() > LARGEST_RECORDING && is_recording(path) {
@@ -40,7 +40,7 @@ pub fn read(path: &Path) -> Result<Recording, ReadError> {
     }
     // Parts first: if they are joined and removed meanwhile, the main file has them by the time it is read.
     let parts: Vec<_> = part_files.iter().filter_map(|part| read_bytes(File::open(part).ok()?).ok()).collect();
-    assemble(&read_bytes(File::open(path)?)?, &parts)
+    Ok(Recording { is_live, ..assemble(&read_bytes(File::open(path)?)?, &parts)? })
 }
 
 /// A recording that has been joined, from a pipe or from memory.
@@ -108,13 +108,4 @@ fn read_bytes(mut source: impl Read) -> Result<Vec<u8>, ReadError> {
         Some(_) => source.take(LARGEST_RECORDING).read_to_end(&mut bytes)?,
     };
     if bytes.len() as u64 > LARGEST_RECORDING { Err(ReadError::TooLarge) } else { Ok(bytes) }
-}
-
-/// The files that a recording's processes are writing, or left behind.
-pub fn part_files(recording: &Path) -> Vec<PathBuf> {
-    let entries = fs::read_dir(parts_folder(recording)).into_iter().flatten().flatten();
-    let mut parts: Vec<_> =
-        entries.map(|entry| entry.path()).filter(|path| path.extension().is_some_and(|end| end == "part")).collect();
-    parts.sort();
-    parts
 }

@@ -22,6 +22,8 @@ pub struct Recording {
     pub processes: Vec<Process>,
     /// Bytes after a cut or damaged record.
     pub unread_bytes: u64,
+    /// Its supervisor is running.
+    pub is_live: bool,
     /// It was made from a snapshot of PyTorch's allocator, so it has lines but no holders, and events for a clock.
     pub is_snapshot: bool,
 }
@@ -41,6 +43,7 @@ pub struct Process {
     pub call_paths: BTreeMap<u32, CallPath>,
     pub ticks: Vec<Tick>,
     pub looks: Vec<Look>,
+    pub walk_events: Vec<WalkEvent>,
     pub peaks: Vec<Peak>,
     pub failures: Vec<FailedAllocation>,
     pub milestones: Vec<Milestone>,
@@ -100,6 +103,7 @@ impl Assembler {
                 migration::add_steps(&mut look.holders);
                 self.process(record.stream).looks.push(look);
             }
+            Body::WalkEvent(event) => self.process(record.stream).walk_events.push(event),
             Body::Peak(peak) => self.process(record.stream).peaks.push(peak),
             Body::Milestone(milestone) => self.process(record.stream).milestones.push(milestone),
             Body::CudaSetup(setup) => self.process(record.stream).cuda = Some(setup),

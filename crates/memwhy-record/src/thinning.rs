@@ -47,6 +47,8 @@ impl Point {
             }
             Body::Peak(peak) => ((4, peak.device), peak.time, 1.0, Vec::new()),
             Body::Mark(mark) => ((5, 0), mark.time, 0.001, Vec::new()),
+            Body::WalkEvent(event) => ((6, event.stage as u32), event.time, 0.5, Vec::new()),
+            Body::FailedAllocation(failure) => ((7, failure.device), failure.time, 0.01, Vec::new()),
             _ => return None,
         };
         Some(Self { series, time, gap_share, heights })

@@ -1,7 +1,8 @@
 //! Appends one stream's records to one file.
 
 use std::fs::{self, File, OpenOptions};
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use crate::{Body, Record, framing, thinning, with_suffix};
@@ -30,14 +31,20 @@ impl Writer {
         Ok(Self { path: path.to_owned(), stream, length: fs::metadata(path)?.len(), thin_at: u64::MAX })
     }
 
+    /// For when the same file has to be reached by another way.
+    pub fn set_path(&mut self, path: PathBuf) {
+        self.path = path;
+    }
+
     /// After an error, the file still ends with a whole record.
     pub fn append(&mut self, bodies: impl IntoIterator<Item = Body>) -> io::Result<()> {
-        let mut bytes = Vec::new();
-        for body in bodies {
-            framing::push_frame(&Record { stream: self.stream, body: Some(body) }, &mut bytes);
-        }
+        self.append_frames(&frames(self.stream, bodies))
+    }
+
+    /// For records that go to more than one file.
+    pub fn append_frames(&mut self, bytes: &[u8]) -> io::Result<()> {
         let mut file = out_of_the_way(OpenOptions::new().append(true).open(&self.path)?);
-        if let Err(error) = file.write_all(&bytes) {
+        if let Err(error) = file.write_all(bytes) {
             let _ = file.set_len(self.length);
             return Err(error);
         }
@@ -52,12 +59,22 @@ impl Writer {
 
     fn thin(&mut self) -> io::Result<()> {
         let old = fs::read(&self.path)?;
-        let mut bytes = framing::header();
-        thinning::thin(&old).into_iter().for_each(|frame| bytes.extend(&old[frame]));
-        replace_file(&self.path, |file| file.write_all(&bytes))?;
-        self.length = bytes.len() as u64;
+        let kept = thinning::thin(&old);
+        replace_file(&self.path, |file| {
+            let mut out = BufWriter::new(file);
+            out.write_all(&framing::header())?;
+            kept.iter().try_for_each(|frame| out.write_all(&old[frame.clone()]))?;
+            out.flush()
+        })?;
+        self.length = (framing::HEADER_LEN + kept.iter().map(Range::len).sum::<usize>()) as u64;
         Ok(())
     }
+}
+
+pub fn frames(stream: u64, bodies: impl IntoIterator<Item = Body>) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    bodies.into_iter().for_each(|body| framing::push_frame(&Record { stream, body: Some(body) }, &mut bytes));
+    bytes
 }
 
 /// Moves a file to a high descriptor. If the program closes all descriptors meanwhile, its next files get low ones.

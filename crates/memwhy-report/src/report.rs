@@ -102,6 +102,9 @@ pub struct Outcome {
     pub limit: Option<HostLimit>,
     /// Whether the kernel's out-of-memory killer ended a process of the job.
     pub killed_for_memory: bool,
+    /// That kill was not seen; the job vanished with next to no memory left.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub kill_is_inferred: bool,
 }
 
 impl Outcome {

@@ -9,6 +9,7 @@ mod unpickle;
 
 pub use export::export;
 pub use import::import;
+pub use pickle::is_export;
 pub use unpickle::is_pickle;
 
 #[derive(Debug, thiserror::Error)]

@@ -199,9 +199,14 @@ pub fn write(value: &serde_json::Value) -> Vec<u8> {
             }
             String(string) => text(string, out),
             Array(items) => {
-                out.extend(b"](");
-                items.iter().for_each(|item| put(item, out));
-                out.push(b'e');
+                // As Python writes them. memory_viz passes each batch as one call's arguments, which a browser limits.
+                const BATCH: usize = 1000;
+                out.push(b']');
+                for batch in items.chunks(BATCH) {
+                    out.push(b'(');
+                    batch.iter().for_each(|item| put(item, out));
+                    out.push(b'e');
+                }
             }
             Object(entries) => {
                 out.extend(b"}(");
@@ -217,4 +222,9 @@ pub fn write(value: &serde_json::Value) -> Vec<u8> {
     put(value, &mut out);
     out.push(b'.');
     out
+}
+
+/// Python's own pickles number each container as it begins, and an export does not.
+pub fn is_export(start: &[u8]) -> bool {
+    start.starts_with(b"\x80\x02}(")
 }

@@ -223,7 +223,7 @@ impl<'a> Visitor<'a> for ItemReader<'a> {
             }
             _ if self.is_item(expression) => self.reads_whole = true,
             _ => match self.field_of(expression) {
-                Some(field) => self.fields.push(field.to_owned()),
+                Some(field) => self.fields.push(memwhy_record::secrets::scrub(field).into_owned()),
                 None => walk_expr(self, expression),
             },
         }

@@ -3,10 +3,10 @@
 //! The `/proc` readers take only the fields that they need, so that sandboxes with a partial `/proc` and
 //! file names that are not UTF-8 cost a detail rather than the whole reading.
 
+pub mod cards;
 pub mod limits;
 pub mod machine;
 pub mod maps;
-pub mod nvml;
 pub mod packages;
 pub mod pages;
 pub mod process;

@@ -38,29 +38,61 @@ impl Limits {
     pub fn tightest(&self) -> Option<Limit> {
         let meminfo = read_text(self.proc.join("meminfo")).ok()?;
         let total = field(&meminfo, "MemTotal")?;
-        let headroom = field(&meminfo, "MemAvailable")? + field(&meminfo, "SwapFree").unwrap_or(0);
-        let machine = Limit { kind: LimitKind::Machine as i32, bytes: total, headroom };
-        let cgroups = self.cgroups.iter().filter_map(|cgroup| self.cgroup_limit(cgroup, total));
+        let swap_free = field(&meminfo, "SwapFree").unwrap_or(0);
+        let headroom = field(&meminfo, "MemAvailable")? + swap_free;
+        let machine = Limit { kind: LimitKind::Machine as i32, bytes: total, headroom, ..Limit::default() };
+        let cgroups = self.cgroups.iter().filter_map(|cgroup| self.cgroup_limit(cgroup, total, swap_free));
         cgroups.chain([machine]).min_by_key(|limit| limit.headroom)
     }
 
     pub fn lowest_cgroup_limit(&self) -> Option<u64> {
         let total = field(&read_text(self.proc.join("meminfo")).ok()?, "MemTotal")?;
-        self.cgroups.iter().filter_map(|cgroup| Some(self.cgroup_limit(cgroup, total)?.bytes)).min()
+        self.cgroups.iter().filter_map(|cgroup| Some(self.cgroup_limit(cgroup, total, 0)?.bytes)).min()
     }
 
-    fn cgroup_limit(&self, cgroup: &Path, machine_total: u64) -> Option<Limit> {
-        let (limit, usage, prefix) = match self.kind {
-            LimitKind::CgroupV1 => ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
-            _ => ("memory.max", "memory.current", ""),
-        };
-        let number = |name: &str| read_text(cgroup.join(name)).ok()?.trim().parse::<u64>().ok();
-        let bytes = number(limit).filter(|&bytes| bytes < machine_total)?;
+    /// What may still be mapped on a machine that promises no more memory than it has.
+    pub fn uncommitted(&self) -> Option<u64> {
+        read_text(self.proc.join("sys/vm/overcommit_memory")).ok().filter(|mode| mode.trim() == "2")?;
+        let meminfo = read_text(self.proc.join("meminfo")).ok()?;
+        Some(field(&meminfo, "CommitLimit")?.saturating_sub(field(&meminfo, "Committed_AS")?))
+    }
+
+    fn cgroup_limit(&self, cgroup: &Path, machine_total: u64, swap_free: u64) -> Option<Limit> {
+        let is_v1 = self.kind == LimitKind::CgroupV1;
+        let limit = |name| number(cgroup, name).filter(|&bytes| bytes < machine_total);
+        let (hard, soft) =
+            if is_v1 { (limit("memory.limit_in_bytes"), None) } else { (limit("memory.max"), limit("memory.high")) };
+        let bytes = hard.into_iter().chain(soft).min()?;
         let stat = read_text(cgroup.join("memory.stat")).unwrap_or_default();
-        let droppable: u64 =
-            ["active_file", "inactive_file"].iter().filter_map(|list| field(&stat, &format!("{prefix}{list}"))).sum();
-        let headroom = bytes.saturating_sub(number(usage)?.saturating_sub(droppable));
-        Some(Limit { kind: self.kind as i32, bytes, headroom })
+        let (usage, droppable): (_, &[&str]) = match is_v1 {
+            true => ("memory.usage_in_bytes", &["total_active_file", "total_inactive_file"]),
+            false => ("memory.current", &["active_file", "inactive_file", "slab_reclaimable"]),
+        };
+        let usage = number(cgroup, usage)?;
+        let in_memory =
+            bytes.saturating_sub(usage.saturating_sub(droppable.iter().filter_map(|it| field(&stat, it)).sum()));
+        let in_swap =
+            if swap_free == 0 { 0 } else { self.swap_left(cgroup, bytes.saturating_sub(usage)).min(swap_free) };
+        Some(Limit {
+            kind: self.kind as i32,
+            bytes,
+            headroom: in_memory + in_swap,
+            throttles: Some(bytes) != hard,
+            kills_group: !is_v1 && self.cgroups.iter().any(|each| number(each, "memory.oom.group") == Some(1)),
+        })
+    }
+
+    /// What the cgroups allow. `unused` is what `cgroup` has left of its limit on memory alone.
+    fn swap_left(&self, cgroup: &Path, unused: u64) -> u64 {
+        let left = |cgroup: &Path, limit, usage| Some(number(cgroup, limit)?.saturating_sub(number(cgroup, usage)?));
+        let allowed = match self.kind {
+            LimitKind::CgroupV1 if number(&self.cgroups[0], "memory.swappiness") == Some(0) => Some(0),
+            // This limit is on memory and swap together.
+            LimitKind::CgroupV1 => left(cgroup, "memory.memsw.limit_in_bytes", "memory.memsw.usage_in_bytes")
+                .map(|both| both.saturating_sub(unused)),
+            _ => self.cgroups.iter().filter_map(|each| left(each, "memory.swap.max", "memory.swap.current")).min(),
+        };
+        allowed.unwrap_or(u64::MAX)
     }
 
     /// A count that rises when the out-of-memory killer strikes. A cgroup counts its members whichever limit
@@ -70,6 +102,11 @@ impl Limits {
         let mut sources = self.cgroups.iter().map(|cgroup| cgroup.join(events)).chain([self.proc.join("vmstat")]);
         sources.find_map(|path| field(&read_text(path).ok()?, "oom_kill"))
     }
+}
+
+/// `None` for `max`, too.
+fn number(cgroup: &Path, file: &str) -> Option<u64> {
+    read_text(cgroup.join(file)).ok()?.trim().parse().ok()
 }
 
 fn find_cgroups(kind: LimitKind, memberships: &str, mounts: &str) -> Option<Vec<PathBuf>> {
@@ -120,7 +157,13 @@ mod tests {
             ("cg/job/memory.current", "4500\n"),
             ("cg/job/memory.stat", "inactive_file 1000\nactive_file 200\n"),
         ]);
-        assert_eq!(found, (Some(Limit { kind: LimitKind::CgroupV2 as i32, bytes: 5000, headroom: 1700 }), Some(2)));
+        assert_eq!(
+            found,
+            (
+                Some(Limit { kind: LimitKind::CgroupV2 as i32, bytes: 5000, headroom: 1700, ..Limit::default() }),
+                Some(2)
+            )
+        );
     }
 
     #[test]
@@ -132,12 +175,69 @@ mod tests {
             ("cg/memory.usage_in_bytes", "7000\n"),
             ("cg/memory.oom_control", "oom_kill_disable 0\nunder_oom 0\noom_kill 1\n"),
         ]);
-        assert_eq!(found, (Some(Limit { kind: LimitKind::CgroupV1 as i32, bytes: 8000, headroom: 1000 }), Some(1)));
+        assert_eq!(
+            found,
+            (
+                Some(Limit { kind: LimitKind::CgroupV1 as i32, bytes: 8000, headroom: 1000, ..Limit::default() }),
+                Some(1)
+            )
+        );
+    }
+
+    /// A version 2 cgroup with 4500 of its 5000 bytes used, and these files besides.
+    fn in_version_2(files: &[(&str, &str)]) -> Limit {
+        let cgroup = [
+            ("proc/7/cgroup", "0::/job\n"),
+            ("proc/self/mountinfo", "30 20 0:26 / ROOT/cg rw - cgroup2 cgroup2 rw\n"),
+            ("cg/job/memory.max", "5000\n"),
+            ("cg/job/memory.current", "4500\n"),
+        ];
+        limits(&[&cgroup, files].concat()).0.unwrap()
+    }
+
+    const WITH_SWAP: (&str, &str) = ("proc/meminfo", "MemTotal: 1000 kB\nMemAvailable: 900 kB\nSwapFree: 2 kB\n");
+
+    #[test]
+    fn the_kernels_caches_of_files_count_as_free() {
+        let stat = ("cg/job/memory.stat", "slab_reclaimable 700\nslab_unreclaimable 90\n");
+        assert_eq!(in_version_2(&[stat]).headroom, 1200);
+    }
+
+    #[test]
+    fn swap_counts_as_far_as_the_cgroup_and_the_machine_both_allow() {
+        let allowing = |bytes| [WITH_SWAP, ("cg/job/memory.swap.max", bytes), ("cg/job/memory.swap.current", "100")];
+        assert_eq!(["0", "400", "max"].map(|bytes| in_version_2(&allowing(bytes)).headroom), [500, 800, 2548]);
+    }
+
+    #[test]
+    fn version_1_limits_memory_and_swap_together() {
+        let found = limits(&[
+            WITH_SWAP,
+            ("proc/7/cgroup", "4:memory:/\n"),
+            ("proc/self/mountinfo", "30 20 0:26 / ROOT/cg rw - cgroup cgroup rw,memory\n"),
+            ("cg/memory.limit_in_bytes", "8000"),
+            ("cg/memory.usage_in_bytes", "7000"),
+            ("cg/memory.memsw.limit_in_bytes", "9000"),
+            ("cg/memory.memsw.usage_in_bytes", "7300"),
+        ]);
+        assert_eq!(found.0.unwrap().headroom, 1700);
+    }
+
+    #[test]
+    fn a_lower_limit_that_only_throttles_is_the_one_that_is_met() {
+        let limit = in_version_2(&[("cg/job/memory.high", "4600\n"), ("cg/job/memory.oom.group", "1\n")]);
+        assert_eq!((limit.bytes, limit.headroom, limit.throttles, limit.kills_group), (4600, 100, true, true));
+    }
+
+    #[test]
+    fn an_old_kernel_has_no_count_of_kills() {
+        assert_eq!(limits(&[("proc/7/cgroup", ""), ("proc/vmstat", "pgfault 3\n")]).1, None);
     }
 
     #[test]
     fn without_a_cgroup_the_machine_is_the_limit() {
-        let machine = Limit { kind: LimitKind::Machine as i32, bytes: 1000 << 10, headroom: 900 << 10 };
+        let machine =
+            Limit { kind: LimitKind::Machine as i32, bytes: 1000 << 10, headroom: 900 << 10, ..Limit::default() };
         assert_eq!(limits(&[("proc/7/cgroup", "")]), (Some(machine), Some(70)));
     }
 }

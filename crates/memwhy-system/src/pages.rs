@@ -10,40 +10,83 @@ use crate::process;
 const PRESENT: u64 = 1 << 63;
 const EXCLUSIVE: u64 = 1 << 56;
 
+/// `pagemap` costs by what is mapped and `smaps` by what is resident, which is some times more for each byte. So the
+/// second is asked first where the mappings come to this much, plus this many times the resident bytes.
+const MAPPED_FOR_FREE: u64 = 2 << 30;
+const MAPPED_PER_RESIDENT: u64 = 8;
+/// The kernel makes one mapping of anonymous neighbours, so blocks that are in use may lie at the ends of an untouched one.
+const LEAST_READ_AT_AN_END: u64 = 64 << 20;
+
 pub struct Pages {
     pub mappings: Vec<Mapping>,
     /// The process's RSS as the kernel gave it.
     pub resident: u64,
-    /// For each mapping. Empty for all where the kernel has no `pagemap`.
-    bits: Vec<PageBits>,
+    /// By address. What none of them covers is not resident.
+    stretches: Vec<Stretch>,
     page_size: usize,
 }
 
-#[derive(Default)]
-struct PageBits {
-    present: Vec<u64>,
-    exclusive: Vec<u64>,
+struct Stretch {
+    range: Range<usize>,
+    residence: Residence,
+}
+
+enum Residence {
+    /// A bit for each page.
+    Exact { present: Vec<u64>, exclusive: Vec<u64> },
+    /// These bytes are taken to be spread evenly.
+    Spread(u64),
 }
 
 impl Pages {
-    /// Without `pagemap`, each mapping's resident bytes are taken to be spread evenly over it.
     pub fn read() -> std::io::Result<Self> {
-        let page_size = rustix::param::page_size();
-        let Ok(pagemap) = File::open("/proc/self/pagemap") else {
-            let mappings = maps::measured_mappings(std::process::id())?;
-            let resident = mappings.iter().map(|mapping| mapping.resident).sum();
-            return Ok(Self { mappings, resident, bits: Vec::new(), page_size });
-        };
-        let mut entries = vec![0; 64 << 10];
-        let mappings = maps::own_mappings()?;
-        let before = process::own_memory().resident;
-        let bits = mappings.iter().map(|mapping| read_bits(&pagemap, mapping, page_size, &mut entries)).collect();
+        let (pagemap, before) = (File::open("/proc/self/pagemap").ok(), process::own_memory().resident);
+        let mut mappings = maps::own_mappings()?;
+        // Drivers reserve terabytes of address space with no access.
+        let mapped: u64 = mappings.iter().filter(|it| it.accessible).map(|it| it.range.len() as u64).sum();
+        let is_measured = pagemap.is_none() || mapped > MAPPED_FOR_FREE + MAPPED_PER_RESIDENT * before;
+        if is_measured {
+            mappings = maps::measured_mappings(std::process::id())?;
+        }
+        let mut pages =
+            Self { mappings: Vec::new(), resident: 0, stretches: Vec::new(), page_size: rustix::param::page_size() };
+        let mut pagemap = pagemap.map(|file| Pagemap { file, entries: vec![0; 64 << 10], page_size: pages.page_size });
+        for mapping in mappings.iter().filter(|mapping| mapping.accessible) {
+            match &mut pagemap {
+                Some(pagemap) if is_measured => pages.add_measured(mapping, pagemap),
+                Some(pagemap) => pages.stretches.push(pagemap.read(mapping.range.clone())),
+                None => pages.add_spread(mapping.range.clone(), mapping.resident),
+            }
+        }
         let after = process::own_memory().resident;
-        let mut pages = Self { mappings, resident: 0, bits, page_size };
+        pages.mappings = mappings;
         pages.forget_zero_pages(before.max(after));
         // Other threads may be running: of the values that RSS passed through, take the one that fits.
         pages.resident = pages.resident_in(0..usize::MAX).clamp(before.min(after), before.max(after));
         Ok(pages)
+    }
+
+    /// Of a mapping that is mostly untouched, only the ends are read page by page.
+    fn add_measured(&mut self, mapping: &Mapping, pagemap: &mut Pagemap) {
+        let least = if mapping.named_region().is_none() { LEAST_READ_AT_AN_END } else { 0 };
+        let (Range { start, end }, at_an_end) =
+            (&mapping.range, (least + MAPPED_PER_RESIDENT * mapping.resident) as usize);
+        if mapping.resident == 0 {
+            return;
+        }
+        if 2 * at_an_end >= end - start {
+            return self.stretches.push(pagemap.read(*start..*end));
+        }
+        let middle = start + at_an_end..end - at_an_end;
+        let (first, last) = (pagemap.read(*start..middle.start), pagemap.read(middle.end..*end));
+        let at_ends: u64 = [&first, &last].iter().map(|it| it.count(it.range.clone(), false, self.page_size)).sum();
+        self.stretches.push(first);
+        self.add_spread(middle, mapping.resident.saturating_sub(at_ends));
+        self.stretches.push(last);
+    }
+
+    fn add_spread(&mut self, range: Range<usize>, bytes: u64) {
+        self.stretches.push(Stretch { range, residence: Residence::Spread(bytes) });
     }
 
     /// A page that was only ever read maps the kernel's zero page: present, yet no part of RSS. It is never
@@ -53,70 +96,88 @@ impl Pages {
             return;
         }
         for measured in maps::measured_mappings(std::process::id()).unwrap_or_default() {
-            let Ok(index) = self.mappings.binary_search_by_key(&measured.range.start, |each| each.range.start) else {
-                continue;
-            };
-            let (present, exclusive) = (self.resident_in(measured.range.clone()), self.exclusive_in(measured.range));
+            let range = measured.range;
+            let (present, exclusive) = (self.resident_in(range.clone()), self.exclusive_in(range.clone()));
             if exclusive.abs_diff(measured.resident) < present.abs_diff(measured.resident) {
-                self.bits[index].present = self.bits[index].exclusive.clone();
+                let first = self.stretches.partition_point(|stretch| stretch.range.start < range.start);
+                for stretch in self.stretches[first..].iter_mut().take_while(|stretch| stretch.range.start < range.end)
+                {
+                    if let Residence::Exact { present, exclusive } = &mut stretch.residence {
+                        present.clone_from(exclusive);
+                    }
+                }
             }
         }
     }
 
     pub fn mapping_at(&self, address: usize) -> Option<&Mapping> {
-        self.mappings.get(self.first_ending_after(address)).filter(|mapping| mapping.range.start <= address)
+        let first_ending_after = self.mappings.partition_point(|mapping| mapping.range.end <= address);
+        self.mappings.get(first_ending_after).filter(|mapping| mapping.range.start <= address)
     }
 
     /// Bytes of `range` on resident pages.
     pub fn resident_in(&self, range: Range<usize>) -> u64 {
-        self.count(range, |bits| &bits.present)
+        self.count(range, false)
     }
 
-    /// Bytes of `range` on resident pages that no other process maps.
+    /// Where the page's own state is not known, it goes by how much around it is resident.
+    pub fn is_likely_resident(&self, address: usize) -> bool {
+        const LEAST_SHARE: u64 = 64;
+        self.resident_in(address..address + self.page_size) >= self.page_size as u64 / LEAST_SHARE
+    }
+
+    /// Bytes of `range` on resident pages that no other process maps, as far as those are known.
     pub fn exclusive_in(&self, range: Range<usize>) -> u64 {
-        if self.bits.is_empty() { 0 } else { self.count(range, |bits| &bits.exclusive) }
+        self.count(range, true)
     }
 
-    fn first_ending_after(&self, address: usize) -> usize {
-        self.mappings.partition_point(|mapping| mapping.range.end <= address)
-    }
-
-    fn count(&self, range: Range<usize>, choose: impl Fn(&PageBits) -> &[u64]) -> u64 {
-        let overlapping = self.mappings.iter().enumerate().skip(self.first_ending_after(range.start));
-        let overlapping = overlapping.take_while(|(_, mapping)| mapping.range.start < range.end);
-        let bytes = overlapping.map(|(index, mapping)| {
-            let base = mapping.range.start;
-            let part = range.start.max(base) - base..range.end.min(mapping.range.end) - base;
-            match self.bits.get(index) {
-                Some(bits) => bytes_on_set_pages(choose(bits), part, self.page_size),
-                None => (mapping.resident as f64 * part.len() as f64 / mapping.range.len() as f64) as u64,
-            }
-        });
-        bytes.sum()
+    fn count(&self, range: Range<usize>, only_exclusive: bool) -> u64 {
+        let first = self.stretches.partition_point(|stretch| stretch.range.end <= range.start);
+        let overlapping = self.stretches[first..].iter().take_while(|stretch| stretch.range.start < range.end);
+        overlapping.map(|stretch| stretch.count(range.clone(), only_exclusive, self.page_size)).sum()
     }
 }
 
-fn read_bits(pagemap: &File, mapping: &Mapping, page_size: usize, entries: &mut [u8]) -> PageBits {
-    let mut bits = PageBits::default();
-    // Drivers reserve terabytes of address space with no access.
-    let pages = if mapping.accessible { mapping.range.len() / page_size } else { 0 };
-    for first in (0..pages).step_by(entries.len() / 8) {
-        let length = entries.len().min(8 * (pages - first));
-        if pagemap.read_exact_at(&mut entries[..length], 8 * (mapping.range.start / page_size + first) as u64).is_err()
-        {
-            break;
-        }
-        for word in entries[..length].as_chunks::<8>().0.chunks(64) {
-            let gather = |flags: u64| {
-                word.iter()
-                    .rev()
-                    .fold(0, |all, entry| all << 1 | u64::from(u64::from_ne_bytes(*entry) & flags == flags))
-            };
-            bits.present.push(gather(PRESENT));
-            bits.exclusive.push(gather(PRESENT | EXCLUSIVE));
+impl Stretch {
+    fn count(&self, range: Range<usize>, only_exclusive: bool, page_size: usize) -> u64 {
+        let base = self.range.start;
+        let part = range.start.max(base) - base..range.end.min(self.range.end) - base;
+        match &self.residence {
+            Residence::Exact { exclusive, .. } if only_exclusive => bytes_on_set_pages(exclusive, part, page_size),
+            Residence::Exact { present, .. } => bytes_on_set_pages(present, part, page_size),
+            Residence::Spread(_) if only_exclusive => 0,
+            Residence::Spread(bytes) => (*bytes as f64 * part.len() as f64 / self.range.len() as f64) as u64,
         }
     }
-    bits
+}
+
+struct Pagemap {
+    file: File,
+    entries: Vec<u8>,
+    page_size: usize,
+}
+
+impl Pagemap {
+    fn read(&mut self, range: Range<usize>) -> Stretch {
+        let (mut present, mut exclusive) = (Vec::new(), Vec::new());
+        let (first_page, pages) = (range.start / self.page_size, range.len() / self.page_size);
+        for first in (0..pages).step_by(self.entries.len() / 8) {
+            let length = self.entries.len().min(8 * (pages - first));
+            if self.file.read_exact_at(&mut self.entries[..length], 8 * (first_page + first) as u64).is_err() {
+                break;
+            }
+            for word in self.entries[..length].as_chunks::<8>().0.chunks(64) {
+                let gather = |flags: u64| {
+                    word.iter()
+                        .rev()
+                        .fold(0, |all, entry| all << 1 | u64::from(u64::from_ne_bytes(*entry) & flags == flags))
+                };
+                present.push(gather(PRESENT));
+                exclusive.push(gather(PRESENT | EXCLUSIVE));
+            }
+        }
+        Stretch { range, residence: Residence::Exact { present, exclusive } }
+    }
 }
 
 fn bytes_on_set_pages(bits: &[u64], bytes: Range<usize>, page_size: usize) -> u64 {

@@ -54,13 +54,15 @@ pub struct OwnMemory {
     pub address_space: u64,
     pub resident: u64,
     pub anonymous: u64,
+    /// The private mappings that can be written, which are what `ulimit -d` counts, and the stack.
+    pub data: u64,
 }
 
 pub fn own_memory() -> OwnMemory {
     let text = read_text("/proc/self/statm").unwrap_or_default();
     let mut sizes = text.split(' ').map(|pages| pages.parse().unwrap_or(0) * rustix::param::page_size() as u64);
-    let [address_space, resident, file_backed] = [(); 3].map(|()| sizes.next().unwrap_or(0));
-    OwnMemory { address_space, resident, anonymous: resident.saturating_sub(file_backed) }
+    let [address_space, resident, file_backed, _, _, data] = [(); 6].map(|()| sizes.next().unwrap_or(0));
+    OwnMemory { address_space, resident, anonymous: resident.saturating_sub(file_backed), data }
 }
 
 /// The seconds that all of this process's threads have run for.
@@ -91,17 +93,28 @@ fn listed_children(pid: u32) -> Vec<u32> {
     lists.split_whitespace().filter_map(|child| child.parse().ok()).collect()
 }
 
-fn children_by_scanning() -> BTreeMap<u32, Vec<u32>> {
-    let mut children: BTreeMap<u32, Vec<u32>> = BTreeMap::new();
-    for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
-        let Some(pid) = entry.file_name().to_str().and_then(|name| name.parse().ok()) else { continue };
-        let stat = read_text(entry.path().join("stat")).unwrap_or_default();
+/// One number of each process's `stat`, counted from the state.
+fn of_all_processes(field: usize) -> impl Iterator<Item = (u32, u64)> {
+    fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(move |entry| {
+        let (pid, stat) = (entry.file_name().to_str()?.parse().ok()?, read_text(entry.path().join("stat")).ok()?);
         // The name, in parentheses, may itself hold spaces and parentheses.
-        if let Some(parent) = stat.rsplit_once(") ").and_then(|(_, rest)| rest.split(' ').nth(1)?.parse().ok()) {
-            children.entry(parent).or_default().push(pid);
-        }
-    }
+        Some((pid, stat.rsplit_once(") ")?.1.split(' ').nth(field)?.parse().ok()?))
+    })
+}
+
+fn children_by_scanning() -> BTreeMap<u32, Vec<u32>> {
+    const PARENT: usize = 1;
+    let mut children: BTreeMap<u32, Vec<u32>> = BTreeMap::new();
+    of_all_processes(PARENT).for_each(|(pid, parent)| children.entry(parent as u32).or_default().push(pid));
     children
+}
+
+/// The other processes that are no older than this one.
+pub fn started_since(pid: u32) -> Vec<u32> {
+    const START_TIME: usize = 19;
+    let mut times: BTreeMap<u32, u64> = of_all_processes(START_TIME).collect();
+    let since = times.remove(&pid).unwrap_or(u64::MAX);
+    times.into_iter().filter(|&(_, time)| time >= since).map(|(pid, _)| pid).collect()
 }
 
 /// Used and total bytes of the file system at `/dev/shm`.

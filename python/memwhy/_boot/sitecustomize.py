@@ -12,7 +12,6 @@ if TYPE_CHECKING:
     from typing import Any  # noqa: F401
 
 HERE = os.path.dirname(os.path.abspath(__file__))
-RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK")
 
 
 def why_unsupported():
@@ -38,11 +37,56 @@ def load_probe(boot_folder):
     return probe
 
 
+class Sample:
+    def __init__(self):
+        # type: () -> None
+        self.value = HERE
+
+
+def make_samples():
+    # type: () -> dict[str, Any]
+    """One object of each kind that the probe reads by offsets. It proves them on these before it reads any other."""
+    counter = iter(range(0, 70, 10))
+
+    def function():
+        # type: () -> Any
+        count = next(counter)
+        yield lambda: count
+        yield None
+
+    def fail():
+        # type: () -> None
+        error = KeyError()
+        error.__cause__ = ValueError()
+        raise error
+
+    generator = function()
+    next(generator)
+    next(counter)
+    samples = {"function": function, "generator": generator, "instance": Sample(), "counter": counter, "module": os}
+    try:
+        fail()
+    except KeyError as error:
+        samples["error"] = error
+    return samples
+
+
+def start_with_samples(samples, options, probe):
+    # type: (dict[str, Any], dict[str, object], Any) -> bool
+    samples["frame"] = sys._getframe()
+    try:
+        return bool(probe.start(samples, options))
+    finally:
+        # These are in cycles, which would keep the callers' frames.
+        samples["error"].__traceback__.tb_next.tb_frame.clear()
+        samples.clear()
+
+
 def start_probe(options, probe):
     # type: (dict[str, object], Any) -> None
     import atexit
 
-    if probe.start(options, start_probe.__code__):
+    if start_with_samples(make_samples(), options, probe):
         atexit.register(probe.finish)
         os.register_at_fork(
             before=probe.before_fork,
@@ -51,27 +95,42 @@ def start_probe(options, probe):
         )
 
 
-def gather_options(destination, clock_origin):
-    # type: (str, float | None) -> dict[str, object]
-    ranks = [int(os.environ[name]) for name in RANK_VARIABLES if os.environ.get(name, "").isdecimal()]
+def number_in(*variables):
+    # type: (*str) -> int | None
+    numbers = [int(os.environ[name]) for name in variables if os.environ.get(name, "").isdecimal()]
+    return numbers[0] if numbers and numbers[0] < 1 << 31 else None
+
+
+def gather_options(destination, clock_origin, backup=None):
+    # type: (str, float | None, str | None) -> dict[str, object]
     interval = os.environ.get("MEMWHY_WALK_EVERY")
     return {
         "destination": destination,
         "clock_origin": clock_origin,
+        "backup": backup,
         "standard_library": os.path.dirname(os.__file__).encode(errors="replace").decode(),
         "python_executable": (sys.executable or "").encode(errors="replace").decode(),
         "python_version": sys.version.split()[0],
-        "rank": ranks[0] if ranks and ranks[0] < 1 << 31 else None,
+        "ranks": {
+            "rank": number_in("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK"),
+            "local_rank": number_in("LOCAL_RANK"),
+            "node_rank": number_in("NODE_RANK"),
+            "slurm_task": number_in("SLURM_PROCID") if (number_in("SLURM_STEP_NUM_TASKS") or 0) > 1 else None,
+        },
         "look_interval": float(interval) if interval else None,
     }
+
+
+def parts_folders():
+    # type: () -> list[str]
+    """The program may have cleared the first, and both go when the run ends."""
+    return [os.environ[name] for name in ("MEMWHY_PARTS", "MEMWHY_BACKUP") if os.path.isdir(os.environ.get(name, ""))]
 
 
 def leave_note(text):
     # type: (str) -> None
     try:
-        with open(
-            os.path.join(os.environ["MEMWHY_PARTS"], "python%d.%d.note" % tuple(sys.version_info[:2])), "w"
-        ) as note:
+        with open(os.path.join(parts_folders()[-1], "python%d.%d.note" % tuple(sys.version_info[:2])), "w") as note:
             note.write(text)
     except Exception:
         # Nothing that goes wrong here may disturb the program.
@@ -83,9 +142,10 @@ def main():
     sys.path[:] = [folder for folder in sys.path if folder != HERE]
     sys.path_importer_cache.pop(HERE, None)
     reason = why_unsupported()
-    if reason is None and os.path.isdir(os.environ.get("MEMWHY_PARTS", "")):
+    if reason is None and parts_folders():
         try:
-            start_probe(gather_options(os.environ["MEMWHY_PARTS"], float(os.environ["MEMWHY_CLOCK"])), load_probe(HERE))
+            parts, backup = os.environ["MEMWHY_PARTS"], os.environ.get("MEMWHY_BACKUP")
+            start_probe(gather_options(parts, float(os.environ["MEMWHY_CLOCK"]), backup), load_probe(HERE))
         except Exception as error:
             # A second interpreter in the same process cannot load the probe, and need not.
             reason = None if "subinterpreter" in str(error) else "the probe did not load (%s)" % error

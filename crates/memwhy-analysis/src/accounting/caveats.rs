@@ -3,10 +3,12 @@
 use memwhy_record::{BlindSpot, Device, Process, Sweep};
 use memwhy_report::{Doubt, Place, RowKind, units};
 
+use super::walks;
 use crate::evidence::{Observed, Run};
 
 pub const NO_END: &str =
     "The recording has no end: the program is still running, the disk filled up, or memwhy itself was killed.";
+const AT_LIMIT: &str = "The recording ends with next to no memory left.";
 const NEAR_LIMIT: f64 = 0.9;
 
 fn cannot_see(spot: &BlindSpot) -> String {
@@ -27,7 +29,14 @@ pub fn of_run(run: &Run) -> Vec<String> {
         );
     }
     if !run.outcome.finished {
-        caveats.push(NO_END.to_owned());
+        let is_group_kill = run.limit.is_some_and(|limit| limit.kills_group);
+        caveats.push(match () {
+            () if !run.outcome.kill_is_inferred => NO_END.to_owned(),
+            () if is_group_kill => format!(
+                "{AT_LIMIT} The cgroup has `memory.oom.group` set, as under Kubernetes, so a kill takes memwhy too."
+            ),
+            () => format!("{AT_LIMIT} memwhy was most likely killed along with the job."),
+        });
     }
     if recording.unread_bytes > 0 {
         caveats.push(format!(
@@ -35,8 +44,23 @@ pub fn of_run(run: &Run) -> Vec<String> {
             units::bytes(recording.unread_bytes)
         ));
     }
-    if run.was_killed_by_someone() {
+    let is_uncounted = recording.end.as_ref().is_some_and(|end| end.kills_uncounted);
+    if is_uncounted && (run.outcome.kill_is_inferred || run.was_killed_by_someone()) {
+        let left =
+            run.limit.map_or(String::new(), |limit| format!(" {} was left just before.", units::bytes(limit.headroom)));
+        caveats.push(format!(
+            "This kernel does not count its kills for memory, so memwhy cannot tell who sent the SIGKILL.{left}"
+        ));
+    } else if run.was_killed_by_someone() {
         caveats.push("The SIGKILL did not come from the kernel's out-of-memory killer. A scheduler or a watchdog may have sent it.".to_owned());
+    }
+    if let Some(limit) =
+        run.limit.filter(|limit| limit.throttles && limit.headroom as f64 <= (1.0 - NEAR_LIMIT) * limit.bytes as f64)
+    {
+        caveats.push(format!(
+            "The cgroup's limit of {} is `memory.high`: past it the job is slowed down, not killed.",
+            units::bytes(limit.bytes)
+        ));
     }
     if let Some(sweep) = shared_memory_nearly_full(run) {
         caveats.push(format!(
@@ -51,6 +75,7 @@ pub fn of_run(run: &Run) -> Vec<String> {
 pub fn of_process(observed: &Observed) -> Vec<String> {
     let process = observed.process;
     let mut caveats: Vec<String> = process.blind_spots.iter().map(cannot_see).collect();
+    caveats.extend(walks::caveats(observed));
     let without_figure = observed.last_look().iter().flat_map(|look| &look.gpus).any(|gpu| gpu.reported.is_none());
     if without_figure && !observed.run.recording.is_snapshot {
         caveats.push("NVML has no figure for this process, as is common in containers and under MIG or WSL. The GPU's total leaves out the CUDA context, which is some hundreds of MiB.".to_owned());
@@ -102,7 +127,11 @@ pub fn was_blind(run: &Run, processes: &[Observed]) -> bool {
     !run.recording.blind_spots.is_empty()
         || run.recording.unread_bytes > 0
         || processes.iter().all(|observed| observed.walks().next().is_none())
-        || processes.iter().any(|observed| !observed.process.blind_spots.is_empty() || is_unseen_python(observed))
+        || processes.iter().any(|observed| {
+            !observed.process.blind_spots.is_empty()
+                || is_unseen_python(observed)
+                || walks::missed_the_last(observed.process)
+        })
 }
 
 /// Whether the program failed in a way that memory may explain. Watchdogs and schedulers send SIGKILL for memory too.

@@ -5,6 +5,7 @@ pub mod books;
 pub mod caveats;
 pub mod ledger;
 mod ranks;
+mod walks;
 
 pub use acceptance::{Acceptance, accept};
 use memwhy_record::Recording;

@@ -1,10 +1,12 @@
 //! Facts, read from a recording: how the run ended, where it allocated, what holds the memory, how far it got.
 //! Nothing here judges growth.
 
+mod exhaustion;
 mod holders;
 mod observed;
 pub mod peaks;
 mod progress;
+mod ranks;
 mod run;
 mod sites;
 mod source;

@@ -5,7 +5,9 @@ use std::cell::OnceCell;
 use memwhy_record::{Device, FailedAllocation, GpuCensus, Look, LookReason, Process, Tick};
 use memwhy_report::{Cause, Finding, Severity};
 
+use super::exhaustion::{self, Exhaustion};
 use super::progress::WorkByPath;
+use super::ranks;
 use super::run::{Run, last_seen};
 use super::sites::LevelsBySite;
 use crate::Thresholds;
@@ -46,8 +48,17 @@ impl<'a> Observed<'a> {
         self.process.probe.as_ref().is_some_and(|probe| probe.forked)
     }
 
+    /// Whether the process died for lack of the device's memory, or was last seen to be refused it.
     pub fn ran_out_on(&self, device: Device) -> bool {
-        self.run.exhausted.get(&self.process.pid) == Some(&device)
+        let last_failure = self.process.failures.iter().rfind(|failure| failure.device == device.0);
+        self.run.exhaustion.fatal.get(&self.process.pid) == Some(&device)
+            || self.was_refused_on(device) && last_failure.is_some_and(|it| exhaustion::is_recent(self.process, it))
+    }
+
+    /// Likewise, but a refusal counts however long ago it was caught: it still gets its post-mortem.
+    pub fn was_refused_on(&self, device: Device) -> bool {
+        let Exhaustion { fatal, caught, .. } = &self.run.exhaustion;
+        fatal.get(&self.process.pid).or(caught.get(&self.process.pid)) == Some(&device)
     }
 
     /// Running out is a problem unless the program recovered, as a search for the largest batch does.
@@ -59,23 +70,31 @@ impl<'a> Observed<'a> {
         }
     }
 
-    /// The last look taken as a GPU refused a request, with that request and that GPU.
-    pub fn gpu_post_mortem(&self) -> Option<(&'a FailedAllocation, &'a Look, &'a GpuCensus)> {
-        let looks = &self.process.looks;
-        let look = looks.iter().rfind(|look| look.reason() == LookReason::FailedAllocation).or(looks.last())?;
-        let failure = self
-            .process
-            .failures
-            .iter()
-            .rfind(|failure| failure.time <= look.time && self.ran_out_on(Device(failure.device)))?;
-        Some((failure, look, look.gpus.iter().find(|gpu| gpu.device == failure.device)?))
+    /// The failed allocation that a report is about, with the look that shows it.
+    ///
+    /// One that ended the program has its own look, or else the last, which sees the frames of the uncaught error. Of
+    /// those that were caught, it is the latest with a look of its own.
+    pub fn post_mortem(&self, device: Device) -> Option<(&'a FailedAllocation, Option<&'a Look>)> {
+        let (looks, failures) = (&self.process.looks, &self.process.failures);
+        let last = failures.iter().rfind(|failure| failure.device == device.0 && self.was_refused_on(device))?;
+        let own_look = looks.iter().rfind(|look| look.reason() == LookReason::FailedAllocation);
+        let is_fatal = self.run.exhaustion.fatal.contains_key(&self.process.pid);
+        let look = own_look
+            .filter(|look| !is_fatal || look.time >= last.time)
+            .or(looks.last().filter(|it| it.time >= last.time));
+        let shown = look.and_then(|look| failures.iter().rfind(|it| it.device == device.0 && it.time <= look.time));
+        Some((shown.unwrap_or(last), look.filter(|_| shown.is_some())))
     }
 
-    /// A rank's workers inherit its variables, and are not ranks themselves.
+    /// Likewise for whichever GPU refused, with that GPU.
+    pub fn gpu_post_mortem(&self) -> Option<(&'a FailedAllocation, &'a Look, &'a GpuCensus)> {
+        let device = Device(self.process.failures.iter().rfind(|failure| failure.device != Device::HOST.0)?.device);
+        let (failure, look) = self.post_mortem(device)?;
+        Some((failure, look?, look?.gpus.iter().find(|gpu| gpu.device == device.0)?))
+    }
+
     pub fn rank(&self) -> Option<u32> {
-        let rank_of = |process: &Process| process.probe.as_ref()?.rank;
-        let parent = self.run.recording.processes.iter().find(|process| process.pid == self.process.parent_pid);
-        rank_of(self.process).filter(|&rank| parent.and_then(rank_of) != Some(rank))
+        ranks::of(self.run.recording, self.process)
     }
 
     /// The looks that include a heap walk, oldest first.
@@ -131,7 +150,8 @@ impl<'a> Observed<'a> {
     /// How much more the device could have given when that was last known.
     pub fn headroom(&self, device: Device) -> Option<u64> {
         match self.process.looks.iter().rev().flat_map(|look| &look.gpus).find(|gpu| gpu.device == device.0) {
-            Some(gpu) => gpu.card_bytes.zip(gpu.card_used).map(|(all, used)| all.saturating_sub(used)),
+            // A slice of a card has no figure of its use, and is seldom shared.
+            Some(gpu) => Some(gpu.card_bytes?.saturating_sub(gpu.card_used.or(gpu.reported).unwrap_or(gpu.reserved))),
             None => self.run.limit.filter(|_| device == Device::HOST).map(|limit| limit.headroom),
         }
     }

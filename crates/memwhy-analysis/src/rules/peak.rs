@@ -1,4 +1,4 @@
-use memwhy_record::{Device, LookReason, Role, SiteBytes};
+use memwhy_record::{Device, Look, Role, SiteBytes};
 use memwhy_report::units::{self, bytes};
 use memwhy_report::{Cause, Finding, Part, PeakBreakdown};
 
@@ -38,14 +38,12 @@ fn detect(observed: &Observed, verdict: &Verdict) -> Vec<Found> {
         let is_stranded = |other: &Finding| other.device == device && *other.cause == cuda_fragmentation::CAUSE;
         verdict.has_problem_on(device) || verdict.findings.iter().any(is_stranded)
     };
-    let Some(device) = devices.into_iter().find(|&device| observed.ran_out_on(device) && !is_explained(device)) else {
+    let Some(device) = devices.into_iter().find(|&device| observed.was_refused_on(device) && !is_explained(device))
+    else {
         return Vec::new();
     };
-    let refused = observed
-        .process
-        .failures
-        .last()
-        .filter(|failure| failure.device == device.0 && !observed.run.outcome.killed_for_memory);
+    let post_mortem = observed.post_mortem(device).filter(|_| !observed.run.outcome.killed_for_memory);
+    let refused = post_mortem.map(|(failure, _)| failure);
     let peak = peaks::highest(observed).find(|peak| peak.device == device.0);
     let (alive, breakdown) = (peak.map_or(0, |peak| peak.bytes), peak.map(|peak| peaks::break_down(observed, peak)));
     // If tensors and arrays are a small part of a process that was killed, they are not the story.
@@ -64,7 +62,7 @@ fn detect(observed: &Observed, verdict: &Verdict) -> Vec<Found> {
     if let Some(failure) = refused {
         let place = observed.place_of(failure.site).map_or(String::new(), |place| format!(" at {}", place.short()));
         finding.prove("refused", format!("a request for {}{place}", bytes(failure.bytes)));
-        let holders = holders_when_refused(observed, device, alive / 20);
+        let holders = holders_when_refused(observed, post_mortem.and_then(|(_, look)| look), device, alive / 20);
         if !holders.is_empty() {
             finding.prove("by holder", listed(&holders));
         }
@@ -93,8 +91,7 @@ fn detect(observed: &Observed, verdict: &Verdict) -> Vec<Found> {
 }
 
 /// The largest few that had at least `least` bytes.
-fn holders_when_refused(observed: &Observed, device: Device, least: u64) -> Vec<Part> {
-    let look = observed.walks().rfind(|look| look.reason() == LookReason::FailedAllocation);
+fn holders_when_refused(observed: &Observed, look: Option<&Look>, device: Device, least: u64) -> Vec<Part> {
     let Some(tree) = look.filter(|_| !observed.run.recording.is_snapshot).map(HolderTree::new) else {
         return Vec::new();
     };
@@ -108,7 +105,9 @@ fn holders_when_refused(observed: &Observed, device: Device, least: u64) -> Vec<
 /// What other processes had of the GPU, if that is why it was full.
 fn taken_by_others(observed: &Observed) -> Option<u64> {
     let (failure, _, gpu) = observed.gpu_post_mortem()?;
-    let (free, others) = (gpu.card_bytes?.saturating_sub(gpu.card_used?), gpu.card_used?.saturating_sub(gpu.reported?));
+    // In a container NVML has no figure for this process, so its context is taken to be as large as they come.
+    let own = gpu.reported.unwrap_or_else(|| gpu.parts.iter().map(|part| part.bytes).sum::<u64>() + units::GIB);
+    let (free, others) = (gpu.card_bytes?.saturating_sub(gpu.card_used?), gpu.card_used?.saturating_sub(own));
     // The driver keeps up to a GiB for itself, and a cap set in the program fails requests on a card that has room.
     (free < failure.bytes + units::GIB
         && others > units::GIB.max(gpu.card_bytes? / 10)

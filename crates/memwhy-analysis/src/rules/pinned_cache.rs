@@ -22,7 +22,9 @@ still being run, they may be in use at every step, and the finding is only a not
 
 - Pin only what is copied again and again, and reuse one staging buffer with `copy_`.
 - For a DataLoader, lower `prefetch_factor` or `num_workers`, or turn `pin_memory` off.
-- `torch._C._host_emptyCache()`, in releases that have it, gives the free blocks back.
+- `torch._C._host_emptyCache()` gives the free blocks back. Recent releases have a public call for it in `torch.accelerator`.
+- In torch 2.16, `pinned_max_round_threshold_mb` and `pinned_max_cached_size_mb` in `PYTORCH_ALLOC_CONF` stop large blocks from
+  being rounded up and kept.
 ",
 };
 

@@ -15,7 +15,8 @@ rank that makes one such call keeps a context of some hundreds of MiB on the fir
 
 ## How memwhy decides
 
-The process has a context on a GPU with next to no tensors, and works on another.
+The process has a context on a GPU with next to no tensors, and works on another. Where NVML has no figure for the
+process, as in many containers, the size is not known and the finding is a note.
 
 ## What to change
 
@@ -41,9 +42,8 @@ fn detect(observed: &Observed, _: &Verdict) -> Vec<Found> {
         observed.process.looks.iter().flat_map(|look| &look.gpus).any(|gpu| gpu.device == device && in_use(gpu) >= MIB)
     };
     let Some(own) = look.gpus.iter().find(|gpu| ever_used(gpu.device)) else { return found };
-    for (gpu, size) in
-        look.gpus.iter().filter(|gpu| !ever_used(gpu.device)).filter_map(|gpu| Some((gpu, gpu.reported?)))
-    {
+    for gpu in look.gpus.iter().filter(|gpu| !ever_used(gpu.device)) {
+        let size = gpu.reported.unwrap_or(0);
         let (device, own) = (Device(gpu.device), Device(own.device));
         let mut finding = observed.finding(
             &CAUSE,
@@ -51,7 +51,12 @@ fn detect(observed: &Observed, _: &Verdict) -> Vec<Found> {
             device,
             size,
         );
-        finding.summary = format!("{} on {device} is a context of a process that works on {own}", bytes(size));
+        finding.summary = match gpu.reported {
+            Some(size) => format!("{} on {device} is a context of a process that works on {own}", bytes(size)),
+            None => format!(
+                "a process that works on {own} has a context on {device} too, of a size that NVML does not give"
+            ),
+        };
         finding.why =
             "A CUDA call was made while that was the current device, and a context lasts as long as its process."
                 .to_owned();

@@ -1,6 +1,7 @@
 use memwhy_report::Cause;
+use memwhy_system::cards::Card;
 
-use super::Fault;
+use super::{Fault, builds, no_kernels};
 use crate::loader::Loader;
 use crate::torch::Torch;
 use crate::{Installation, name_of, read_text};
@@ -22,7 +23,7 @@ needs 580, whatever their minor versions. A machine with no driver has no proble
 ## What to change
 
 - Upgrade the driver. In a container, that is the host's.
-- Or run the commands that `doctor` prints, which install a PyTorch that the driver can run.
+- Or run the commands that `doctor` prints, which install a PyTorch that the driver can run and that has kernels for the card.
 ",
 };
 
@@ -42,16 +43,6 @@ impl Driver {
         let branch = version.split_once('.')?.0.parse().ok().filter(|&branch| branch >= 100)?;
         Some(Self { version: version.to_owned(), branch })
     }
-
-    /// The part of PyTorch's index with the newest builds that are sure to run, and their CUDA.
-    pub fn best_build(&self) -> Option<(&'static str, &'static str)> {
-        match self.branch {
-            570.. => Some(("cu128", "12")),
-            525.. => Some(("cu126", "12")),
-            450.. => Some(("cu118", "11.8")),
-            _ => None,
-        }
-    }
 }
 
 pub fn installed_driver(loader: &Loader) -> Option<Driver> {
@@ -60,7 +51,7 @@ pub fn installed_driver(loader: &Loader) -> Option<Driver> {
     of_library.or_else(|| read_text("/proc/driver/nvidia/version")?.split_whitespace().find_map(Driver::parse))
 }
 
-pub fn detect(installation: &Installation, torch: &Torch, driver: &Driver) -> Option<Fault> {
+pub fn detect(installation: &Installation, torch: &Torch, driver: &Driver, cards: &[Card]) -> Option<Fault> {
     let build = torch.cuda()?;
     let oldest = OLDEST_DRIVER.iter().find(|(cuda, _)| build >= *cuda)?.1;
     if driver.branch >= oldest {
@@ -71,12 +62,18 @@ pub fn detect(installation: &Installation, torch: &Torch, driver: &Driver) -> Op
         torch.version, torch.accelerator, driver.version
     );
     let fault = Fault::new(&CAUSE, true, "torch", summary).because("CUDA will not start, so PyTorch sees no GPU.");
-    Some(match driver.best_build() {
-        Some((index, cuda)) => {
-            let (wheel, conda) =
-                (format!("torch<={}", torch.release()), ["pytorch-gpu", &format!("cuda-version={cuda}")]);
-            let advice = format!("Upgrade the driver to {oldest} or later, or install a build for CUDA {cuda}:");
-            fault.mended_by(advice, installation.switch_build(torch, &wheel, index, &conda))
+    // A newer driver would not give the build the kernels that it lacks.
+    let would_run = no_kernels::detect(installation, torch, driver, cards).is_none();
+    Some(match builds::best(driver.branch, cards) {
+        Some(build) => {
+            let (name, commands) = build.instead_of(installation, torch);
+            let advice = match would_run {
+                true => format!("Upgrade the driver to {oldest} or later, or install {name}:"),
+                false => format!(
+                    "This build has no kernels for the card either, so a newer driver is no cure. Install {name}:"
+                ),
+            };
+            fault.mended_by(advice, commands)
         }
         None => fault.mended_by(
             format!("Upgrade the driver to {oldest} or later, and restart the machine. On Ubuntu:"),

@@ -31,6 +31,9 @@ checks nothing. The signs are `operator torchvision::nms does not exist`, `undef
 - The versions of PyTorch that its metadata or conda's record allows.
 - The functions of PyTorch that its modules call, against those that the installed libraries have.
 
+It also compares the architectures that PyTorch has kernels for with the machine's cards. The sign of that fault is
+`no kernel image is available for execution on the device`.
+
 It is a note where imports still work: a package of plain Python that asks for another version, a CPU build beside a CUDA
 PyTorch on a machine with no driver, or NVIDIA's wheels in other versions than PyTorch pins.
 

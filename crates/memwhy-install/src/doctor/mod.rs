@@ -1,11 +1,13 @@
 //! Faults in an installation. One file for each cause: its page, how it is detected, and the commands that mend it.
 
+mod builds;
 mod driver_too_old;
 mod duplicate_install;
 mod eager_module_loading;
 mod imports;
 mod mismatched_build;
 mod missing_library;
+mod no_kernels;
 
 use memwhy_report::{Cause, Evidence, Severity};
 use serde::Serialize;
@@ -117,8 +119,12 @@ pub fn diagnose(installation: &Installation) -> Diagnosis {
         findings.append(&mut mismatches);
     }
     if let Some(torch) = &installation.torch {
-        let too_old = driver.as_ref().and_then(|driver| driver_too_old::detect(installation, torch, driver));
-        findings.extend(too_old.or_else(|| eager_module_loading::detect(installation, torch, driver.as_ref())));
+        let cannot_run = driver.as_ref().and_then(|driver| {
+            let cards = memwhy_system::cards::installed();
+            driver_too_old::detect(installation, torch, driver, &cards)
+                .or_else(|| no_kernels::detect(installation, torch, driver, &cards))
+        });
+        findings.extend(cannot_run.or_else(|| eager_module_loading::detect(installation, torch, driver.as_ref())));
     }
     findings.sort_by_key(|fault| fault.severity);
     let (major, minor) = installation.python.version;

@@ -5,10 +5,12 @@
 
 use std::ops::Range;
 
-use memwhy_system::maps::Mapping;
+use memwhy_graph::checkpoint;
+use memwhy_system::pages::Pages;
 
-use crate::alloc;
-use crate::checked::Checked;
+use crate::platform::arch::PAGE;
+use crate::platform::checked::Checked;
+use crate::platform::real;
 
 const PREVIOUS_IN_USE: usize = 1;
 const MAPPED: usize = 2;
@@ -19,7 +21,7 @@ pub const HEADER: usize = 16;
 const HEAP_ALIGNMENT: usize = 64 << 20;
 
 fn in_use() -> bool {
-    alloc::allocator().is_some_and(|allocator| allocator.is_glibc)
+    real::allocator().is_some_and(|allocator| allocator.is_glibc)
 }
 
 /// The size in a block's header, if it could be that of a chunk in a heap.
@@ -31,13 +33,16 @@ pub fn chunk_size(memory: &mut Checked, block: usize) -> Option<usize> {
 /// The length of the chunk at `start`, if it is one that has a mapping to itself.
 pub fn mapped_chunk(memory: &mut Checked, start: usize) -> Option<usize> {
     let size = memory.field(start, 8).filter(|_| in_use() && memory.word(start) == Some(0))?;
-    (size % 4096 == MAPPED && size > 4096).then_some(size - MAPPED)
+    // Newer releases store the length less one header.
+    let length = [size, size + HEADER].into_iter().find(|size| size % PAGE == MAPPED)?;
+    (length > PAGE).then_some(length - MAPPED)
 }
 
 /// The address ranges of all heaps.
-pub fn heaps(memory: &mut Checked, mappings: &[Mapping]) -> Vec<Range<usize>> {
+pub fn heaps(memory: &mut Checked, pages: &Pages) -> Vec<Range<usize>> {
     let mut heaps: Vec<Range<usize>> = Vec::new();
-    for mapping in mappings.iter().filter(|mapping| in_use() && mapping.accessible && mapping.named_region().is_none())
+    for mapping in
+        pages.mappings.iter().filter(|mapping| in_use() && mapping.accessible && mapping.named_region().is_none())
     {
         if mapping.name == "[heap]" {
             // `madvise` and `fork` split the main heap into several mappings.
@@ -47,14 +52,16 @@ pub fn heaps(memory: &mut Checked, mappings: &[Mapping]) -> Vec<Range<usize>> {
             }
             continue;
         }
-        for start in (mapping.range.start.next_multiple_of(HEAP_ALIGNMENT)..mapping.range.end).step_by(HEAP_ALIGNMENT) {
+        let starts = (mapping.range.start.next_multiple_of(HEAP_ALIGNMENT)..mapping.range.end).step_by(HEAP_ALIGNMENT);
+        // Reading an untouched page would make the kernel map it.
+        for start in starts.filter(|&start| pages.is_likely_resident(start)) {
             let [arena, _, size, protected] = [0, 8, 16, 24].map(|offset| memory.field(start, offset).unwrap_or(0));
             let header_sized = (32..=64).contains(&(arena % HEAP_ALIGNMENT));
             if header_sized
                 && 0 < size
                 && size <= protected
                 && protected <= HEAP_ALIGNMENT
-                && protected.is_multiple_of(4096)
+                && protected.is_multiple_of(PAGE)
             {
                 heaps.push(start..start + protected);
             }
@@ -77,11 +84,15 @@ pub fn read_heap(memory: &mut Checked, heap: Range<usize>, known_blocks: &[usize
     let end = if is_arena_heap { heap.start + memory.field(heap.start, 16).unwrap_or(0) } else { heap.end };
     let mut chunk = first_chunk(memory, heap.start..end).unwrap_or(heap.start);
     // A heap that is full ends in two marker chunks.
-    while chunk + 4 * HEADER <= end {
+    for step in 0.. {
+        if chunk + 4 * HEADER > end {
+            return;
+        }
+        checkpoint(step);
         let next = chunk_size(memory, chunk + HEADER).map(|size| chunk + size);
         match next {
             // The top chunk. Since the heap was measured it may have grown, been trimmed, or had a block cut from it.
-            Some(next) if next.is_multiple_of(4096) && (next >= end || memory.word(next).is_none()) => return,
+            Some(next) if next.is_multiple_of(PAGE) && (next >= end || memory.word(next).is_none()) => return,
             Some(next) if next >= end && chunk_size(memory, next + HEADER).is_some() => return,
             Some(next) if next < end => {
                 if memory.field(next, 8).is_some_and(|word| word & PREVIOUS_IN_USE != 0) {

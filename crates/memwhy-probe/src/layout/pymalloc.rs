@@ -1,6 +1,6 @@
 //! Python's own allocator, which cuts arenas into pools of objects of one size.
 
-use crate::checked::Checked;
+use crate::platform::checked::Checked;
 
 pub const ARENA: usize = 1 << 20;
 const POOL: usize = 16 << 10;

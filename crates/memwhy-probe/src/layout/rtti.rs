@@ -2,8 +2,8 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::alloc::libraries::{self, Library};
-use crate::checked::Checked;
+use crate::platform::checked::Checked;
+use crate::platform::libraries::{self, Library};
 
 /// The classes of PyTorch's that the walk looks into, subclasses included.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -50,8 +50,10 @@ pub struct Rtti {
 }
 
 impl Rtti {
-    /// `libraries` are sorted by address.
-    pub fn new(libraries: Vec<Library>) -> Self {
+    /// Listing them waits for no constructor, so the GIL may be held.
+    pub fn of_loaded_libraries() -> Self {
+        let (mut libraries, _) = libraries::list();
+        libraries.sort_by_key(|library| library.range.start);
         Self { libraries, by_vtable: FxHashMap::default(), classes: Vec::new() }
     }
 

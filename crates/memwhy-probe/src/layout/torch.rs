@@ -9,7 +9,7 @@ use memwhy_record::Device;
 
 use super::glibc;
 use super::rtti::{Family, Rtti};
-use crate::checked::Checked;
+use crate::platform::checked::Checked;
 
 const TENSOR_STORAGE: usize = 16;
 const TENSOR_AUTOGRAD: usize = 24;
@@ -111,8 +111,8 @@ pub struct Torch {
 }
 
 impl Torch {
-    pub fn new(memory: Checked, rtti: Rtti) -> Self {
-        Self { memory, rtti, sizes: None, nodes: None }
+    pub fn new() -> Self {
+        Self { memory: Checked::open(), rtti: Rtti::of_loaded_libraries(), sizes: None, nodes: None }
     }
 
     /// The pointer at `base + offset`, if it points to an object of `family`.

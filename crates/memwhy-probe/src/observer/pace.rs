@@ -4,7 +4,7 @@
 use memwhy_record::Tick;
 
 use super::MIB;
-use crate::alloc::TRACKER;
+use crate::tracking::TRACKER;
 
 const LIVELY_INTERVAL: f64 = 0.025;
 const STEADY_INTERVAL: f64 = 0.5;
@@ -53,11 +53,12 @@ impl Pace {
     /// Decides the next interval, and has the hooks watch meanwhile if it is long.
     pub fn before_sleep(&mut self, now: f64) {
         TRACKER.with(|tracker| {
-            if self.is_steady && tracker.alarm_levels.is_none() {
+            if self.is_steady && tracker.mailbox.alarm_levels.is_none() {
                 self.last_rise = now;
             }
             self.is_steady = now - self.last_rise >= STEADY_AFTER;
-            tracker.alarm_levels = self.is_steady.then(|| self.ceilings.iter().map(|&(ceiling, _)| ceiling).collect());
+            tracker.mailbox.alarm_levels =
+                self.is_steady.then(|| self.ceilings.iter().map(|&(ceiling, _)| ceiling).collect());
         });
     }
 }

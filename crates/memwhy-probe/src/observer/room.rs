@@ -1,13 +1,12 @@
-//! How much more memory the process can take.
+//! Whether the process is running short of memory.
 
-use memwhy_system::limits::Limits;
 use memwhy_system::process;
-use rustix::process::{Resource, getrlimit};
 
 use super::MIB;
+use crate::look::Meter;
 
 pub struct Room {
-    limits: Option<Limits>,
+    meter: Option<Meter>,
     anonymous_at_look: u64,
     anonymous_at_check: u64,
 }
@@ -15,7 +14,7 @@ pub struct Room {
 impl Room {
     pub fn new() -> Self {
         let anonymous = process::own_memory().anonymous;
-        Self { limits: None, anonymous_at_look: anonymous, anonymous_at_check: anonymous }
+        Self { meter: None, anonymous_at_look: anonymous, anonymous_at_check: anonymous }
     }
 
     pub fn looking(&mut self) {
@@ -33,18 +32,7 @@ impl Room {
     /// Whether, at that height, it has taken as much memory since the last look as it has left.
     pub fn is_short(&mut self) -> bool {
         let grown = self.anonymous_at_check.saturating_sub(self.anonymous_at_look);
-        let headroom = self.headroom();
+        let headroom = self.meter.get_or_insert_with(Meter::new).read().bytes;
         grown >= 32 * MIB && grown >= headroom || headroom < 256 * MIB && grown >= 96 * MIB
-    }
-
-    pub fn headroom(&mut self) -> u64 {
-        if self.limits.is_none() {
-            self.limits = Limits::of(std::process::id());
-        }
-        let physical = self.limits.as_ref().and_then(Limits::tightest).map(|limit| limit.headroom);
-        let taken = process::own_memory().address_space;
-        let address_space =
-            [Resource::As, Resource::Data].map(|limit| getrlimit(limit).current.map(|most| most.saturating_sub(taken)));
-        address_space.into_iter().chain([physical]).flatten().min().unwrap_or(u64::MAX / 2)
     }
 }

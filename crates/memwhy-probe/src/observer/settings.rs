@@ -1,21 +1,35 @@
 //! What the probe was told at start-up. A forked process inherits it.
 
-use std::path::PathBuf;
+use std::fs::DirBuilder;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
-use memwhy_record::{Clock, ProbeStart};
+use memwhy_record::{Body, Clock, ProbeStart, RunStart, SUPERVISOR_STREAM, Writer};
 use rustix::process::getppid;
 
-use crate::alloc;
-use crate::inventory::Inventory;
+use super::folders::Folders;
+use crate::look::inventory::Inventory;
+use crate::platform::real;
+
+/// What launchers have put in the environment.
+#[derive(Clone, Copy, pyo3::FromPyObject)]
+#[pyo3(from_item_all)]
+pub struct Ranks {
+    rank: Option<u32>,
+    local_rank: Option<u32>,
+    node_rank: Option<u32>,
+    slurm_task: Option<u32>,
+}
 
 #[derive(Clone)]
 pub struct Settings {
     pub parts_folder: PathBuf,
+    pub folders: Folders,
     pub clock: Clock,
     pub python_version: String,
-    pub rank: Option<u32>,
+    pub ranks: Ranks,
     pub look_interval: Option<f64>,
     /// `import memwhy` started the probe, with no supervisor. Then it looks only when it is asked, or a GPU runs out.
     pub is_alone: bool,
@@ -32,8 +46,20 @@ impl Settings {
             parent_pid: getppid().map_or(0, |parent| parent.as_raw_nonzero().get() as u32),
             forked,
             python_version: self.python_version.clone(),
-            allocator: alloc::allocator().map_or("", |allocator| allocator.library.name()).to_owned(),
-            rank: self.rank,
+            allocator: real::allocator().map_or("", |allocator| allocator.library.name()).to_owned(),
+            rank: self.ranks.rank,
+            local_rank: self.ranks.local_rank,
+            node_rank: self.ranks.node_rank,
+            slurm_task: self.ranks.slurm_task,
         }
     }
+}
+
+/// Starts a recording that has no supervisor, in a folder that must be new. Returns the folder for its parts.
+pub fn begin_recording(path: &Path) -> std::io::Result<PathBuf> {
+    let start = RunStart { memwhy_version: env!("CARGO_PKG_VERSION").to_owned(), ..RunStart::default() };
+    path.parent().map(|folder| DirBuilder::new().mode(0o700).create(folder)).transpose()?;
+    Writer::create(path, SUPERVISOR_STREAM, false)?.append([Body::RunStart(start)])?;
+    let parts = memwhy_record::parts_folder(path);
+    std::fs::create_dir(&parts).map(|()| parts)
 }

@@ -3,8 +3,8 @@
 use memwhy_record::{Device, Level, Phase, SiteKind, Tick};
 use rustc_hash::FxHashMap;
 
-use crate::alloc::Tracker;
-use crate::schedule::Measure;
+use super::schedule::Measure;
+use crate::tracking::Tracker;
 
 /// CUDA's libraries load kernels whenever one is first used. They can leak too, so one part in this many still counts.
 const CUDA_LIBRARY_DISCOUNT: u64 = 32;

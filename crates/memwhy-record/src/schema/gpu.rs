@@ -12,7 +12,7 @@ pub struct GpuCensus {
     /// NVML's figure for this process. Containers, MIG and WSL often have none.
     #[prost(uint64, optional, tag = "2")]
     pub reported: Option<u64>,
-    /// The whole card, by NVML.
+    /// The whole card, or under MIG the process's slice of it.
     #[prost(uint64, optional, tag = "3")]
     pub card_bytes: Option<u64>,
     #[prost(uint64, optional, tag = "4")]
@@ -99,4 +99,6 @@ pub mod cache {
     /// In segments that also have live blocks.
     pub const STRANDED: &str = "stranded";
     pub const GRAPH_POOLS: &str = "graph pools";
+    /// In a `MemPool` that has an allocator of its own.
+    pub const MEMORY_POOLS: &str = "memory pools";
 }

@@ -18,8 +18,16 @@ pub struct ProbeStart {
     /// The library that provides `malloc`.
     #[prost(string, tag = "6")]
     pub allocator: String,
+    /// These four are what launchers had put in the environment. Workers inherit them.
     #[prost(uint32, optional, tag = "7")]
     pub rank: Option<u32>,
+    #[prost(uint32, optional, tag = "8")]
+    pub local_rank: Option<u32>,
+    #[prost(uint32, optional, tag = "9")]
+    pub node_rank: Option<u32>,
+    /// Only where `srun` started several tasks.
+    #[prost(uint32, optional, tag = "10")]
+    pub slurm_task: Option<u32>,
 }
 
 /// A place that allocates. Blocks share a site when they agree in every field but `frames`, in their

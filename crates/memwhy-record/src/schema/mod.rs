@@ -8,6 +8,7 @@ mod outline;
 mod outside;
 mod progress;
 mod step;
+mod walk;
 
 pub use environment::*;
 pub use gpu::*;
@@ -18,6 +19,7 @@ pub use outside::*;
 pub use progress::*;
 use prost::{Message, Oneof};
 pub use step::*;
+pub use walk::*;
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Record {
@@ -25,7 +27,7 @@ pub struct Record {
     #[prost(uint64, tag = "1")]
     pub stream: u64,
     /// `None` for a kind of record that a later release added.
-    #[prost(oneof = "Body", tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21")]
+    #[prost(oneof = "Body", tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22")]
     pub body: Option<Body>,
 }
 
@@ -71,6 +73,8 @@ pub enum Body {
     CallPath(CallPath),
     #[prost(message, tag = "21")]
     Outline(Outline),
+    #[prost(message, tag = "22")]
+    WalkEvent(WalkEvent),
 }
 
 /// Where memory lives. In records it is a number: 0 for the host, N + 1 for `cuda:N`.

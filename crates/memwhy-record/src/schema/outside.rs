@@ -38,6 +38,9 @@ pub struct RunEnd {
     pub exit_code: Option<i32>,
     #[prost(sint32, optional, tag = "3")]
     pub signal: Option<i32>,
+    /// The kernel keeps no count of its kills for memory, as before Linux 4.13 and under gVisor.
+    #[prost(bool, tag = "4")]
+    pub kills_uncounted: bool,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -95,9 +98,15 @@ pub struct Limit {
     pub kind: i32,
     #[prost(uint64, tag = "2")]
     pub bytes: u64,
-    /// What can still be taken, counting file pages that the kernel can drop.
+    /// What can still be taken, counting what the kernel can drop or swap out.
     #[prost(uint64, tag = "3")]
     pub headroom: u64,
+    /// It is `memory.high`, past which the job is slowed down and not killed.
+    #[prost(bool, tag = "4")]
+    pub throttles: bool,
+    /// `memory.oom.group` is set, so a kill takes the supervisor too.
+    #[prost(bool, tag = "5")]
+    pub kills_group: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Enumeration)]

@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::export::Output;
+use super::output::{Form, Output};
 use super::{ThresholdFlags, read_recording};
 use crate::render::{self, Stream};
 
@@ -35,7 +35,7 @@ Examples:
 
 pub fn main(arguments: Arguments) -> Result<u8> {
     let files = [&arguments.before, &arguments.after];
-    let page = arguments.html.as_deref().map(|path| Output::new(path, "--html", &files)).transpose()?;
+    let page = arguments.html.as_deref().map(|path| Output::new(path, "--html", &files, Form::PAGE)).transpose()?;
     let (before, after) = (read_recording(&arguments.before)?, read_recording(&arguments.after)?);
     let diff = memwhy_analysis::diff::diff(&before, &after, arguments.thresholds.thresholds());
     if let Some(page) = page {

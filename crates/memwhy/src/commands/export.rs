@@ -1,11 +1,9 @@
-use std::fs::Metadata;
-use std::io::ErrorKind;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow};
 use memwhy_analysis::Thresholds;
 
+use super::output::{Form, Output};
 use super::read_recording;
 use crate::render::perfetto;
 
@@ -33,9 +31,20 @@ enum Format {
     Perfetto,
 }
 
+impl Format {
+    fn form(self) -> Form {
+        match self {
+            Self::TorchSnapshot => Form { extensions: &[], is_own: memwhy_snapshot::is_export },
+            Self::Perfetto => {
+                Form { extensions: &["pftrace", "perfetto-trace", "perfetto"], is_own: perfetto::is_own_trace }
+            }
+        }
+    }
+}
+
 pub fn main(Arguments { file, format, output, pid }: Arguments) -> Result<u8> {
     let recording = read_recording(&file)?;
-    let output = Output::new(&output, "-o", &[&file])?;
+    let output = Output::new(&output, "-o", &[&file], format.form())?;
     let no_such_process = || anyhow!("the recording has no such process; `memwhy report --json` lists them");
     let bytes = match format {
         Format::TorchSnapshot => {
@@ -52,32 +61,4 @@ pub fn main(Arguments { file, format, output, pid }: Arguments) -> Result<u8> {
     };
     output.write(&bytes)?;
     Ok(0)
-}
-
-/// A file to write, whose loss would not hurt.
-pub struct Output<'a> {
-    path: &'a Path,
-    flag: &'static str,
-}
-
-impl<'a> Output<'a> {
-    pub fn new(path: &'a Path, flag: &'static str, inputs: &[impl AsRef<Path>]) -> Result<Self> {
-        // By inode, since a link is the same file under another name. A pipe must not be opened to see what is in it.
-        let identity = |path: &Path| path.metadata().ok().filter(Metadata::is_file).map(|it| (it.dev(), it.ino()));
-        let is_precious = identity(path).is_some_and(|file| {
-            memwhy_record::is_recording(path) || inputs.iter().any(|input| identity(input.as_ref()) == Some(file))
-        });
-        ensure!(!is_precious, "{} would be lost; give {flag} another name", path.display());
-        Ok(Self { path, flag })
-    }
-
-    pub fn write(&self, bytes: &[u8]) -> Result<()> {
-        std::fs::write(self.path, bytes).map_err(|error| {
-            let reason = match error.kind() {
-                ErrorKind::NotFound => "its folder does not exist".to_owned(),
-                kind => kind.to_string(),
-            };
-            anyhow!("cannot write {}: {reason}; give {} a file that you can write to", self.path.display(), self.flag)
-        })
-    }
 }

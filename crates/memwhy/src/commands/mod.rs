@@ -8,6 +8,7 @@ pub mod doctor;
 pub mod dump;
 pub mod explain;
 pub mod export;
+mod output;
 pub mod ps;
 pub mod report;
 pub mod run;

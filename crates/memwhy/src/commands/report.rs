@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::export::Output;
+use super::output::{Form, Output};
 use super::{AcceptFlags, ThresholdFlags, read_recording};
 use crate::render::{self, Stream};
 
@@ -25,7 +25,8 @@ pub struct Arguments {
 }
 
 pub fn main(arguments: Arguments) -> Result<u8> {
-    let page = arguments.html.as_deref().map(|path| Output::new(path, "--html", &arguments.files)).transpose()?;
+    let page =
+        arguments.html.as_deref().map(|path| Output::new(path, "--html", &arguments.files, Form::PAGE)).transpose()?;
     let acceptances = arguments.accepted.acceptances()?;
     let recordings = arguments.files.iter().map(|file| read_recording(file)).collect::<Result<Vec<_>>>()?;
     let mut report = memwhy_analysis::analyse(&recordings, arguments.thresholds.thresholds());

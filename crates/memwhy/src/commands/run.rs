@@ -2,10 +2,11 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use memwhy_analysis::Acceptance;
 
 use super::{AcceptFlags, ThresholdFlags, seconds};
 use crate::render::{self, Stream};
-use crate::supervisor::{self, Destination, Program};
+use crate::supervisor::{self, Destination, Ended, Program};
 
 const FAILED_CHECK: u8 = 3;
 
@@ -90,11 +91,23 @@ pub fn main(arguments: Arguments, words: Vec<OsString>) -> Result<u8> {
     let thresholds = arguments.thresholds.thresholds();
     let warn_at = (!arguments.quiet).then(|| (thresholds, acceptances.clone()));
     let ended = supervisor::run(&program, destination, arguments.walk_every, warn_at)?;
-    if arguments.quiet && arguments.fail_on.is_none() {
-        return Ok(ended.exit_code);
+    let was_interrupted = ended.was_interrupted;
+    let exit_code = conclude(&arguments, ended, &acceptances);
+    if was_interrupted {
+        crate::progress::end();
+        supervisor::die_of_interrupt();
     }
+    Ok(exit_code)
+}
+
+/// Prints the verdict, and gives the exit code.
+fn conclude(arguments: &Arguments, ended: Ended, acceptances: &[Acceptance]) -> u8 {
+    if arguments.quiet && arguments.fail_on.is_none() {
+        return ended.exit_code;
+    }
+    let thresholds = arguments.thresholds.thresholds();
     let mut report = ended.read().map(|recording| memwhy_analysis::analyse(&[recording], thresholds));
-    report.iter_mut().for_each(|report| memwhy_analysis::accept(report, &acceptances));
+    report.iter_mut().for_each(|report| memwhy_analysis::accept(report, acceptances));
     if !arguments.quiet {
         let verdict = report
             .as_ref()
@@ -113,5 +126,5 @@ pub fn main(arguments: Arguments, words: Vec<OsString>) -> Result<u8> {
         Some(FailOn::Problem) => report.is_some_and(|report| report.has_problem()),
         Some(FailOn::Inconclusive) => report.is_none_or(|report| report.has_problem() || report.inconclusive),
     };
-    Ok(if fails && ended.exit_code == 0 { FAILED_CHECK } else { ended.exit_code })
+    if fails && ended.exit_code == 0 { FAILED_CHECK } else { ended.exit_code }
 }

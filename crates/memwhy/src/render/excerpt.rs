@@ -8,6 +8,10 @@ use super::page::{BLUE, Page, paint, plain};
 
 /// `None` unless the file still has the very text that ran: a wrong line is worse than none.
 pub(super) fn source_line(place: &Place) -> Option<String> {
+    line_as_written(place).map(|line| memwhy_record::secrets::scrub_source(&line))
+}
+
+fn line_as_written(place: &Place) -> Option<String> {
     if place.text.is_some() {
         return place.text.clone();
     }

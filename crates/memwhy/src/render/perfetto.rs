@@ -66,6 +66,11 @@ pub fn trace(recording: &Recording, report: &Report, pid: Option<u32>) -> Option
     (trace.tracks > 0).then_some(trace.packets.0)
 }
 
+/// It begins with a short packet, whose first field describes a track.
+pub fn is_own_trace(start: &[u8]) -> bool {
+    matches!(start, [0x0a, _, 0xe2, 0x03, ..] | [0x0a, 0x80..=0xff, _, 0xe2, 0x03, ..])
+}
+
 impl Trace {
     fn packet(&mut self, packet: Message) {
         self.packets = std::mem::take(&mut self.packets).bytes(1, packet.number(10, 1).0);

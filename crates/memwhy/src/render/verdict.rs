@@ -53,7 +53,9 @@ pub(super) fn write_opening(page: &mut Page, report: &Report) {
             .limit
             .as_ref()
             .map_or(String::new(), |limit| format!(", at the {}'s limit of {}", limit.kind, bytes(limit.bytes)));
-        let story = if outcome.killed_for_memory {
+        let story = if outcome.kill_is_inferred {
+            format!("the job was probably killed for memory{after}{limit}")
+        } else if outcome.killed_for_memory {
             format!("the kernel's out-of-memory killer struck{after}{limit}")
         } else {
             format!("an allocation on {device} was refused{after}")

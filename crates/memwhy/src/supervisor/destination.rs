@@ -5,16 +5,19 @@ use std::io::{self, ErrorKind};
 use std::path::{self, Path, PathBuf};
 
 use anyhow::{Result, anyhow, ensure};
-use memwhy_record::{Body, Recording, SUPERVISOR_STREAM, Writer, parts_folder};
+use memwhy_record::{Body, Owner, Recording, SUPERVISOR_STREAM, Writer, parts_folder};
 use tempfile::TempDir;
 
-use super::lookout::EXCERPT_FOLDER;
+use super::backup::Backup;
+use super::claim::{self, Replaced};
 use super::sources::Sources;
 use super::{Program, naming};
 
 pub struct Ended {
     /// As a shell would give it.
     pub exit_code: u8,
+    /// The program died of SIGINT.
+    pub was_interrupted: bool,
     pub saved_as: Option<PathBuf>,
     /// What went wrong with the recording.
     pub trouble: Option<String>,
@@ -36,6 +39,8 @@ pub struct Destination {
     /// Absolute, since the program may change folder.
     path: PathBuf,
     writer: Option<Writer>,
+    backup: Option<Backup>,
+    replaced: Option<Replaced>,
     sources: Sources,
     /// For a device or a pipe, which gets a copy of the recording at the end.
     scratch: Option<TempDir>,
@@ -58,17 +63,23 @@ impl Destination {
             Err(error) if is_full(&error) => {
                 Ok(Self { trouble: Some("the disk is full, so nothing was recorded".to_owned()), ..Self::default() })
             }
-            opened => opened.map_err(|error| {
-                let reason = if error.kind() == ErrorKind::NotFound {
-                    "its folder does not exist".to_owned()
-                } else {
-                    error.kind().to_string()
-                };
-                anyhow!(
-                    "cannot write {}: {reason}; give -o a file in a folder that you can write to",
-                    chosen.unwrap_or("the recording".as_ref()).display()
-                )
-            }),
+            Err(error) if error.kind() == ErrorKind::ResourceBusy => Err(anyhow!(
+                "another run is writing {}; give -o another name, or leave it out for a new one",
+                chosen.unwrap_or("the recording".as_ref()).display()
+            )),
+            opened => opened.map(|it| Self { backup: Backup::new().filter(|_| it.scratch.is_none()), ..it }).map_err(
+                |error| {
+                    let reason = if error.kind() == ErrorKind::NotFound {
+                        "its folder does not exist".to_owned()
+                    } else {
+                        error.kind().to_string()
+                    };
+                    anyhow!(
+                        "cannot write {}: {reason}; give -o a file in a folder that you can write to",
+                        chosen.unwrap_or("the recording".as_ref()).display()
+                    )
+                },
+            ),
         }
     }
 
@@ -116,21 +127,20 @@ impl Destination {
 
     fn open(shown: &Path, replace: bool) -> io::Result<Self> {
         let path = fs::canonicalize(shown).or_else(|_| path::absolute(shown))?;
-        // The folder comes first, so that an old recording is not emptied for a run that cannot start.
-        let parts = parts_folder(&path);
-        if replace {
-            let _ = fs::remove_dir_all(parts.join(EXCERPT_FOLDER));
-            fs::read_dir(&parts).into_iter().flatten().flatten().for_each(|stale| _ = fs::remove_file(stale.path()));
-            let _ = fs::remove_dir(&parts);
-        }
-        fs::create_dir(&parts)?;
-        let writer = Writer::create(&path, SUPERVISOR_STREAM, replace).inspect_err(|_| _ = fs::remove_dir(&parts))?;
-        Ok(Self { shown: shown.to_owned(), path, writer: Some(writer), ..Self::default() })
+        let replaced = Some(claim::claim(&path, replace)?);
+        let mut opened = Self { shown: shown.to_owned(), path, replaced, ..Self::default() };
+        opened.writer =
+            Some(Writer::create(&opened.path, SUPERVISOR_STREAM, replace).inspect_err(|_| opened.discard())?);
+        Ok(opened)
     }
 
     /// `None` if nothing is being recorded.
     pub fn parts_folder(&self) -> Option<PathBuf> {
         (!self.path.as_os_str().is_empty()).then(|| parts_folder(&self.path))
+    }
+
+    pub fn backup_parts(&self) -> Option<PathBuf> {
+        self.backup.as_ref().map(|backup| parts_folder(&backup.path))
     }
 
     /// What the user can give another command. A device or a pipe has no such name.
@@ -140,13 +150,18 @@ impl Destination {
 
     /// A failure leaves a gap; later records are still tried, since the last one says how the program ended.
     pub fn record(&mut self, bodies: impl IntoIterator<Item = Body>) {
-        if let Some(Err(error)) = self.writer.as_mut().map(|writer| writer.append(bodies)) {
-            self.note(&error);
+        let frames = memwhy_record::frames(SUPERVISOR_STREAM, bodies);
+        self.backup.iter_mut().for_each(|backup| backup.append(&frames));
+        match self.writer.as_mut().map(|writer| writer.append_frames(&frames)) {
+            // What is made under its name from now on is not this run's.
+            Some(Err(error)) if error.kind() == ErrorKind::NotFound && self.backup.is_some() => self.writer = None,
+            Some(Err(error)) => self.note(&error),
+            _ => {}
         }
     }
 
     pub fn keep_sources(&mut self, now: f64) {
-        self.sources.keep_if_due(&self.path, now);
+        self.sources.keep_if_due(self.backup.as_ref().map_or(&self.path, |backup| &backup.path), now);
     }
 
     fn note(&mut self, error: &io::Error) {
@@ -154,35 +169,62 @@ impl Destination {
         self.trouble.get_or_insert(format!("the recording is incomplete: {reason}"));
     }
 
-    /// For a program that never started.
-    pub fn discard(&self) {
-        let _ = self.parts_folder().map(|parts| (fs::remove_dir(parts), fs::remove_file(&self.path)));
+    /// For a program that never started. An earlier recording under the same name comes back.
+    pub fn discard(&mut self) {
+        let _ = self.writer.take().map(|_| fs::remove_file(&self.path));
+        let _ = self.parts_folder().map(fs::remove_dir_all);
+        self.replaced.take().into_iter().for_each(Replaced::put_back);
     }
 
-    pub fn finish(mut self, exit_code: u8) -> Ended {
-        if let Some(Err(error)) = self.writer.is_some().then(|| self.join()) {
-            self.note(&error);
-        }
+    pub fn forget_what_it_replaced(&mut self) {
+        self.replaced.take().into_iter().for_each(Replaced::delete);
+    }
+
+    pub fn finish(mut self, exit_code: u8, was_interrupted: bool) -> Ended {
+        let is_needed = |backup: &Backup| {
+            self.writer.is_none() || backup.has_parts_missing_from(&self.path) && self.trouble.is_none()
+        };
+        let joined = match self.backup.take().filter(is_needed) {
+            Some(backup) => self.restore(&backup.path),
+            None if self.writer.is_some() => self.join(&self.path.clone()),
+            None => Ok(()),
+        };
+        joined.unwrap_or_else(|error| self.note(&error));
         if let Some(Err(error)) =
             self.scratch.is_some().then(|| fs::read(&self.path).and_then(|bytes| fs::write(&self.shown, bytes)))
         {
             self.note(&error);
         }
         let saved_as = self.name().map(Path::to_owned);
-        Ended { exit_code, saved_as, trouble: self.trouble, path: self.path, _scratch: self.scratch }
+        Ended { exit_code, was_interrupted, saved_as, trouble: self.trouble, path: self.path, _scratch: self.scratch }
+    }
+
+    /// Puts the backup where the recording was, or beside it if something else has taken that name since.
+    fn restore(&mut self, backup: &Path) -> io::Result<()> {
+        self.join(backup)?;
+        self.path.parent().map(fs::create_dir_all).transpose()?;
+        let is_own = Owner::of(&self.path) == Owner::Running(std::process::id());
+        if self.writer.is_none() && self.path.exists() {
+            let name = format!("{}.memwhy", std::process::id());
+            (self.path, self.shown) = (self.path.with_extension(&name), self.shown.with_extension(&name));
+        } else if is_own {
+            let _ = fs::remove_dir_all(parts_folder(&self.path));
+        }
+        fs::copy(backup, &self.path)?;
+        Writer::resume(&self.path, SUPERVISOR_STREAM).map(|writer| self.writer = Some(writer))
     }
 
     /// Few recordings have native functions to name, and only those take a second pass.
-    fn join(&mut self) -> io::Result<()> {
+    fn join(&mut self, recording: &Path) -> io::Result<()> {
         let (mut wanted, sources) = (naming::Wanted::default(), &mut self.sources.wanted);
-        memwhy_record::join(&self.path, |body| {
+        memwhy_record::join(recording, |body| {
             wanted.note(body);
             sources.note(body);
         })?;
         // The recording is whole without the outlines and the names.
         let outlines = sources.outlines().into_iter().map(Body::Outline);
-        let _ = Writer::resume(&self.path, SUPERVISOR_STREAM).and_then(|mut writer| writer.append(outlines));
-        let _ = wanted.look_up().map(|names| memwhy_record::join(&self.path, |body| names.fill_in(body)));
+        let _ = Writer::resume(recording, SUPERVISOR_STREAM).and_then(|mut writer| writer.append(outlines));
+        let _ = wanted.look_up().map(|names| memwhy_record::join(recording, |body| names.fill_in(body)));
         Ok(())
     }
 }

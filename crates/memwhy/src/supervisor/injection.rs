@@ -31,6 +31,7 @@ fn find_boot_folder() -> Option<PathBuf> {
 pub fn arrange(
     command: &mut Command,
     parts_folder: &Path,
+    backup: Option<PathBuf>,
     clock: Clock,
     walk_every: Option<f64>,
 ) -> Result<(), BlindSpot> {
@@ -46,6 +47,10 @@ pub fn arrange(
         .env("MEMWHY_BOOT", boot)
         .env("MEMWHY_PARTS", parts_folder)
         .env("MEMWHY_CLOCK", clock.origin.to_string());
+    match backup {
+        Some(folder) => command.env("MEMWHY_BACKUP", folder),
+        None => command.env_remove("MEMWHY_BACKUP"),
+    };
     match walk_every {
         Some(seconds) => command.env("MEMWHY_WALK_EVERY", seconds.to_string()),
         None => command.env_remove("MEMWHY_WALK_EVERY"),
@@ -54,8 +59,8 @@ pub fn arrange(
 }
 
 /// A Python that cannot load the probe leaves a note that says why, and a probe that cannot write leaves a mark.
-pub fn notes(parts_folder: &Path) -> Vec<BlindSpot> {
-    let files = fs::read_dir(parts_folder).into_iter().flatten().flatten().map(|entry| entry.path());
+pub fn notes(parts_folders: impl Iterator<Item = PathBuf>) -> Vec<BlindSpot> {
+    let files = parts_folders.flat_map(|folder| memwhy_record::files_of_processes(&folder));
     let reasons = files.filter_map(|path| match path.extension()?.to_str()? {
         "note" => fs::read_to_string(path).ok().filter(|text| !text.is_empty()),
         "stopped" => Some("the recording stopped early, most likely because the disk is full".to_owned()),

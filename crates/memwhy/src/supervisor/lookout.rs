@@ -17,7 +17,7 @@ use super::cpu_seconds;
 use crate::progress::in_background;
 
 /// Within the parts folder: a recording made of links to some of the parts.
-pub const EXCERPT_FOLDER: &str = "excerpt";
+const EXCERPT_FOLDER: &str = "excerpt";
 /// Records take about eight times their size once they are read. One part is taken even if it is larger, up to a point.
 const BUDGET: u64 = 2 << 20;
 const LARGEST_PART: u64 = 6_000_000;
@@ -97,7 +97,7 @@ impl Lookout {
     }
 
     fn start_analysis(&mut self, sweep: &Sweep, host_seconds_left: Option<f64>) -> io::Result<()> {
-        let (chosen, is_whole) = self.choose_parts(sweep)?;
+        let (chosen, is_whole) = self.choose_parts(sweep);
         let folder = self.parts.join(EXCERPT_FOLDER);
         let excerpt = folder.join("job");
         let _ = fs::remove_dir_all(&folder);
@@ -123,13 +123,13 @@ impl Lookout {
     }
 
     /// The parts of live processes that have gained most since they were last analysed, and whether those are all.
-    fn choose_parts(&mut self, sweep: &Sweep) -> io::Result<(Vec<PathBuf>, bool)> {
+    fn choose_parts(&mut self, sweep: &Sweep) -> (Vec<PathBuf>, bool) {
         let mut parts: Vec<(PathBuf, (u64, u64))> = Vec::new();
-        for entry in fs::read_dir(&self.parts)?.flatten() {
-            let name = entry.file_name();
+        for path in memwhy_record::files_of_processes(&self.parts) {
+            let name = path.file_name().unwrap_or_default();
             let pid = name.to_str().and_then(|name| name.strip_suffix(".part")?.split('-').next()?.parse::<u32>().ok());
             let Some(sample) = sweep.processes.iter().find(|sample| Some(sample.pid) == pid) else { continue };
-            parts.extend(entry.metadata().ok().map(|about| (entry.path(), (about.len(), sample.anonymous))));
+            parts.extend(path.metadata().ok().map(|about| (path, (about.len(), sample.anonymous))));
         }
         self.analysed.retain(|known, _| parts.iter().any(|part| part.0 == *known));
         // Growth on a GPU brings walks, which lengthen the part.
@@ -147,6 +147,6 @@ impl Lookout {
             }
         }
         let is_whole = chosen.len() == count;
-        Ok((chosen, is_whole))
+        (chosen, is_whole)
     }
 }

@@ -1,5 +1,7 @@
 //! Starts the program, watches it from outside, and outlives it.
 
+mod backup;
+mod claim;
 mod destination;
 mod injection;
 mod lookout;
@@ -9,6 +11,7 @@ mod program;
 mod rerun;
 mod signals;
 mod sources;
+mod survivors;
 mod sweeper;
 mod walk_request;
 
@@ -19,9 +22,11 @@ use anyhow::{Context, Result};
 pub use destination::{Destination, Ended};
 use memwhy_analysis::{Acceptance, Thresholds};
 use memwhy_record::{Body, Clock, RunEnd, RunStart};
+use nix::sys::signal::Signal;
 use nix::time::{ClockId, clock_gettime};
 pub use program::{Program, find_python};
 pub use rerun::{Rerun, Stop};
+pub use signals::serve_if_witness;
 pub use walk_request::WalkRequest;
 
 use self::lookout::Lookout;
@@ -58,17 +63,20 @@ pub fn run(
     destination.record([Body::Machine(memwhy_system::machine::describe())]);
     let mut command = program.command();
     if let Some(parts) = destination.parts_folder() {
-        let missing = injection::arrange(&mut command, &parts, clock, walk_every).err();
+        let missing = injection::arrange(&mut command, &parts, destination.backup_parts(), clock, walk_every).err();
         destination.record(missing.map(Body::BlindSpot));
     }
     let mut sweeper = Sweeper::new(clock);
+    signals::keep_exit_code(&mut command);
     let spawned = command.spawn().inspect_err(|_| destination.discard());
     let mut child = spawned
         .with_context(|| format!("cannot start {}; check that it is a program for this machine", program.name()))?;
-
     let mut relay = Relay::to(child.id());
+    destination.forget_what_it_replaced();
+
     let mut lookout = destination
-        .parts_folder()
+        .backup_parts()
+        .or(destination.parts_folder())
         .zip(warn_at.clone())
         .map(|(parts, (thresholds, accepted))| Lookout::new(parts, thresholds, accepted));
     let status = loop {
@@ -88,13 +96,24 @@ pub fn run(
         }
         relay.wait(Duration::from_secs_f64(sweeper.seconds_until_due().max(0.0)));
     };
-    let end = RunEnd { time: clock.now(), exit_code: status.code(), signal: status.signal() };
+    drop(relay);
+    let (kills_uncounted, signal) = (!sweeper.counts_kills(), status.signal());
+    let end = RunEnd { time: clock.now(), exit_code: status.code(), signal, kills_uncounted };
     let exit_code = end.exit_code.or(end.signal.map(|signal| 128 + signal)).unwrap_or(1) as u8;
     destination.record(sweeper.last_words(child.id(), exit_code));
-    let notes = destination.parts_folder().map(|parts| injection::notes(&parts)).unwrap_or_default();
+    let mut notes = injection::notes(destination.parts_folder().into_iter().chain(destination.backup_parts()));
+    // The workers of a program that failed are left behind too, and are no part of its work.
+    notes.extend(
+        destination.parts_folder().filter(|_| status.success()).iter().flat_map(|it| survivors::blind_spots(it)),
+    );
     destination.record(notes.into_iter().map(Body::BlindSpot).chain([Body::RunEnd(end)]));
     if warn_at.is_some() {
         progress::begin("memwhy is finishing the recording", progress::PATIENCE);
     }
-    Ok(destination.finish(exit_code))
+    Ok(destination.finish(exit_code, signal == Some(Signal::SIGINT as i32)))
+}
+
+/// A shell ends its loop or script only if the command that it was waiting for died of the Ctrl-C.
+pub fn die_of_interrupt() {
+    signals::suffer(Signal::SIGINT);
 }

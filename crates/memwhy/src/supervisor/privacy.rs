@@ -1,10 +1,11 @@
-//! Keeps secrets out of recordings, which people attach to bug reports.
+//! What is recorded of the command line and the environment.
 
+use std::borrow::Cow;
 use std::ffi::OsString;
 
 use memwhy_record::Variable;
+use memwhy_record::secrets::{REMOVED, is_named_secret, scrub};
 
-const REMOVED: &str = "<removed>";
 const BEARS_ON_MEMORY: [&str; 17] = [
     "CUDA_",
     "CUBLAS",
@@ -26,17 +27,12 @@ const BEARS_ON_MEMORY: [&str; 17] = [
 ];
 const SWITCHES: [&str; 8] = ["0", "1", "true", "false", "on", "off", "yes", "no"];
 
-fn is_secret(name: &str) -> bool {
-    let name = name.to_ascii_lowercase();
-    ["token", "key", "secret", "pass", "pwd", "credential", "auth"].iter().any(|word| name.contains(word))
-}
-
 pub fn variables(environment: impl Iterator<Item = (OsString, OsString)>) -> Vec<Variable> {
     let describe = |(name, value): (OsString, OsString)| {
         let (name, value) = (name.to_string_lossy().into_owned(), value.to_string_lossy());
         let matters = BEARS_ON_MEMORY.iter().any(|prefix| name.starts_with(prefix))
             || SWITCHES.contains(&value.to_ascii_lowercase().as_str());
-        Variable { value: (matters && !is_secret(&name)).then(|| scrub(&value)), name }
+        Variable { value: (matters && !is_named_secret(&name, &value)).then(|| scrub(&value).into_owned()), name }
     };
     let mut variables: Vec<Variable> = environment.map(describe).collect();
     variables.sort_by(|a, b| a.name.cmp(&b.name));
@@ -44,28 +40,13 @@ pub fn variables(environment: impl Iterator<Item = (OsString, OsString)>) -> Vec
 }
 
 pub fn command(words: &[OsString]) -> Vec<String> {
-    let mut after_secret_flag = false;
-    let clean = |word: &OsString| {
-        let word = word.to_string_lossy();
-        let is_value = std::mem::replace(
-            &mut after_secret_flag,
-            word.starts_with('-') && !word.contains(['=', ' ']) && is_secret(&word),
-        );
-        if is_value { REMOVED.to_owned() } else { scrub(&word) }
+    let words: Vec<_> = words.iter().map(|word| word.to_string_lossy()).collect();
+    let clean = |(index, word): (usize, &Cow<str>)| {
+        let flag = index.checked_sub(1).map(|before| &words[before]);
+        let flag = flag.filter(|flag| flag.starts_with('-') && !flag.contains(['=', ' ']) && !word.starts_with("--"));
+        if flag.is_some_and(|flag| is_named_secret(flag, word)) { REMOVED.to_owned() } else { scrub(word).into_owned() }
     };
-    words.iter().map(clean).collect()
-}
-
-/// One word may be a whole shell command, a piece of JSON or a URL. Nothing after a secret's name is kept.
-fn scrub(text: &str) -> String {
-    let names_end = text.match_indices(['=', ':', ' ', '\t', '\n']).map(|(at, _)| at);
-    let secret_from = names_end.map(|at| at + 1).find(|&after| is_secret(&text[..after - 1]));
-    let login_from = text.match_indices("://").map(|(at, _)| at + 3).find(|&after| text[after..].contains('@'));
-    secret_from
-        .into_iter()
-        .chain(login_from)
-        .min()
-        .map_or_else(|| text.to_owned(), |cut| format!("{}{REMOVED}", &text[..cut]))
+    words.iter().enumerate().map(clean).collect()
 }
 
 #[cfg(test)]
@@ -85,9 +66,16 @@ mod tests {
             "x --token S",
             r#"{"secret": "S"}"#,
             "s3://me:S@host",
+            "--max-tokens",
+            "512",
+            "-p",
+            "S",
         ];
         let kept = command(&line.map(OsString::from)).join("|").replace(REMOVED, "_");
-        assert_eq!(kept, r#"train.py|--lr|3|--hf-token|_|--api_key=_|db.password=_|x --token _|{"secret":_|s3://_"#);
+        assert_eq!(
+            kept,
+            r#"train.py|--lr|3|--hf-token|_|--api_key=_|db.password=_|x --token _|{"secret":_|s3://_|--max-tokens|512|-p|_"#
+        );
     }
 
     #[test]

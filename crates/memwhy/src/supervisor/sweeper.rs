@@ -79,6 +79,10 @@ impl Sweeper {
         }
     }
 
+    pub fn counts_kills(&self) -> bool {
+        self.kills.is_some()
+    }
+
     pub fn seconds_until_due(&self) -> f64 {
         self.next_sweep - self.clock.now()
     }

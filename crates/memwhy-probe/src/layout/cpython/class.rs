@@ -6,23 +6,27 @@ use pyo3::ffi;
 
 use super::dict::Table;
 use super::frames::RunningFrame;
-use super::object::{Object, TYPE_FLAGS, layout};
+use super::object::{Object, layout};
+use super::offsets::{
+    Attributes, FUNCTION_CLOSURE, GeneratorFrame, LIST_ITEMS, ManagedDict, TRACEBACK_FRAME, TRACEBACK_NEXT, TYPE_FLAGS,
+};
 use super::sizing::Sizing;
 use super::traversal::{self, Traverse};
 use super::{Shape, read};
 
-const NAME: usize = 24;
-const BASIC_SIZE: usize = 32;
-const ITEM_SIZE: usize = 40;
-const TRAVERSE: usize = 184;
-const NEXT: usize = 224;
-const METHODS: usize = 232;
-const MEMBERS: usize = 240;
-const BASE: usize = 256;
-const DICT: usize = 264;
-const DICT_OFFSET: usize = 288;
-const IS_GC: usize = 328;
-const MRO: usize = 344;
+pub(super) const NAME: usize = 24;
+pub(super) const BASIC_SIZE: usize = 32;
+pub(super) const ITEM_SIZE: usize = 40;
+pub(super) const TRAVERSE: usize = 184;
+pub(super) const NEXT: usize = 224;
+pub(super) const METHODS: usize = 232;
+pub(super) const MEMBERS: usize = 240;
+pub(super) const BASE: usize = 256;
+pub(super) const DICT: usize = 264;
+pub(super) const DICT_OFFSET: usize = 288;
+pub(super) const IS_GC: usize = 328;
+pub(super) const MRO: usize = 344;
+pub(super) const BYTEARRAY_BYTES: usize = 32;
 const INLINE_VALUES: c_ulong = 1 << 2;
 const MANAGED_WEAKREF: c_ulong = 1 << 3;
 const MANAGED_DICT: c_ulong = 1 << 4;
@@ -60,15 +64,15 @@ pub struct Class {
     sizing: Sizing,
     /// What `sizing` leaves out, the prefix included.
     fixed_size: usize,
-    has_managed_dict: bool,
+    managed_dict: Option<ManagedDict>,
     has_known_table: bool,
     /// The bytes that are allocated before the object.
     prefix: usize,
     dict_offset: isize,
     slots: Vec<(String, usize)>,
 
-    /// Where it points to the separate block with its items.
-    buffer_offset: Option<usize>,
+    /// Where it points into the separate block with its items, and how far into it.
+    buffer_offset: Option<(usize, usize)>,
 }
 
 /// # Safety
@@ -147,7 +151,7 @@ impl Class {
             let measures = matches!(shape, Shape::Dict | Shape::Set | Shape::Deque | Shape::ByteBuffer);
             let method =
                 measures.then(|| table_entries(read(base, METHODS), 32).find(|(name, _)| *name == c"__sizeof__"));
-            let managed = layout().at.minor >= 11 && flags & (MANAGED_DICT | MANAGED_WEAKREF) != 0;
+            let managed = layout().at.managed_dict.is_some() && flags & (MANAGED_DICT | MANAGED_WEAKREF) != 0;
             let prefix = 16 * (usize::from(flags & ffi::Py_TPFLAGS_HAVE_GC != 0) + usize::from(managed));
             let size_of = method.flatten().map(|(_, entry)| read(entry, 8));
             let (sizing, fixed_size) = Sizing::choose(shape, basic_size, read(address, ITEM_SIZE), size_of);
@@ -172,15 +176,16 @@ impl Class {
                 basic_size,
                 sizing,
                 fixed_size: fixed_size + prefix,
-                has_managed_dict: layout().at.minor >= 11 && flags & MANAGED_DICT != 0,
-                has_known_table: shape == Shape::Dict && layout().knows_dict_tables,
+                managed_dict: layout().at.managed_dict.filter(|_| flags & MANAGED_DICT != 0),
+                has_known_table: shape == Shape::Dict && layout().at.has_dict_tables,
                 prefix,
                 dict_offset: read(address, DICT_OFFSET),
                 slots,
                 buffer_offset: match (shape, (base != 0).then(|| name_of(base))) {
-                    (Shape::Dict, _) | (Shape::ByteBuffer, Some("bytearray")) => Some(32),
-                    (Shape::ByteBuffer, Some("_io.BytesIO")) => Some(16),
-                    (Shape::List | Shape::ByteBuffer, _) => Some(24),
+                    (Shape::Dict, _) => Some((32, 0)),
+                    (Shape::ByteBuffer, Some("bytearray")) => Some((BYTEARRAY_BYTES, layout().at.bytearray_header)),
+                    (Shape::ByteBuffer, Some("_io.BytesIO")) => Some((16, 0)),
+                    (Shape::List | Shape::ByteBuffer, _) => Some((LIST_ITEMS, 0)),
                     _ => None,
                 },
             }
@@ -224,8 +229,8 @@ impl Class {
         // SAFETY: the object is of this class.
         let varying = unsafe {
             match self.sizing {
-                Sizing::Counted { each: 0, .. } if self.has_managed_dict => {
-                    self.inline_values(address).map_or(0, |(_, _, count)| 8 * (count + 1))
+                Sizing::Counted { each: 0, .. } if self.managed_dict.is_some() => {
+                    self.inline_values(address).map_or(0, |attributes| 8 * (attributes.count + 1))
                 }
                 sizing => sizing.measure(address),
             }
@@ -246,7 +251,9 @@ impl Class {
     pub fn allocations(&self, object: Object) -> [usize; 2] {
         let address = self.check(object);
         // SAFETY: the offset was chosen by the built-in type whose layout the object has.
-        let buffer = self.buffer_offset.map_or(0, |offset| unsafe { read(address, offset) });
+        let buffer = self
+            .buffer_offset
+            .map_or(0, |(offset, header)| unsafe { read::<usize>(address, offset) }.saturating_sub(header));
         [address - self.prefix, buffer]
     }
 
@@ -282,9 +289,9 @@ impl Class {
         let (address, at) = (self.check(object), &layout().at);
         // SAFETY: the shape proves the layout. From 3.11 a generator contains its frame and keeps the frame's code.
         unsafe {
-            match self.shape {
-                Shape::Frame => object.frame_of_frame_object(),
-                Shape::Generator if at.minor > 10 => RunningFrame::at(address + at.generator_frame, layout()),
+            match (self.shape, at.generator_frame) {
+                (Shape::Frame, _) => object.frame_of_frame_object(),
+                (Shape::Generator, GeneratorFrame::Embedded(offset)) => RunningFrame::at(address + offset, layout()),
                 _ => None,
             }
         }
@@ -297,7 +304,8 @@ impl Class {
     ) -> Option<impl Iterator<Item = (Object<'py>, Object<'py>)> + use<'py>> {
         let function = (self.shape == Shape::Function).then(|| self.check(object))?;
         // SAFETY: a function has its tuple of cells, or null, at this offset.
-        let (cells, code) = unsafe { (Object::maybe_at(object.py, read(function, 72))?, object.code_of_function()?) };
+        let (cells, code) =
+            unsafe { (Object::maybe_at(object.py, read(function, FUNCTION_CLOSURE))?, object.code_of_function()?) };
         let first = code.names(object.py).count().saturating_sub(cells.items().count());
         Some(code.names(object.py).skip(first).zip(cells.items()))
     }
@@ -305,16 +313,16 @@ impl Class {
     /// Gives the addresses that the object's named fields hold. They are for comparing, and may be stale.
     pub fn names<'py>(&self, object: Object<'py>, mut found: impl FnMut(Name<'py>, usize)) {
         let address = self.check(object);
-        // SAFETY: slots lie within the object, a managed dictionary is three words before it, and the class's
+        // SAFETY: slots lie within the object, a managed dictionary is before it, and the class's
         // shared keys name its inline values in order.
         unsafe {
             (0..).zip(&self.slots).for_each(|(index, (_, offset))| found(Name::Slot(index), read(address, *offset)));
-            if self.has_managed_dict {
-                found(Name::Dict, read(address - 24, 0));
+            if let Some(managed) = self.managed_dict {
+                found(Name::Dict, read(address - managed.dict_before, 0));
             } else if self.dict_offset > 0 {
                 found(Name::Dict, read(address, self.dict_offset as usize));
             }
-            if let Some((entries, values, count)) = self.inline_values(address) {
+            if let Some(Attributes { entries, values, count }) = self.inline_values(address) {
                 for index in 0..count {
                     if let Some(key) = Object::maybe_at(object.py, read(entries, 16 * index)) {
                         found(Name::Attribute(key), read(values, 8 * index));
@@ -327,31 +335,16 @@ impl Class {
         }
     }
 
-    /// From 3.11 an instance has no dictionary until one is asked for: the entries of the class's shared keys, the
-    /// instance's values, and their number.
+    /// From 3.11 an instance has no dictionary until one is asked for.
     ///
     /// # Safety
     /// `address` must be a live instance of this class.
-    unsafe fn inline_values(&self, address: usize) -> Option<(usize, usize, usize)> {
-        let at = &layout().at;
-        if !self.has_managed_dict || self.flags & ffi::Py_TPFLAGS_HEAPTYPE == 0 {
-            return None;
-        }
+    #[inline]
+    unsafe fn inline_values(&self, address: usize) -> Option<Attributes> {
+        let managed = self.managed_dict.filter(|_| self.flags & ffi::Py_TPFLAGS_HEAPTYPE != 0)?;
+        let trailing = (self.flags & INLINE_VALUES != 0).then_some(address + self.basic_size);
         // SAFETY: the flags prove that these fields exist.
-        unsafe {
-            let (values, room) = match at.minor {
-                11 => (read(address - 32, 0), usize::MAX),
-                12 => (Some(read::<usize>(address - 24, 0)).filter(|tagged| tagged & 1 != 0)? + 1, usize::MAX),
-                _ => {
-                    let header = Some(address + self.basic_size).filter(|_| self.flags & INLINE_VALUES != 0)?;
-                    let [capacity, _, _, valid] = read::<[u8; 4]>(header, 0);
-                    (header + 8, if valid != 0 { capacity.into() } else { 0 })
-                }
-            };
-            let keys =
-                Some(read::<usize>(self.address, at.type_shared_keys)).filter(|&keys| keys != 0 && values != 0)?;
-            Some((keys + 32 + (1 << read::<u8>(keys, 9)), values, room.min(read(keys, 24))))
-        }
+        managed.attributes(address, trailing, |base, offset| Some(unsafe { read(base, offset) }))
     }
 }
 
@@ -366,10 +359,10 @@ fn unlisted_slots(shape: Shape) -> Vec<(&'static str, usize)> {
             ("__context__", traceback + 8),
             ("__cause__", traceback + 16),
         ],
-        Shape::Traceback => vec![("tb_next", 16), ("tb_frame", 24)],
+        Shape::Traceback => vec![("tb_next", TRACEBACK_NEXT), ("tb_frame", TRACEBACK_FRAME)],
         Shape::Function => vec![("__defaults__", 56), ("__kwdefaults__", 64)],
-        Shape::Frame => vec![("f_back", if at.minor == 10 { 24 } else { 16 })],
-        Shape::Generator if at.minor == 10 => vec![("gi_frame", at.generator_frame)],
+        Shape::Frame => vec![("f_back", at.frame_object_back)],
+        Shape::Generator if let GeneratorFrame::Separate(offset) = at.generator_frame => vec![("gi_frame", offset)],
         _ => Vec::new(),
     }
 }

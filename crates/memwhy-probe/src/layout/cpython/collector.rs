@@ -1,14 +1,15 @@
 //! The garbage collector's lists, which hold every object that it tracks, frozen ones too.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use memwhy_graph::{AddressSet, Numbering};
+use memwhy_graph::{AddressSet, Numbering, checkpoint};
 use pyo3::prelude::*;
 use pyo3::types::PyList;
 
 use super::object::Object;
 use super::{LAYOUT, read};
-use crate::checked::Checked;
+use crate::platform::checked::Checked;
 
 /// An object's links sit just before it.
 const LINKS: usize = 16;
@@ -30,16 +31,14 @@ pub(super) fn find_lists(py: Python, memory: &mut Checked) -> Option<Vec<usize>>
     heads.iter().all(|&head| is_head(head) == Some(true)).then_some(heads)
 }
 
-/// Stops early if `visit` returns false. `visit` must not create or free a tracked object.
-fn for_each_tracked<'py>(py: Python<'py>, mut visit: impl FnMut(Object<'py>) -> bool) {
+/// `visit` must not create or free a tracked object.
+fn for_each_tracked<'py>(py: Python<'py>, mut visit: impl FnMut(Object<'py>)) {
     for &head in LAYOUT.get().iter().flat_map(|layout| &layout.collector_lists) {
         // SAFETY: the lists are circular, and whole whenever the GIL can change hands.
         unsafe {
             let mut links = read::<usize>(head, 0) & !FLAGS;
             while links != head {
-                if !visit(Object::at(py, links + LINKS)) {
-                    return;
-                }
+                visit(Object::at(py, links + LINKS));
                 links = read::<usize>(links, 0) & !FLAGS;
             }
         }
@@ -59,45 +58,52 @@ impl<'py> Tracked<'py> {
         Self { py, numbering: Arc::default(), unaligned: Vec::new() }
     }
 
-    /// `None` once `may_grow` says no.
-    pub fn gather(py: Python<'py>, may_grow: impl Fn() -> bool) -> Option<Self> {
-        let (mut set, mut unaligned, mut is_whole) = (AddressSet::default(), Vec::new(), true);
+    pub fn gather(py: Python<'py>) -> Self {
+        let (mut set, mut unaligned, mut count) = (AddressSet::default(), Vec::new(), 0);
         for_each_tracked(py, |object| {
             if !set.insert(object.address()) {
                 unaligned.push(object);
             }
-            is_whole = may_grow();
-            is_whole
+            count += 1;
+            checkpoint(count);
         });
-        is_whole.then(|| Self { py, numbering: Arc::new(set.number()), unaligned })
+        Self { py, numbering: Arc::new(set.number()), unaligned }
     }
 
     pub fn numbering(&self) -> Arc<Numbering> {
         Arc::clone(&self.numbering)
     }
 
-    /// Gives the objects in the order of their numbers, some thousands at a time, until `visit` fails.
-    pub fn try_for_each_run<E>(&self, mut visit: impl FnMut(&[Object<'py>]) -> Result<(), E>) -> Result<(), E> {
+    /// Gives the objects in the order of their numbers, some thousands at a time.
+    pub fn for_each_run(&self, mut visit: impl FnMut(&[Object<'py>])) {
         let mut objects = Vec::new();
-        self.numbering.try_for_each_run(|run| {
+        self.numbering.for_each_run(|run| {
             objects.clear();
             // SAFETY: each address is that of an object that was alive in this same pause.
             objects.extend(run.iter().map(|&address| unsafe { Object::at(self.py, address) }));
-            visit(&objects)
-        })
+            visit(&objects);
+        });
     }
 }
 
+static TURNED_OFF_BY_PROBE: AtomicBool = AtomicBool::new(false);
+
 /// An object that `action` makes, however briefly, must not set off a collection. `action` must keep the GIL throughout.
-pub fn without_collector<R>(_: Python, action: impl FnOnce() -> R) -> R {
-    struct Restore(bool);
-    impl Drop for Restore {
+pub fn without_collector<R>(py: Python, action: impl FnOnce() -> R) -> R {
+    struct Restore<'py>(Python<'py>);
+    impl Drop for Restore<'_> {
         fn drop(&mut self) {
-            // SAFETY: the GIL is still held.
-            self.0.then(|| unsafe { pyo3::ffi::PyGC_Enable() });
+            restore_collector(self.0);
         }
     }
     // SAFETY: the GIL is held.
-    let _restore = Restore(unsafe { pyo3::ffi::PyGC_Disable() } != 0);
+    TURNED_OFF_BY_PROBE.store(unsafe { pyo3::ffi::PyGC_Disable() } != 0, Relaxed);
+    let _restore = Restore(py);
     action()
+}
+
+/// Also for a thread that will never return from [`without_collector`].
+pub fn restore_collector(_: Python) {
+    // SAFETY: the GIL is held.
+    TURNED_OFF_BY_PROBE.swap(false, Relaxed).then(|| unsafe { pyo3::ffi::PyGC_Enable() });
 }

@@ -6,7 +6,7 @@ use pyo3::types::PyDict;
 
 use super::object::Object;
 use super::read;
-use crate::checked::Checked;
+use crate::platform::checked::Checked;
 
 const KEYS: usize = 32;
 const SHARED_VALUES: usize = 40;

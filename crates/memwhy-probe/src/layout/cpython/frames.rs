@@ -5,10 +5,14 @@ use std::marker::PhantomData;
 use pyo3::{Python, ffi};
 
 use super::object::Object;
-use super::{ITEM_COUNT, LAYOUT, Layout, TYPE, push_text, read, tuple_items};
+use super::offsets::{CELL_CONTENTS, THREAD_INTERPRETER, THREAD_NEXT, TYPE, untag};
+use super::{LAYOUT, Layout, push_text, read, tuple_items};
+use crate::platform::checked::Checked;
 
 /// Deeper stacks lose their outermost frames.
 const MOST_FRAMES: usize = 200;
+/// A list that is read while it changes could seem to have no end.
+const MOST_THREADS: usize = 100_000;
 
 /// The frames of one thread, which must not run Python code while this exists: it is the current thread and inside a
 /// hook, or another thread that the GIL keeps waiting.
@@ -18,33 +22,37 @@ pub struct PythonStack<'a> {
 }
 
 impl<'a> PythonStack<'a> {
+    #[cfg(test)]
+    pub fn empty() -> Self {
+        Self { top: 0, lifetime: PhantomData }
+    }
+
     pub fn of_this_thread() -> Self {
         // SAFETY: this call needs no GIL. A thread's own state is valid or null until the interpreter is finalized,
         // and tracking stops before that.
-        unsafe { Self::of(ffi::PyGILState_GetThisThreadState() as usize) }
+        let top = unsafe {
+            let thread = ffi::PyGILState_GetThisThreadState() as usize;
+            let layout = LAYOUT.get().filter(|_| thread != 0);
+            layout.and_then(|layout| layout.at.top_frame(thread, |base, offset| Some(read(base, offset))))
+        };
+        Self { top: top.unwrap_or(0), lifetime: PhantomData }
     }
 
-    pub fn of_all_threads(_: Python<'a>) -> Vec<Self> {
+    /// A thread's state may be freed without the GIL, though only once it has no frames. So the list is read with checks.
+    pub fn of_all_threads(_: Python<'a>, memory: &mut Checked) -> Vec<Self> {
         let Some(layout) = LAYOUT.get() else { return Vec::new() };
-        // SAFETY: a thread state is unlinked only by a holder of the GIL.
-        unsafe {
-            let first = (layout.first_thread)(ffi::PyInterpreterState_Get() as usize);
-            let threads = std::iter::successors(Some(first), |&thread| {
-                Some((layout.next_thread)(thread)).filter(|&next| next != 0)
-            });
-            threads.map(|thread| Self::of(thread)).collect()
+        // SAFETY: the GIL is held, and the call reads one field of the interpreter's.
+        let (interpreter, mut thread) = unsafe {
+            let interpreter = ffi::PyInterpreterState_Get() as usize;
+            (interpreter, (layout.first_thread)(interpreter))
+        };
+        let mut stacks = Vec::new();
+        while memory.field(thread, THREAD_INTERPRETER) == Some(interpreter) && stacks.len() < MOST_THREADS {
+            let top = layout.at.top_frame(thread, |base, offset| memory.field(base, offset));
+            stacks.push(Self { top: top.unwrap_or(0), lifetime: PhantomData });
+            thread = memory.field(thread, THREAD_NEXT).unwrap_or(0);
         }
-    }
-
-    /// # Safety
-    /// `thread` is null or a live thread state.
-    unsafe fn of(thread: usize) -> Self {
-        // SAFETY: the caller's promise, and offsets that passed the self-check.
-        let top = LAYOUT.get().filter(|_| thread != 0).map_or(0, |layout| unsafe {
-            let first: usize = read(thread, layout.at.thread_frame);
-            layout.at.cframe_frame.filter(|_| first != 0).map_or(first, |offset| read(first, offset))
-        });
-        Self { top, lifetime: PhantomData }
+        stacks
     }
 
     /// Innermost first.
@@ -79,11 +87,6 @@ pub struct RunningFrame<'a> {
     code: Code<'a>,
 }
 
-/// From 3.14 a slot's low bits tell borrowed references and unboxed integers.
-fn untag(slot: usize) -> usize {
-    if slot & 3 == 3 { 0 } else { slot & !1 }
-}
-
 impl<'a> RunningFrame<'a> {
     /// # Safety
     /// `address` must be a frame that still owns its code, if it has any.
@@ -102,16 +105,9 @@ impl<'a> RunningFrame<'a> {
 
     /// The offset in bytes of the current instruction; negative before the first.
     pub fn instruction(self) -> i32 {
-        let at = &self.code.layout.at;
-        // SAFETY: the frame is live.
-        unsafe {
-            if at.minor == 10 {
-                return 2 * read::<i32>(self.address, at.frame_instruction);
-            }
-            let offset = read::<usize>(self.address, at.frame_instruction)
-                .wrapping_sub(self.code.address + at.code_instructions);
-            if offset < 2 * read::<usize>(self.code.address, ITEM_COUNT) { offset as i32 } else { -1 }
-        }
+        // SAFETY: the frame and its code are live.
+        let word = |base, offset| Some(unsafe { read(base, offset) });
+        self.code.layout.at.instruction_of(self.address, self.code.address, word).unwrap_or(-1)
     }
 
     pub fn line(self) -> u32 {
@@ -127,14 +123,18 @@ impl<'a> RunningFrame<'a> {
 
     /// The address of `self`, in a method.
     pub fn first_argument(self) -> usize {
-        let first = if !self.code.layout.locals_may_dangle && self.code.local_names().next().is_some() {
+        let first = if !self.code.layout.at.locals_may_dangle && self.code.local_names().next().is_some() {
             self.slot(0)
         } else {
             0
         };
         // SAFETY: a running frame's local is null or a live object.
         unsafe {
-            if first != 0 && read::<usize>(first, TYPE) == self.code.layout.cell_type { read(first, 16) } else { first }
+            if first != 0 && read::<usize>(first, TYPE) == self.code.layout.cell_type {
+                read(first, CELL_CONTENTS)
+            } else {
+                first
+            }
         }
     }
 
@@ -155,7 +155,7 @@ impl<'a> RunningFrame<'a> {
     ) -> impl Iterator<Item = (Object<'a>, Object<'a>)> {
         let alive = self
             .local_addresses(py)
-            .filter(move |&(_, address)| !self.code.layout.locals_may_dangle || is_known_alive(address));
+            .filter(move |&(_, address)| !self.code.layout.at.locals_may_dangle || is_known_alive(address));
         // SAFETY: a linked frame owns what its locals hold, and where it may not, the caller has vouched for them.
         alive.map(move |(name, address)| (name, unsafe { Object::at(py, address) }))
     }

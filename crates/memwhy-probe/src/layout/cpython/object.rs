@@ -5,7 +5,11 @@ use std::ffi::CStr;
 use pyo3::{Python, ffi};
 
 use super::frames::{Code, RunningFrame};
-use super::{ITEM_COUNT, LAYOUT, Layout, TYPE, prefetch, push_text, read, tuple_items};
+use super::offsets::{
+    FUNCTION_CODE, ITEM_COUNT, LIST_ITEMS, MODULE_DICT, STRING_STATE, TRACEBACK_FRAME, TRACEBACK_NEXT, TYPE, TYPE_FLAGS,
+};
+use super::{LAYOUT, Layout, push_text, read, tuple_items};
+use crate::platform::arch::prefetch;
 
 /// Valid for one pause: while the GIL is held and no Python code runs, nothing is freed.
 #[derive(Clone, Copy)]
@@ -31,8 +35,6 @@ impl<'py> ItemSlots<'py> {
         unsafe { Object::maybe_at(self.py, *self.slots.get(index)?) }
     }
 }
-
-pub(super) const TYPE_FLAGS: usize = 168;
 
 #[inline]
 pub(super) fn layout() -> &'static Layout {
@@ -102,7 +104,7 @@ impl<'py> Object<'py> {
 
     pub fn is_interned_string(self) -> bool {
         // SAFETY: a string has its state at this offset.
-        self.is_string() && unsafe { read::<u8>(self.address, 32) } & 3 != 0
+        self.is_string() && unsafe { read::<u8>(self.address, STRING_STATE) } & 3 != 0
     }
 
     /// Appends the text of a string of at most `most` characters, and says whether it was one.
@@ -137,7 +139,7 @@ impl<'py> Object<'py> {
             if self.has_flag(ffi::Py_TPFLAGS_TUPLE_SUBCLASS) {
                 tuple_items(self.address, &layout().at)
             } else if self.has_flag(ffi::Py_TPFLAGS_LIST_SUBCLASS) && read::<isize>(self.address, ITEM_COUNT) > 0 {
-                std::slice::from_raw_parts(read(self.address, 24), read(self.address, ITEM_COUNT))
+                std::slice::from_raw_parts(read(self.address, LIST_ITEMS), read(self.address, ITEM_COUNT))
             } else {
                 &[]
             }
@@ -173,17 +175,18 @@ impl<'py> Object<'py> {
     pub fn module_dict(self) -> Option<Self> {
         // SAFETY: a module has its dictionary, or null, at this offset.
         unsafe {
-            (ffi::PyModule_Check(self.address as _) != 0).then(|| Self::maybe_at(self.py, read(self.address, 16)))?
+            (ffi::PyModule_Check(self.address as _) != 0)
+                .then(|| Self::maybe_at(self.py, read(self.address, MODULE_DICT)))?
         }
     }
 
     /// The frame objects of a traceback, outermost first.
     pub fn traceback_frames(self) -> impl Iterator<Item = Self> {
         let first = Some(self).filter(|first| first.is_exactly(&raw const ffi::PyTraceBack_Type));
-        // SAFETY: a traceback has `tb_next` at 16 and `tb_frame` at 24, and the interpreter forbids loops.
+        // SAFETY: these are a traceback's fields, and the interpreter forbids loops.
         unsafe {
-            std::iter::successors(first, |link| Self::maybe_at(link.py, read(link.address, 16)))
-                .filter_map(|link| Self::maybe_at(link.py, read(link.address, 24)))
+            std::iter::successors(first, |link| Self::maybe_at(link.py, read(link.address, TRACEBACK_NEXT)))
+                .filter_map(|link| Self::maybe_at(link.py, read(link.address, TRACEBACK_FRAME)))
         }
     }
 
@@ -192,7 +195,7 @@ impl<'py> Object<'py> {
     pub(super) unsafe fn frame_of_frame_object(self) -> Option<RunningFrame<'py>> {
         // SAFETY: from 3.11 the object points to its frame; before, it is the frame.
         unsafe {
-            let frame = if layout().at.minor == 10 { self.address } else { read(self.address, 24) };
+            let frame = layout().at.frame_object_frame.map_or(self.address, |offset| read(self.address, offset));
             (frame != 0).then(|| RunningFrame::at(frame, layout()))?
         }
     }
@@ -201,6 +204,6 @@ impl<'py> Object<'py> {
     /// This must be a Python function.
     pub(super) unsafe fn code_of_function(self) -> Option<Code<'py>> {
         // SAFETY: a function has its code at this offset.
-        unsafe { Code::at(read(self.address, 48), layout()) }
+        unsafe { Code::at(read(self.address, FUNCTION_CODE), layout()) }
     }
 }

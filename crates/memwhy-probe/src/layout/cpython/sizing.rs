@@ -3,10 +3,8 @@
 use pyo3::ffi;
 
 use super::object::layout;
-use super::{ITEM_COUNT, Shape, TYPE, read};
-
-const LIST_CAPACITY: usize = 32;
-const STRING_STATE: usize = 32;
+use super::offsets::{ITEM_COUNT, LIST_CAPACITY, STRING_STATE, TYPE};
+use super::{Shape, read};
 
 /// Chosen once for a class, since it is used for every reference to a number or a string.
 #[derive(Clone, Copy)]
@@ -30,8 +28,8 @@ impl Sizing {
             (_, Some(size_of)) => (Self::Method(size_of), 0),
             (Shape::Str, _) => (Self::Text, layout().at.ascii_text),
             (Shape::List, _) => counted(LIST_CAPACITY, 0, 8),
-            (Shape::Int, _) if layout().at.minor >= 12 => counted(ITEM_COUNT, 3, each),
-            (Shape::Int | Shape::Bytes | Shape::Tuple, _) => counted(ITEM_COUNT, 0, each),
+            (Shape::Int, _) => counted(ITEM_COUNT, layout().at.int_tag_bits, each),
+            (Shape::Bytes | Shape::Tuple, _) => counted(ITEM_COUNT, 0, each),
             // Every object has this word, so a fixed size needs no branch of its own.
             _ => counted(TYPE, 0, 0),
         }

@@ -55,6 +55,10 @@ fn data_element(id: &str, data: &impl Serialize) -> Result<String> {
     Ok(format!("<script type=\"application/gzip\" id=\"{id}\">{packed}</script>\n"))
 }
 
+pub fn is_own_page(start: &[u8]) -> bool {
+    start.starts_with(b"<!doctype html>") && String::from_utf8_lossy(start).contains("<title>memwhy</title>")
+}
+
 fn document(data_elements: &str) -> String {
     format!(
         "<!doctype html>

@@ -1,0 +1,109 @@
+//! What the Python package asks of the probe.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::io::{Read, Write};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use memwhy_record::{Mark, secrets};
+use pyo3::exceptions::{PyMemoryError, PyRuntimeError};
+use pyo3::prelude::*;
+
+use crate::devices::cuda;
+use crate::layout::cpython;
+use crate::look::{GaveUp, questions};
+use crate::observer::{Observer, thread};
+use crate::tracking;
+
+const LONGEST_LABEL: usize = 120;
+/// Marks are written twice a second. More than these between two writes could not be told apart on a timeline.
+const MOST_WAITING_MARKS: usize = 50;
+
+pub(super) fn with_observer<R: Send>(
+    py: Python,
+    action: impl FnOnce(&mut Observer) -> PyResult<R> + Send,
+) -> PyResult<R> {
+    let stopped = || {
+        PyRuntimeError::new_err(
+            "memwhy has stopped in this process: it is exiting, or the recording could not be written",
+        )
+    };
+    thread::with_observer(py, action).ok_or_else(stopped)?
+}
+
+pub(super) fn no_walk() -> PyErr {
+    if cpython::is_known() {
+        PyMemoryError::new_err("too little memory is left for memwhy to walk the heap")
+    } else {
+        PyRuntimeError::new_err("memwhy does not know this Python's layout; upgrade memwhy")
+    }
+}
+
+#[pyfunction]
+pub fn look_now(py: Python) -> PyResult<()> {
+    with_observer(py, |observer| observer.look_now().then_some(()).ok_or_else(no_walk))
+}
+
+#[pyfunction]
+pub fn join_cuda(py: Python) {
+    py.detach(cuda::events::join_late);
+}
+
+/// Runs the `memwhy` binary, and returns its stdout and stderr. A test that is being watched may have mocked `subprocess`.
+#[pyfunction]
+pub fn run_binary(py: Python, binary: PathBuf, arguments: Vec<OsString>, input: &str) -> PyResult<(String, String)> {
+    py.detach(|| {
+        let mut child = Command::new(binary)
+            .args(arguments)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()?;
+        // If it ends early, its stderr says why.
+        let _ = child.stdin.take().map(|mut stdin| stdin.write_all(input.as_bytes()));
+        let (mut answer, mut complaint) = (String::new(), String::new());
+        child.stdout.take().map(|mut stdout| stdout.read_to_string(&mut answer)).transpose()?;
+        child.stderr.take().map(|mut stderr| stderr.read_to_string(&mut complaint)).transpose()?;
+        // A program that ignores SIGCHLD has no child to wait for.
+        let _ = child.wait();
+        Ok((answer, complaint))
+    })
+}
+
+/// Whether any object is of this class. `gc.get_objects()` would miss frozen objects, and disturb other threads.
+#[pyfunction]
+pub fn has_instance(py: Python, class: &str) -> PyResult<bool> {
+    ask(py, |turn_file| questions::has_instance(turn_file, class))
+}
+
+#[pyfunction]
+pub fn mark(label: &str) {
+    let label: String = secrets::scrub(label).chars().take(LONGEST_LABEL).collect();
+    tracking::with_tracker(|tracker| {
+        if tracker.mailbox.marks.len() < MOST_WAITING_MARKS {
+            tracker.mailbox.marks.push(Mark { time: tracker.clock.now(), label });
+        }
+    });
+}
+
+/// The observer is kept from walking meanwhile.
+fn ask<R: Send>(py: Python, question: impl FnOnce(&Path) -> Result<Option<R>, GaveUp> + Send) -> PyResult<R> {
+    if !cpython::is_known() {
+        return Err(no_walk());
+    }
+    with_observer(py, |observer| question(&observer.settings.folders.turn_file()).ok().flatten().ok_or_else(no_walk))
+}
+
+#[pyfunction]
+pub fn paths_to(object: &Bound<PyAny>) -> PyResult<Vec<String>> {
+    let subject = object.as_unbound();
+    ask(object.py(), |turn_file| questions::paths_to(turn_file, subject))
+}
+
+#[pyfunction]
+pub fn size_of(object: &Bound<PyAny>) -> PyResult<BTreeMap<String, u64>> {
+    let subject = object.as_unbound();
+    let sizes = ask(object.py(), |turn_file| questions::size_of(turn_file, subject))?;
+    Ok(sizes.into_iter().map(|(device, bytes)| (device.to_string(), bytes)).collect())
+}

@@ -1,0 +1,16 @@
+//! CUDA, seen without linking to it and without ever starting it.
+
+pub mod allocator;
+pub mod events;
+mod nvml;
+mod overhead;
+mod queries;
+mod reading;
+mod refusal;
+pub mod segments;
+pub mod stages;
+
+pub use overhead::measure as measure_overhead;
+pub use queries::{Function, connect};
+pub use reading::{Reading, prepare, read, setup};
+pub use refusal::unreported_refusal;

@@ -1,0 +1,3 @@
+//! The accelerators that a program may use.
+
+pub mod cuda;

@@ -1,0 +1,14 @@
+//! Gets the program's libraries to call the probe when they allocate.
+
+mod callbacks;
+mod driver;
+mod fork;
+mod forwarding;
+mod install;
+mod patch;
+mod table;
+
+pub use callbacks::{CALLBACKS, Callbacks};
+pub use install::install;
+pub use patch::patch_new_libraries;
+pub use table::sees_cuda_allocator;

@@ -1,0 +1,98 @@
+//! Says what this process's memory on each GPU is.
+
+use std::collections::BTreeMap;
+
+use memwhy_record::{GpuCensus, Region, Role, SiteBytes, SiteKind, cache};
+use memwhy_system::maps::Tally;
+
+use crate::devices::cuda::{Reading, events};
+use crate::look::blocks::Blocks;
+use crate::look::heap::Buffer;
+use crate::tracking::{Pool, Segment};
+
+/// PyTorch rounds every block up to this.
+const GRANULE: u64 = 512;
+
+pub fn take(reading: &Reading, blocks: &Blocks, buffers: &[Buffer]) -> GpuCensus {
+    let &Reading { device, counters, .. } = reading;
+    let (asleep, segments): (Vec<_>, Vec<_>) = reading.segments.iter().partition(|(_, segment)| segment.is_asleep);
+    let is_asleep = |address: usize| {
+        let last_before = asleep[..asleep.partition_point(|&(start, _)| start <= address)].last();
+        last_before.is_some_and(|&(start, segment)| address < start + segment.size as usize)
+    };
+    let entries = blocks.on_gpus();
+    let tensors_asleep: u64 =
+        entries.iter().filter(|entry| is_asleep(entry.address)).map(|entry| entry.block.weight).sum();
+    let reserved = counters.reserved.saturating_sub(asleep.iter().map(|(_, segment)| segment.size).sum());
+    let active = counters.active.saturating_sub(tensors_asleep).min(reserved);
+    let mut tally = Tally::default();
+    let mut left = active;
+    let mut add_active = |tally: &mut Tally, region, label: &str, bytes: u64| {
+        tally.add(region, label, bytes.min(left));
+        left -= bytes.min(left);
+    };
+    let is_foreign = |address: usize| {
+        blocks
+            .containing(device, address)
+            .is_some_and(|index| blocks.site(&blocks.entries[index]).kind == SiteKind::Native)
+    };
+    for buffer in buffers
+        .iter()
+        .filter(|buffer| buffer.device == device && !is_foreign(buffer.address) && !is_asleep(buffer.address))
+    {
+        add_active(&mut tally, Region::Tensors, buffer.role.label(), buffer.length.next_multiple_of(GRANULE));
+    }
+    for entry in entries.iter().filter(|entry| blocks.site(entry).device == device) {
+        if blocks.site(entry).kind == SiteKind::Native {
+            tally.add(Region::Foreign, &blocks.site(entry).library, entry.block.weight);
+        } else if entry.block.role == Role::Workspace && entry.buffer.is_none() {
+            add_active(&mut tally, Region::Workspaces, "cuBLAS", entry.block.size);
+        }
+    }
+    add_active(&mut tally, Region::Tensors, Role::Other.label(), u64::MAX);
+
+    let (mut in_graph_pools, mut in_memory_pools, mut stranded_in_pools) = (0, 0, 0);
+    let mut pinning: BTreeMap<u32, u64> = BTreeMap::new();
+    for (start, segment) in joined(&segments) {
+        let inside = &entries[entries.partition_point(|entry| entry.address < start)..];
+        let inside = &inside[..inside.partition_point(|entry| entry.address < start + segment.size as usize)];
+        let free = segment.size.saturating_sub(inside.iter().map(|entry| entry.block.weight).sum());
+        if segment.pool != Pool::Default {
+            *(if segment.pool == Pool::Graph { &mut in_graph_pools } else { &mut in_memory_pools }) += free;
+            stranded_in_pools += if inside.is_empty() || segment.is_piece { 0 } else { free };
+        } else if 2 * free > segment.size && !segment.is_piece {
+            inside.iter().for_each(|entry| *pinning.entry(entry.block.site).or_default() += free / inside.len() as u64);
+        }
+    }
+    let cached = reserved.saturating_sub(active);
+    let in_graph_pools = in_graph_pools.min(cached);
+    let in_memory_pools = in_memory_pools.min(cached - in_graph_pools);
+    let outside_pools = cached - in_graph_pools - in_memory_pools;
+    let stranded = counters.stranded.saturating_sub(stranded_in_pools).min(outside_pools);
+    tally.add(Region::Cache, cache::MEMORY_POOLS, in_memory_pools);
+    tally.add(Region::Cache, cache::GRAPH_POOLS, in_graph_pools);
+    tally.add(Region::Cache, cache::STRANDED, stranded);
+    tally.add(Region::Cache, cache::RELEASABLE, outside_pools - stranded);
+    GpuCensus {
+        device: device.0,
+        reported: reading.usage.and_then(|usage| usage.own),
+        card_bytes: reading.usage.map(|usage| usage.card_bytes),
+        card_used: reading.usage.and_then(|usage| usage.card_used),
+        reserved,
+        parts: tally.into_census(0).parts,
+        pinning: pinning.into_iter().map(|(site, bytes)| SiteBytes { site, bytes }).collect(),
+        driver_watched: events::is_driver_watched(),
+    }
+}
+
+/// Makes one of each run of an expandable segment's pieces.
+fn joined(segments: &[(usize, Segment)]) -> Vec<(usize, Segment)> {
+    let mut joined = segments.to_vec();
+    joined.dedup_by(|(next_start, next), (start, run)| {
+        let continues =
+            run.is_piece && next.is_piece && run.pool == next.pool && *start + run.size as usize == *next_start;
+        run.size += if continues { next.size } else { 0 };
+        continues
+    });
+    joined
+}

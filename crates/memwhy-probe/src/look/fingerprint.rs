@@ -1,0 +1,69 @@
+//! Tells cheaply whether another walk would find what the last one did.
+
+use memwhy_system::process;
+
+use super::blocks::Blocks;
+use super::heap::{Form, Heap};
+use crate::layout::cpython::Shape;
+use crate::platform::checked::Checked;
+use crate::platform::own_heap;
+use crate::tracking::{TRACKER, Tracker};
+
+/// The sum of the changes in the sites' live bytes that counts as none: one sample of small blocks. A loop that was
+/// running may have ended since, which matters if it took anything.
+const UNCHANGED_BYTES: u64 = 2 << 20;
+const UNCHANGED_BYTES_IN_LOOP: u64 = 128 << 10;
+const UNCHANGED_RESIDENT_BYTES: u64 = 8 << 20;
+const MOST_VARIABLES: usize = 2000;
+
+pub struct Fingerprint {
+    live_by_site: Vec<u64>,
+    unchanged_bytes: u64,
+    in_segments: u64,
+    /// The objects in the user's variables, each with its reference count and its type. A `del` changes those even
+    /// where it frees nothing.
+    variables: Vec<(usize, [Option<usize>; 2])>,
+    anonymous: u64,
+}
+
+fn header(memory: &mut Checked, object: usize) -> [Option<usize>; 2] {
+    [memory.word(object), memory.field(object, 8)]
+}
+
+fn in_segments(tracker: &mut Tracker) -> u64 {
+    tracker.cuda.segments.values().filter(|segment| !segment.is_asleep).map(|segment| segment.size).sum()
+}
+
+impl Fingerprint {
+    /// During the pause. `anonymous` is from before the walk took any memory.
+    pub(super) fn take(heap: &Heap, blocks: &Blocks, anonymous: u64) -> Self {
+        let values = heap.roots.iter().filter(|root| root.own).flat_map(|root| heap.graph.edges(root.node));
+        let is_data = |&node: &_| matches!(heap.kind(node).form, Form::Python(shape) if !matches!(shape, Shape::Type | Shape::Module | Shape::Function));
+        let (addresses, mut memory) = (values.map(|edge| edge.target).filter(is_data), Checked::open());
+        let variables = addresses.take(MOST_VARIABLES).map(|node| heap.addresses.of(node));
+        Self {
+            live_by_site: blocks.sites.iter().map(|site| site.live).collect(),
+            unchanged_bytes: if heap.loops.is_empty() { UNCHANGED_BYTES } else { UNCHANGED_BYTES_IN_LOOP },
+            in_segments: TRACKER.with(in_segments).unwrap_or(0),
+            variables: variables.map(|object| (object, header(&mut memory, object))).collect(),
+            anonymous,
+        }
+    }
+
+    pub fn still_matches(&self) -> bool {
+        let blocks_match = TRACKER.with(|tracker| {
+            let then = self.live_by_site.iter().chain(std::iter::repeat(&0));
+            let changes = tracker.site_gauges.iter().zip(then).map(|(gauge, &then)| gauge.live.abs_diff(then));
+            changes.sum::<u64>() <= self.unchanged_bytes && in_segments(tracker) == self.in_segments
+        });
+        if blocks_match != Some(true) || programs_anonymous().abs_diff(self.anonymous) > UNCHANGED_RESIDENT_BYTES {
+            return false;
+        }
+        let mut memory = Checked::open();
+        self.variables.iter().all(|&(object, then)| header(&mut memory, object) == then)
+    }
+}
+
+pub(super) fn programs_anonymous() -> u64 {
+    process::own_memory().anonymous.saturating_sub(own_heap::mapped_bytes())
+}

@@ -1,0 +1,83 @@
+//! One look at the process: a pause in which everything is copied, then the work on the copy.
+
+mod blocks;
+mod budget;
+mod census;
+mod copy;
+mod fingerprint;
+mod guard;
+mod headroom;
+mod heap;
+mod holders;
+pub mod inventory;
+mod outcome;
+mod pause;
+pub mod peak;
+pub mod questions;
+
+use std::path::PathBuf;
+use std::time::Instant;
+
+pub use fingerprint::Fingerprint;
+pub use guard::GaveUp;
+pub use headroom::Meter;
+pub use holders::{Detail, ModuleNames};
+use memwhy_record::{Clock, Look, LookReason};
+pub use outcome::Outcome;
+pub use pause::{is_pausing, is_working_on_copy};
+use pyo3::Python;
+
+use self::copy::Copied;
+use crate::devices::cuda;
+use crate::platform::own_heap;
+
+pub struct Request {
+    pub reason: LookReason,
+    pub clock: Clock,
+    /// The serial number of the last block that came through `fork`.
+    pub inherited: u64,
+    /// `None` for a census alone.
+    pub detail: Option<Detail>,
+    /// The caller holds the GIL throughout, so the loader's lock must not be waited for.
+    pub holds_gil: bool,
+    /// The file on which the job's processes take turns, and whether there is time to wait for one.
+    pub turn_file: PathBuf,
+    pub may_wait: fn() -> bool,
+}
+
+pub enum Failure {
+    GaveUp(GaveUp),
+    Unreadable(std::io::Error),
+    InterpreterIsGone,
+}
+
+/// `on_begin` is told the headroom as the pause begins.
+pub fn look(request: &Request, mut on_begin: impl FnMut(u64)) -> Result<Outcome, Failure> {
+    if !request.holds_gil {
+        cuda::prepare();
+    }
+    let own_bytes_before = own_heap::mapped_bytes();
+    let attempt = || {
+        let mut take_copy = |py: Python| {
+            let began = Instant::now();
+            on_begin(guard::begin());
+            Copied::take(py, request.clock.now(), request.reason, request.detail).map(|copy| (copy, began))
+        };
+        let work = |copy| outcome::work_on(copy, request.reason, request.inherited);
+        if request.reason == LookReason::LowHeadroom {
+            // The program stays paused to the end, so that it cannot meet the limit while the copy takes up room.
+            return pause::with_program_paused(|py| take_copy(py).map(|(copy, began)| (work(copy), began.elapsed())));
+        }
+        let copied = pause::with_program_paused(|py| take_copy(py).map(|(copy, began)| (copy, began.elapsed())))?;
+        Some(copied.map(|(copy, pause)| (pause::working_on_copy(|| work(copy)), pause)))
+    };
+    let result = guard::within_budget(&request.turn_file, request.may_wait, attempt);
+    let own_bytes_most = own_heap::take_most_mapped();
+    let (mut outcome, pause) =
+        result.map_err(Failure::GaveUp)?.ok_or(Failure::InterpreterIsGone)?.map_err(Failure::Unreadable)?;
+    if !request.holds_gil {
+        outcome.name_native_functions();
+    }
+    let (pause, duration) = (pause.as_secs_f64(), request.clock.now() - outcome.look.time);
+    Ok(Outcome { look: Look { pause, duration, own_bytes_before, own_bytes_most, ..outcome.look }, ..outcome })
+}

@@ -1,0 +1,332 @@
+//! What the probe's thread does each time that it wakes.
+
+use std::time::{Duration, SystemTime};
+
+use memwhy_record::{BlindSpot, Body, Device, LookReason, Tick, WalkEvent, WalkStage};
+use memwhy_system::process;
+
+use super::MIB;
+use super::copies::Copies;
+use super::cuda_costs::CudaCosts;
+use super::journal::Journal;
+use super::pace::Pace;
+use super::peaks::Peaks;
+use super::post_mortems::PostMortems;
+use super::room::Room;
+use super::schedule::{Measure, Schedule};
+use super::settings::{Settings, begin_recording};
+use super::start_up::StartUp;
+use crate::devices::cuda::{allocator, events};
+use crate::hooks::{self, CALLBACKS};
+use crate::look::inventory::Imports;
+use crate::look::{self, Detail, Failure, Fingerprint, Outcome, Request};
+use crate::tracking::TRACKER;
+use crate::tracking::sampler::Tuner;
+
+/// A forked process that ends sooner than this, without having grown, leaves no trace.
+const WORTH_RECORDING: f64 = 1.0;
+const ERRAND_INTERVAL: f64 = 0.5;
+/// Between looks, a peak is written when it is this many times the last.
+const NOTABLE_PEAK: f64 = 1.1;
+
+pub struct Observer {
+    pub settings: Settings,
+    pub journal: Journal,
+    schedule: Schedule,
+    tuner: Tuner,
+    pace: Pace,
+    room: Room,
+    copies: Copies,
+    peaks: Peaks,
+    post_mortems: PostMortems,
+    cuda_costs: CudaCosts,
+    began: f64,
+    polled: f64,
+    next_errands: f64,
+    last_tick: Tick,
+    imported: u64,
+    is_importing: bool,
+    has_walked: bool,
+    /// Of the last walk, unless an allocation has failed since.
+    fingerprint: Option<Fingerprint>,
+    watches_cuda: bool,
+    last_request: Option<SystemTime>,
+    /// Whether the thread that has the observer has time to wait for other processes' walks.
+    pub(super) may_wait: fn() -> bool,
+}
+
+impl Observer {
+    pub fn new(settings: Settings, forked: bool) -> Self {
+        let start = settings.describe_process(forked);
+        let now = start.time;
+        if forked {
+            events::begin_child();
+        }
+        let inherited = if forked { TRACKER.with(|tracker| tracker.begin_child()).unwrap_or(0) } else { 0 };
+        let mut observer = Self {
+            journal: Journal::new(settings.folders.clone(), start, settings.started),
+            schedule: Schedule::new(now, settings.look_interval),
+            tuner: Tuner::default(),
+            pace: Pace::new(now),
+            room: Room::new(),
+            copies: Copies::new(inherited, now),
+            peaks: Peaks::default(),
+            post_mortems: PostMortems::default(),
+            cuda_costs: CudaCosts::default(),
+            began: now,
+            polled: now,
+            next_errands: now,
+            last_tick: Tick::default(),
+            imported: 0,
+            is_importing: false,
+            has_walked: false,
+            fingerprint: None,
+            watches_cuda: false,
+            last_request: request_time(&settings),
+            may_wait: || true,
+            settings,
+        };
+        observer.tick();
+        observer.schedule.settle();
+        if !forked {
+            observer.journal.open();
+        }
+        observer
+    }
+
+    pub(super) fn time_to_rest(&self) -> Duration {
+        let now = self.settings.clock.now();
+        let interval =
+            self.pace.interval().min(self.settings.look_interval.map_or(f64::INFINITY, |every| every.max(0.025)));
+        // The thread starts afresh after each fork and each call of the program's, which may come faster than that.
+        Duration::from_secs_f64((self.polled + interval - now).clamp(0.0, interval))
+    }
+
+    pub(super) fn poll(&mut self) {
+        hooks::patch_new_libraries();
+        let now = self.settings.clock.now();
+        let age = now - self.began;
+        if age >= WORTH_RECORDING {
+            self.open_journal();
+        }
+        self.watches_cuda = self.watches_cuda
+            || CALLBACKS.get().is_some_and(|callbacks| allocator::watch_for_out_of_memory(callbacks.on_out_of_memory));
+        let failed = self.write_failure() == Some(Device::HOST) && self.post_mortems.is_due(now);
+        let has_risen = self.room.has_risen();
+        if has_risen {
+            self.pace.note_rise(now);
+        }
+        let short_of_room = has_risen && self.room.is_short();
+        if now - self.last_tick.time >= (age / 200.0).clamp(0.09, 10.0) || short_of_room || self.has_jumped() {
+            let tracked = TRACKER.with(|tracker| tracker.heap_block_count()).unwrap_or(0);
+            self.tuner.tune(now, process::processor_time(), tracked);
+            self.tick();
+            self.peaks.write(NOTABLE_PEAK, &mut self.journal);
+        }
+        if self.copies.is_due(now) {
+            self.measure_copies();
+        }
+        let asked = now >= self.next_errands && self.run_errands(now);
+        let urgent = [
+            (short_of_room, LookReason::LowHeadroom),
+            (failed, LookReason::FailedAllocation),
+            (asked, LookReason::Request),
+        ];
+        let urgent = urgent.into_iter().find_map(|(applies, reason)| applies.then_some(reason));
+        let in_import = self.is_importing && self.settings.look_interval.is_none();
+        let due = || self.schedule.due(now, process::processor_time).filter(|_| !in_import);
+        if let Some(reason) = urgent.or_else(due).filter(|_| !self.settings.is_alone) {
+            self.look(reason);
+        }
+        self.polled = self.settings.clock.now();
+        self.pace.before_sleep(self.polled);
+    }
+
+    /// What can wait for a moment. Says whether a look has been asked for from outside.
+    fn run_errands(&mut self, now: f64) -> bool {
+        self.next_errands = now + ERRAND_INTERVAL;
+        self.write_marks();
+        self.write_software(Imports::default(), false);
+        self.cuda_costs.check(self.settings.clock, now - self.began, &mut self.journal);
+        let request = request_time(&self.settings);
+        std::mem::replace(&mut self.last_request, request) != request && request.is_some()
+    }
+
+    fn open_journal(&mut self) {
+        // A daemon outlives the process that it was forked from, and that took the recording with it.
+        if self.settings.is_alone && self.journal.is_deferred() && !self.settings.parts_folder.exists() {
+            let _ = begin_recording(&self.settings.parts_folder.with_extension(""));
+        }
+        self.journal.open();
+    }
+
+    fn write_marks(&mut self) {
+        let marks = TRACKER.with(|tracker| std::mem::take(&mut tracker.mailbox.marks)).unwrap_or_default();
+        marks.into_iter().for_each(|mark| self.journal.write(Body::Mark(mark)));
+    }
+
+    /// For `memwhy.why`. Says whether the heap was walked.
+    pub fn look_now(&mut self) -> bool {
+        self.write_failure();
+        self.tick();
+        let walked = self.look(LookReason::Request);
+        self.tick();
+        walked
+    }
+
+    fn write_software(&mut self, imports: Imports, complete: bool) {
+        // After a fork the lock may belong to a thread that is gone.
+        let Ok(mut inventory) = self.settings.inventory.try_lock() else { return };
+        inventory.note_imports(imports);
+        inventory.note_libraries();
+        inventory.take_news(complete).into_iter().for_each(|news| self.journal.write(Body::Software(news)));
+    }
+
+    /// Runs in the thread whose allocation failed, with its frames still in place.
+    pub fn post_mortem(&mut self) {
+        self.write_failure();
+        if self.post_mortems.is_due(self.settings.clock.now()) {
+            self.tick();
+            self.look(LookReason::FailedAllocation);
+        }
+    }
+
+    /// The last words, with the GIL held. A process that has done little gets no look, nor one that is as the last found it.
+    pub(super) fn finish(&mut self) {
+        if self.settings.is_alone {
+            return;
+        }
+        self.write_marks();
+        self.write_failure();
+        self.tick();
+        // A second tick gives the levels as they are now, rather than their lowest since the last.
+        self.tick();
+        self.measure_copies();
+        let is_worker = self.copies.inherited > 0;
+        let is_first_process = self.began < WORTH_RECORDING;
+        let lasted = self.settings.clock.now() - self.began >= WORTH_RECORDING;
+        let is_as_found = || self.fingerprint.as_ref().is_some_and(Fingerprint::still_matches);
+        // A worker's copies of its parent's pages are a change that the fingerprint does not show.
+        let has_changed = self.schedule.has_changed();
+        let is_worth_a_look =
+            if is_worker { has_changed } else { (has_changed || lasted || is_first_process) && !is_as_found() };
+        if is_worth_a_look {
+            self.look(LookReason::Exit);
+        } else if self.has_walked {
+            self.peaks.write(0.0, &mut self.journal);
+        }
+        self.write_software(pyo3::Python::try_attach(Imports::copy).unwrap_or_default(), true);
+    }
+
+    fn tick(&mut self) {
+        let taken = TRACKER.with(|tracker| (tracker.take_tick(), StartUp::of(tracker)));
+        let Some((mut tick, start_up)) = taken else { return };
+        start_up.measures(&tick).for_each(|(measure, lowest, highest)| self.schedule.observe(measure, lowest, highest));
+        self.schedule.note_phases(tick.phases);
+        self.pace.note_tick(&tick);
+        self.is_importing = start_up.imported > std::mem::replace(&mut self.imported, start_up.imported) + MIB / 2;
+        tick.anonymous = process::own_memory().anonymous;
+        self.last_tick = tick.clone();
+        self.journal.write(Body::Tick(tick));
+    }
+
+    /// Late in a run ticks are seconds apart, which is too long for a sudden rise to wait.
+    fn has_jumped(&self) -> bool {
+        let jumped = TRACKER.with(|tracker| {
+            let highest = self.last_tick.devices.iter().map(|level| level.highest).chain(std::iter::repeat(0));
+            tracker
+                .devices
+                .iter()
+                .zip(highest)
+                .any(|(device, highest)| device.gauge.live > highest + (64 * MIB).max(highest / 8))
+        });
+        jumped == Some(true)
+    }
+
+    fn measure_copies(&mut self) {
+        if let Some(copied) = self.copies.measure(self.settings.clock) {
+            self.schedule.observe(Measure::Copied, copied, copied);
+        }
+    }
+
+    /// Gives the device on which an allocation has failed since the last call.
+    fn write_failure(&mut self) -> Option<Device> {
+        let failure = TRACKER.with(|tracker| tracker.mailbox.failure.take())??;
+        let device = Device(failure.device);
+        self.fingerprint = None;
+        self.open_journal();
+        self.journal.write(Body::FailedAllocation(failure));
+        Some(device)
+    }
+
+    pub fn request(&self, reason: LookReason, detail: Option<Detail>) -> Request {
+        Request {
+            reason,
+            clock: self.settings.clock,
+            inherited: self.copies.inherited,
+            detail,
+            holds_gil: reason == LookReason::Exit,
+            turn_file: self.settings.folders.turn_file(),
+            may_wait: self.may_wait,
+        }
+    }
+
+    fn note_walk(&mut self, stage: WalkStage, headroom: u64) {
+        self.journal.write(Body::WalkEvent(WalkEvent {
+            time: self.settings.clock.now(),
+            stage: stage as i32,
+            headroom,
+        }));
+    }
+
+    /// Says whether the heap was walked.
+    fn look(&mut self, reason: LookReason) -> bool {
+        self.open_journal();
+        let (began, request) = (self.settings.clock.now(), self.request(reason, Some(Detail::FOR_RECORDING)));
+        self.room.looking();
+        let result = look::look(&request, |headroom| self.note_walk(WalkStage::Began, headroom));
+        let (walked, gave_up) =
+            (matches!(&result, Ok(outcome) if outcome.look.objects > 0), matches!(result, Err(Failure::GaveUp(_))));
+        match result {
+            Ok(outcome) => self.write_look(outcome),
+            Err(Failure::GaveUp(gave_up)) => {
+                self.note_walk(gave_up.why, gave_up.headroom);
+                // A census takes little memory, but is of no use where an earlier look has the holders too.
+                let census = (!self.has_walked).then(|| look::look(&Request { detail: None, ..request }, |_| ()).ok());
+                census.flatten().into_iter().for_each(|outcome| self.write_look(outcome));
+            }
+            Err(Failure::Unreadable(error)) => self.journal.blind_spot(BlindSpot {
+                what: "holders".to_owned(),
+                why: format!("/proc/self cannot be read ({error})"),
+            }),
+            Err(Failure::InterpreterIsGone) => {}
+        }
+        let now = self.settings.clock.now();
+        if gave_up {
+            self.schedule.gave_up(began, now)
+        } else {
+            self.schedule.looked(began, now)
+        }
+        if reason == LookReason::FailedAllocation {
+            self.post_mortems.took(began, now);
+        }
+        walked
+    }
+
+    fn write_look(&mut self, outcome: Outcome) {
+        self.has_walked |= outcome.look.objects > 0;
+        self.fingerprint = outcome.fingerprint;
+        outcome.blind_spot.into_iter().for_each(|spot| self.journal.blind_spot(spot));
+        self.journal.write(Body::Look(outcome.look));
+        self.write_software(outcome.imports, false);
+        if let Some(setup) = outcome.cuda_setup {
+            self.cuda_costs.at_look(setup, &mut self.journal);
+        }
+        self.peaks.learn_names(outcome.module_names);
+        self.peaks.write(0.0, &mut self.journal);
+    }
+}
+
+fn request_time(settings: &Settings) -> Option<SystemTime> {
+    std::fs::metadata(memwhy_record::walk_request(&settings.parts_folder)).and_then(|about| about.modified()).ok()
+}

@@ -1,0 +1,157 @@
+//! Starts and stops the probe's thread, and lends its observer to others meanwhile.
+#![allow(unsafe_code)]
+
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use memwhy_record::BlindSpot;
+use pyo3::Python;
+
+use super::faults::{self, guarded};
+use super::routine::Observer;
+use super::settings::Settings;
+use crate::platform::alarm;
+use crate::tracking;
+
+pub(super) enum State {
+    Off,
+    Resting(Box<Observer>),
+    Running(JoinHandle<Option<Box<Observer>>>),
+    /// The child of a fork. Most call `exec` at once, so nothing is set up until Python code runs in them.
+    Forked(Settings),
+}
+
+impl State {
+    fn stop_thread(&mut self) {
+        *self = match std::mem::replace(self, Self::Off) {
+            Self::Running(running) => stop_thread(running, || true).map_or(Self::Off, Self::Resting),
+            other => other,
+        };
+    }
+
+    fn begin_child(&mut self) {
+        if let Self::Forked(settings) = self {
+            *self = Self::Resting(Box::new(Observer::new(settings.clone(), true)));
+        }
+    }
+}
+
+pub(super) static STATE: Mutex<State> = Mutex::new(State::Off);
+static STOP: AtomicBool = AtomicBool::new(false);
+pub(super) static THREAD_ID: AtomicI32 = AtomicI32::new(0);
+/// The process that `STATE` belongs to. A fork made by native code leaves it as it was, and has no probe.
+pub(super) static OWNER: AtomicU32 = AtomicU32::new(0);
+pub(super) static FORKS_UNDER_WAY: AtomicUsize = AtomicUsize::new(0);
+
+pub fn has_probe() -> bool {
+    OWNER.load(SeqCst) == std::process::id()
+}
+
+pub(super) fn state() -> Option<MutexGuard<'static, State>> {
+    has_probe().then(|| STATE.lock().unwrap_or_else(PoisonError::into_inner))
+}
+
+pub fn is_started() -> bool {
+    OWNER.load(SeqCst) != 0
+}
+
+pub fn start(observer: Observer) {
+    OWNER.store(std::process::id(), SeqCst);
+    if let Some(mut state) = state() {
+        *state = State::Resting(Box::new(observer));
+    }
+    resume();
+}
+
+fn observe(mut observer: Box<Observer>) -> Option<Box<Observer>> {
+    THREAD_ID.store(rustix::thread::gettid().as_raw_nonzero().get(), SeqCst);
+    faults::note_own_thread();
+    observer.may_wait = || !STOP.load(SeqCst);
+    loop {
+        alarm::sleep(observer.time_to_rest());
+        if STOP.load(SeqCst) {
+            observer.may_wait = || true;
+            return Some(observer);
+        }
+        if !guarded(&mut observer, Observer::poll) {
+            tracking::stop();
+            return None;
+        }
+    }
+}
+
+pub(super) fn resume() {
+    let Some(mut state) = state().filter(|_| FORKS_UNDER_WAY.load(SeqCst) == 0) else { return };
+    state.begin_child();
+    let observer = match std::mem::replace(&mut *state, State::Off) {
+        State::Resting(observer) => observer,
+        other => return *state = other,
+    };
+    STOP.store(false, SeqCst);
+    // If no thread can be started, the observer has to come back.
+    let handover = Arc::new(Mutex::new(Some(observer)));
+    let take = |handover: &Mutex<Option<Box<Observer>>>| handover.lock().ok()?.take();
+    let for_thread = Arc::clone(&handover);
+    let builder = thread::Builder::new().name("memwhy".to_owned()).stack_size(1 << 20);
+    // SAFETY: the sets are locals. The new thread inherits a full mask, so it takes none of the program's signals.
+    let spawned = unsafe {
+        let (mut all, mut before) = (std::mem::zeroed(), std::mem::zeroed());
+        libc::sigfillset(&mut all);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
+        let spawned = builder.spawn(move || observe(take(&for_thread)?));
+        libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
+        spawned
+    };
+    *state = match spawned {
+        Ok(running) => State::Running(running),
+        Err(error) => take(&handover).map_or(State::Off, |mut observer| {
+            let why = format!("the probe could not start its thread ({})", error.kind());
+            observer.journal.blind_spot(BlindSpot { what: "the run as it went on".to_owned(), why });
+            State::Resting(observer)
+        }),
+    };
+}
+
+/// Ends the thread, which may be waiting for the GIL.
+pub(super) fn rest(py: Python) {
+    py.detach(|| state().into_iter().for_each(|mut state| state.stop_thread()));
+}
+
+/// Runs `action` in this thread, without the GIL, while the probe's own thread rests. `None` if the probe has stopped.
+pub fn with_observer<R: Send>(py: Python, action: impl FnOnce(&mut Observer) -> R + Send) -> Option<R> {
+    py.detach(|| {
+        // The lock is kept throughout, so other threads that want the observer, or want to fork, wait their turn.
+        let mut state = state()?;
+        state.stop_thread();
+        state.begin_child();
+        let mut result = None;
+        if let State::Resting(observer) = &mut *state
+            && !guarded(observer, |observer| result = Some(action(observer)))
+        {
+            tracking::stop();
+            *state = State::Off;
+        }
+        drop(state);
+        resume();
+        result
+    })
+}
+
+/// PyTorch calls this when a GPU runs out, before it raises the error.
+pub fn on_out_of_memory(py: Python) {
+    with_observer(py, Observer::post_mortem);
+}
+
+pub(super) fn stop_thread(
+    running: JoinHandle<Option<Box<Observer>>>,
+    mut may_wait: impl FnMut() -> bool,
+) -> Option<Box<Observer>> {
+    STOP.store(true, SeqCst);
+    alarm::ring();
+    while !running.is_finished() && !faults::is_thread_abandoned() && may_wait() {
+        thread::sleep(Duration::from_micros(50));
+    }
+    running.is_finished().then(|| running.join().ok())??
+}

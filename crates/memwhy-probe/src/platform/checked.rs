@@ -1,0 +1,84 @@
+//! Reads of this process's memory that fail instead of crashing.
+//!
+//! C++ objects are not guarded by the GIL, so `backward()` in another thread may free one while it is read.
+//! The kernel does the copying, and what comes back may be stale or torn: callers check what they get.
+//! `process_vm_readv` would do too, but it pins pages, which un-shares them in a forked worker. So it
+//! is used only where `/proc/self/mem` is closed to the process, as after `setuid`.
+#![allow(unsafe_code)]
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
+use super::arch::PAGE;
+
+const CACHED_PAGES: usize = 1024;
+const HIGHEST_USER_ADDRESS: usize = 1 << 56;
+
+pub struct Checked {
+    memory: Option<File>,
+    /// Which page each slot holds, and whether it could be read.
+    slots: Vec<(usize, bool)>,
+    pages: Vec<u8>,
+}
+
+impl Checked {
+    pub fn open() -> Self {
+        let memory = File::open("/proc/self/mem").ok().map(memwhy_record::out_of_the_way);
+        Self { memory, slots: vec![(0, false); CACHED_PAGES], pages: vec![0; CACHED_PAGES * PAGE] }
+    }
+
+    /// The bytes from `address` to the end of its page.
+    #[inline(always)]
+    fn rest_of_page(&mut self, address: usize) -> Option<&[u8]> {
+        let number = address / PAGE;
+        let slot = number % CACHED_PAGES;
+        if self.slots[slot].0 != number {
+            self.load(number)?;
+        }
+        self.slots[slot].1.then(|| &self.pages.as_chunks::<PAGE>().0[slot][address % PAGE..])
+    }
+
+    /// A number that cannot be a page's leaves the cache as it is.
+    #[inline(never)]
+    fn load(&mut self, number: usize) -> Option<()> {
+        let slot = (16..HIGHEST_USER_ADDRESS / PAGE).contains(&number).then_some(number % CACHED_PAGES)?;
+        let page = &mut self.pages[slot * PAGE..][..PAGE];
+        let was_read = match &self.memory {
+            Some(memory) => memory.read_exact_at(page, (number * PAGE) as u64).is_ok(),
+            None => read_by_call(page, number * PAGE),
+        };
+        self.slots[slot] = (number, was_read);
+        Some(())
+    }
+
+    /// `None` for an address that is unaligned or not mapped.
+    #[inline]
+    pub fn word(&mut self, address: usize) -> Option<usize> {
+        if !address.is_multiple_of(8) {
+            return None;
+        }
+        self.rest_of_page(address)?.first_chunk().copied().map(usize::from_ne_bytes)
+    }
+
+    #[inline]
+    pub fn field(&mut self, base: usize, offset: usize) -> Option<usize> {
+        self.word(base.checked_add(offset)?)
+    }
+
+    pub fn byte(&mut self, address: usize) -> Option<u8> {
+        self.rest_of_page(address)?.first().copied()
+    }
+
+    pub fn c_string(&mut self, address: usize, most: usize) -> Option<String> {
+        let bytes: Vec<u8> =
+            (0..most).map_while(|at| self.byte(address.wrapping_add(at)).filter(|&byte| byte != 0)).collect();
+        String::from_utf8(bytes).ok().filter(|text| !text.is_empty())
+    }
+}
+
+fn read_by_call(page: &mut [u8], address: usize) -> bool {
+    let [to, from] = [page.as_mut_ptr(), address as *mut u8]
+        .map(|start| libc::iovec { iov_base: start.cast(), iov_len: page.len() });
+    // SAFETY: the kernel writes only to `page`, and checks the address that it reads.
+    unsafe { libc::process_vm_readv(libc::getpid(), &to, 1, &from, 1, 0) == page.len() as isize }
+}

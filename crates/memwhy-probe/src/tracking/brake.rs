@@ -1,0 +1,71 @@
+//! Holds the program's allocations back while a walk has the memory that they need.
+//!
+//! A hook runs before the block exists and before its pages are touched, which is the last moment at which a kill or a
+//! failed `malloc` can be averted. The walk's own readings of the headroom come a moment later.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
+use std::time::{Duration, Instant};
+
+use super::noting::with_tracker;
+use crate::platform::arch::thread_id;
+
+/// A walk that ends gives a verdict, so it gets this long before it is told to give up.
+const TIME_TO_FINISH: Duration = Duration::from_secs(3);
+/// The walk may be waiting for a lock that the allocating thread has.
+const TIME_TO_GIVE_UP: Duration = Duration::from_secs(2);
+
+/// The thread that walks, or zero.
+static WALKER: AtomicUsize = AtomicUsize::new(0);
+/// The live bytes on the host past which allocations wait.
+static CEILING: AtomicU64 = AtomicU64::new(0);
+static IS_IMPATIENT: AtomicBool = AtomicBool::new(false);
+
+/// On for as long as this exists.
+pub struct Brake(());
+
+impl Brake {
+    /// The program may take `allowance` more bytes than it has now.
+    pub fn apply(allowance: u64) -> Self {
+        CEILING.store(with_tracker(|tracker| tracker.live_on_host()).unwrap_or(0) + allowance, SeqCst);
+        IS_IMPATIENT.store(false, SeqCst);
+        WALKER.store(thread_id(), SeqCst);
+        Self(())
+    }
+
+    pub fn has_held_too_long(&self) -> bool {
+        IS_IMPATIENT.load(SeqCst)
+    }
+}
+
+impl Drop for Brake {
+    fn drop(&mut self) {
+        release();
+    }
+}
+
+/// Also for the child of a fork, where the walk's thread is gone.
+pub fn release() {
+    WALKER.store(0, SeqCst);
+}
+
+#[inline]
+pub fn before_allocating(bytes: usize) {
+    let walker = WALKER.load(SeqCst);
+    if walker != 0 && walker != thread_id() {
+        wait_if_over(bytes as u64);
+    }
+}
+
+#[cold]
+fn wait_if_over(bytes: u64) {
+    let wanted = with_tracker(|tracker| tracker.live_on_host().saturating_add(bytes));
+    let (began, ceiling) = (Instant::now(), CEILING.load(SeqCst));
+    // A new ceiling is a new walk's, which began after the last had given its memory back.
+    while wanted > Some(ceiling) && WALKER.load(SeqCst) != 0 && CEILING.load(SeqCst) == ceiling {
+        match began.elapsed() {
+            waited if waited > TIME_TO_FINISH + TIME_TO_GIVE_UP => release(),
+            waited => _ = IS_IMPATIENT.fetch_or(waited > TIME_TO_FINISH, SeqCst),
+        }
+        std::thread::sleep(Duration::from_micros(500));
+    }
+}

@@ -1,0 +1,21 @@
+//! Allocation tracking: every large block and a fair sample of small ones, each with its age and its site.
+
+mod block;
+pub mod brake;
+mod call_paths;
+mod filter;
+mod gpu_notes;
+mod high_water;
+mod mailbox;
+pub mod native_stack;
+mod noting;
+pub mod sampler;
+mod sites;
+mod tracker;
+
+pub use block::{Block, LARGE, Via};
+pub use call_paths::InBackward;
+pub use filter::may_be_tracked;
+pub use gpu_notes::{Pool, Segment};
+pub use noting::{harmlessly, is_tracking, start, stop, track, track_from, with_tracker};
+pub use tracker::{Gauge, TRACKER, Tracker};

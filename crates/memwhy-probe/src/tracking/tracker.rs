@@ -1,0 +1,351 @@
+//! The table of tracked blocks, and the running totals over it.
+
+use std::collections::BTreeMap;
+
+use memwhy_record::{Clock, Device, FailedAllocation, Level, Phase, Role, SiteKind, Tick};
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::block::{Allocation, Block, LARGE, Via};
+use super::filter;
+use super::gpu_notes::GpuNotes;
+use super::high_water::{HighWater, Window};
+use super::mailbox::Mailbox;
+use super::sites::Sites;
+use crate::layout::cpython::frames::PythonStack;
+use crate::platform::arch::PAGE;
+use crate::platform::lock::Lock;
+
+const SITES_PER_TICK: usize = 96;
+const LEAST_SITE_BYTES: u64 = 256 << 10;
+
+pub static TRACKER: Lock<Tracker> = Lock::new(Tracker::new());
+
+/// Live bytes, and their range since the last tick.
+#[derive(Clone, Copy, Default)]
+pub struct Gauge {
+    pub live: u64,
+    lowest: u64,
+    highest: u64,
+}
+
+impl Gauge {
+    fn change(&mut self, by: i64) {
+        self.live = self.live.saturating_add_signed(by);
+        (self.lowest, self.highest) = (self.lowest.min(self.live), self.highest.max(self.live));
+    }
+
+    fn take_level(&mut self, of: usize) -> Level {
+        let level = Level { of: of as u32, lowest: self.lowest, highest: self.highest };
+        (self.lowest, self.highest) = (self.live, self.live);
+        level
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct DeviceTotals {
+    pub gauge: Gauge,
+    pub peak: HighWater,
+}
+
+pub struct Tracker {
+    pub clock: Clock,
+    pub sites: Sites,
+    pub site_gauges: Vec<Gauge>,
+    pub devices: Vec<DeviceTotals>,
+    pub mailbox: Mailbox,
+    pub cuda: GpuNotes,
+    /// Those that `memwhy.watch` has open.
+    windows: Vec<Window>,
+    heap: FxHashMap<usize, Block>,
+    mappings: BTreeMap<usize, Block>,
+    serial: u64,
+    phases: u32,
+}
+
+impl Tracker {
+    const fn new() -> Self {
+        Self {
+            clock: Clock { origin: 0.0 },
+            sites: Sites::new(),
+            site_gauges: Vec::new(),
+            devices: Vec::new(),
+            mailbox: Mailbox::new(),
+            cuda: GpuNotes::new(),
+            heap: FxHashMap::with_hasher(FxBuildHasher),
+            mappings: BTreeMap::new(),
+            windows: Vec::new(),
+            serial: 0,
+            phases: 0,
+        }
+    }
+
+    pub(super) fn allocate(&mut self, allocation: &Allocation, python: &PythonStack) {
+        let &Allocation { address, size, weight, via, device, .. } = allocation;
+        let (site, module) = self.sites.site_of(allocation, python);
+        self.site_gauges.resize(self.sites.all.len(), Gauge::default());
+        if self.devices.len() <= device.0 as usize {
+            self.devices.resize(device.0 as usize + 1, DeviceTotals::default());
+        }
+        let time = self.clock.now();
+        if address == 0 {
+            if size > 0 {
+                self.mailbox.note_failure(FailedAllocation { time, site, device: device.0, bytes: size });
+            }
+            return;
+        }
+        self.serial += 1;
+        self.phases |= 1 << self.sites.all[site as usize].phase;
+        let native_stack =
+            if allocation.kind == SiteKind::Native { self.sites.native_stack_id(allocation.native) } else { 0 };
+        let weight = if via == Via::Reservation { 0 } else { weight };
+        // An import in the middle of a line is no second visit to it, and a large file is no more work to map.
+        let allocating = &self.sites.all[site as usize];
+        if allocating.phase() != Phase::Import {
+            let work = if via == Via::MappedFile { weight.min(LARGE as u64) } else { weight };
+            self.sites.paths.allocated(allocating.path(), work);
+        }
+        let birth = time as f32;
+        self.insert(
+            address,
+            Block { size, weight, serial: self.serial, birth, site, native_stack, module, role: Role::Other, via },
+        );
+    }
+
+    pub fn insert(&mut self, address: usize, block: Block) {
+        if block.via.is_mapping() {
+            if !address.is_multiple_of(PAGE) {
+                return;
+            }
+            self.unmap(address, block.size as usize);
+            self.mappings.insert(address, block);
+        } else {
+            // A block is still listed if an unpatched library freed it.
+            self.remove(address);
+            if self.heap.try_reserve(1).is_err() {
+                return;
+            }
+            self.heap.insert(address, block);
+            if block.via == Via::DriverMapping {
+                self.cuda.foreign_mappings.insert(address);
+            }
+            filter::count(address, 1);
+        }
+        self.account(&block, block.weight as i64);
+    }
+
+    pub fn remove(&mut self, address: usize) -> Option<Block> {
+        let block = self.heap.remove(&address)?;
+        filter::count(address, -1);
+        if block.role == Role::Workspace {
+            self.cuda.workspaces.remove(&address);
+        }
+        self.sites.paths.freed(self.sites.all[block.site as usize].path(), block.weight);
+        self.account(&block, -(block.weight as i64));
+        Some(block)
+    }
+
+    pub fn free_from_driver(&mut self, address: usize) {
+        self.remove(address);
+        if let Some(size) = self.mappings.get(&address).filter(|block| block.via == Via::Pinned).map(|block| block.size)
+        {
+            self.unmap(address, size as usize);
+        }
+    }
+
+    pub fn unmap_from_driver(&mut self, range: std::ops::Range<usize>) {
+        let foreign: Vec<usize> = self.cuda.foreign_mappings.extract_if(range, |_| true).collect();
+        foreign.into_iter().for_each(|address| _ = self.remove(address));
+    }
+
+    /// Cuts a range out of the tracked mappings, and returns the lowest piece that was cut.
+    pub fn unmap(&mut self, start: usize, length: usize) -> Option<Block> {
+        let end = start.checked_add(length.checked_next_multiple_of(PAGE)?).filter(|_| start.is_multiple_of(PAGE))?;
+        let mut cut = None;
+        while let Some((&at, &block)) = self
+            .mappings
+            .range(..end)
+            .next_back()
+            .filter(|&(at, block)| at + block.size as usize > start && end > start)
+        {
+            let piece = |from: usize, to: usize| {
+                let size = (to - from) as u64;
+                Block { size, weight: size.min(block.weight), ..block }
+            };
+            let block_end = at + block.size as usize;
+            self.mappings.remove(&at);
+            if at < start {
+                self.mappings.insert(at, piece(at, start));
+            }
+            if block_end > end {
+                self.mappings.insert(end, piece(end, block_end));
+            }
+            let gone = cut.insert(piece(at.max(start), block_end.min(end)));
+            self.account(gone, -(gone.weight as i64));
+        }
+        cut
+    }
+
+    fn account(&mut self, block: &Block, change: i64) {
+        self.site_gauges[block.site as usize].change(change);
+        let site = &self.sites.all[block.site as usize];
+        let totals = &mut self.devices[site.device as usize];
+        if site.kind() == SiteKind::Mapping {
+            return;
+        }
+        totals.gauge.change(change);
+        self.mailbox.note_level(site.device, totals.gauge.live);
+        if matches!(site.kind(), SiteKind::Tensor | SiteKind::Array) {
+            totals.peak.account(block, change, self.serial);
+        }
+        for window in self.windows.iter_mut().filter(|window| block.serial > window.after_serial) {
+            window.marks.resize(self.devices.len(), HighWater::default());
+            window.marks[site.device as usize].account(block, change, self.serial);
+        }
+    }
+
+    /// Returns the number by which to close it.
+    pub fn open_window(&mut self) -> u64 {
+        self.serial += 1;
+        self.windows.push(Window { after_serial: self.serial, marks: Vec::new() });
+        self.serial
+    }
+
+    /// For each device, the time of the window's mark and what was alive at it.
+    pub fn close_window(&mut self, number: u64) -> Vec<(f32, Vec<Block>)> {
+        let Some(window) = self.windows.extract_if(.., |window| window.after_serial == number).next() else {
+            return Vec::new();
+        };
+        let at_mark = |(device, mark): (u32, &HighWater)| {
+            let live = self.blocks_on(Device(device), |kind| kind != SiteKind::Mapping);
+            (mark.time, mark.alive_then(live.filter(|block| block.serial > number)))
+        };
+        (0..).zip(&window.marks).map(at_mark).collect()
+    }
+
+    /// Forgets the parent's peaks and failures. Returns the serial number of the last inherited block.
+    pub fn begin_child(&mut self) -> u64 {
+        let (serial, time) = (self.serial, self.clock.now() as f32);
+        self.devices.iter_mut().for_each(|totals| totals.peak.restart(time, serial));
+        self.mailbox = Mailbox::new();
+        self.sites.paths.begin_child();
+        self.take_tick();
+        serial.max(1)
+    }
+
+    pub fn blocks(&self) -> impl Iterator<Item = (usize, Block)> {
+        self.heap.iter().chain(&self.mappings).map(|(&address, &block)| (address, block))
+    }
+
+    pub fn live_on_host(&self) -> u64 {
+        self.devices.first().map_or(0, |host| host.gauge.live)
+    }
+
+    pub fn heap_block_count(&self) -> usize {
+        self.heap.len()
+    }
+
+    pub fn heap_block(&mut self, address: usize) -> Option<&mut Block> {
+        self.heap.get_mut(&address)
+    }
+
+    fn blocks_on(&self, device: Device, is_counted: fn(SiteKind) -> bool) -> impl Iterator<Item = Block> {
+        self.blocks().map(|(_, block)| block).filter(move |block| {
+            let site = &self.sites.all[block.site as usize];
+            site.device == device.0 && is_counted(site.kind())
+        })
+    }
+
+    /// The time of a device's high-water mark, and the tensors and arrays that were alive at it.
+    pub fn alive_at_peak(&self, device: Device) -> (f32, Vec<Block>) {
+        let peak = &self.devices[device.0 as usize].peak;
+        (peak.time, peak.alive_then(self.blocks_on(device, |kind| matches!(kind, SiteKind::Tensor | SiteKind::Array))))
+    }
+
+    /// Ends the current interval.
+    pub fn take_tick(&mut self) -> Tick {
+        let levels = self.site_gauges.iter_mut().enumerate().map(|(site, gauge)| gauge.take_level(site));
+        let mut sites: Vec<Level> = levels.filter(|level| level.highest >= LEAST_SITE_BYTES).collect();
+        // What stays matters more than what comes and goes.
+        sites.sort_unstable_by_key(|level| std::cmp::Reverse(level.lowest + level.highest / 8));
+        sites.truncate(SITES_PER_TICK);
+        let devices = self.devices.iter_mut().enumerate().map(|(device, totals)| totals.gauge.take_level(device));
+        Tick {
+            time: self.clock.now(),
+            sites,
+            devices: devices.collect(),
+            anonymous: 0,
+            phases: std::mem::take(&mut self.phases),
+            work: self.sites.paths.take_news(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MIB: usize = 1 << 20;
+
+    fn allocate(tracker: &mut Tracker, address: usize, size: usize, via: Via) {
+        let (size, kind) = (size as u64, SiteKind::Tensor);
+        let allocation = Allocation { address, size, weight: size, via, device: Device::HOST, kind, native: [0; 4] };
+        tracker.allocate(&allocation, &PythonStack::empty());
+    }
+
+    fn blocks_in_mib(tracker: &Tracker) -> Vec<(usize, usize)> {
+        tracker.blocks().map(|(address, block)| (address / MIB, block.size as usize / MIB)).collect()
+    }
+
+    #[test]
+    fn unmapping_the_middle_of_a_mapping_leaves_its_ends() {
+        let mut tracker = Tracker::new();
+        allocate(&mut tracker, 16 * MIB, 8 * MIB, Via::Mmap);
+        tracker.unmap(18 * MIB, MIB);
+        assert_eq!(blocks_in_mib(&tracker), [(16, 2), (19, 5)]);
+        assert_eq!(tracker.live_on_host(), 7 * MIB as u64);
+    }
+
+    #[test]
+    fn a_mapping_replaces_those_that_it_covers() {
+        let mut tracker = Tracker::new();
+        [16, 18].into_iter().for_each(|start| allocate(&mut tracker, start * MIB, 2 * MIB, Via::Mmap));
+        allocate(&mut tracker, 17 * MIB, 4 * MIB, Via::Mmap);
+        assert_eq!(blocks_in_mib(&tracker), [(16, 1), (17, 4)]);
+    }
+
+    #[test]
+    fn a_block_whose_free_went_unseen_gives_way_to_the_next_at_its_address() {
+        let mut tracker = Tracker::new();
+        [3, 1].into_iter().for_each(|size| allocate(&mut tracker, 16 * MIB, size * MIB, Via::Malloc));
+        assert_eq!(tracker.live_on_host(), MIB as u64);
+    }
+
+    #[test]
+    fn the_peak_has_what_was_alive_then_and_nothing_later() {
+        let mut tracker = Tracker::new();
+        allocate(&mut tracker, 16 * MIB, 3 * MIB, Via::Aligned);
+        allocate(&mut tracker, 32 * MIB, 2 * MIB, Via::Aligned);
+        tracker.remove(16 * MIB);
+        allocate(&mut tracker, 48 * MIB, MIB, Via::Aligned);
+        let sizes: Vec<_> =
+            tracker.alive_at_peak(Device::HOST).1.iter().map(|block| block.size as usize / MIB).collect();
+        assert_eq!(sizes, [2, 3]);
+    }
+
+    #[test]
+    fn a_tick_has_the_range_since_the_last() {
+        let mut tracker = Tracker::new();
+        allocate(&mut tracker, 16 * MIB, MIB, Via::Malloc);
+        tracker.take_tick();
+        allocate(&mut tracker, 32 * MIB, 4 * MIB, Via::Malloc);
+        tracker.remove(32 * MIB);
+        assert_eq!(tracker.take_tick().devices, [Level { of: 0, lowest: MIB as u64, highest: 5 * MIB as u64 }]);
+    }
+
+    #[test]
+    fn of_many_failed_allocations_the_latest_is_kept() {
+        let mut tracker = Tracker::new();
+        (1..=200).for_each(|size| allocate(&mut tracker, 0, size, Via::Malloc));
+        assert_eq!(tracker.mailbox.failure.map(|failure| failure.bytes), Some(200));
+    }
+}
