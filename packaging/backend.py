@@ -21,7 +21,16 @@ SCRIPTS = Path(__file__).parent / "wheel-data" / "scripts"
 def build_binary() -> Path:
     if shutil.which("cargo") is None:
         raise SystemExit("Building memwhy from source needs Rust 1.95 or later. Install it, or install the wheel.")
-    command = ["cargo", "build", "--release", "--package", "memwhy", "--message-format", "json-render-diagnostics"]
+    command = [
+        "cargo",
+        "build",
+        "--locked",
+        "--release",
+        "--package",
+        "memwhy",
+        "--message-format",
+        "json-render-diagnostics",
+    ]
     messages = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout.splitlines()
     return Path(next(filter(None, (json.loads(message).get("executable") for message in messages))))
 

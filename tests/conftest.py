@@ -4,10 +4,33 @@ import pytest
 
 pytest.register_assert_rewrite("expectations", "support")
 
-from support import Workplace, require_python  # noqa: E402
+import mock_gpu  # noqa: E402
+from support import MACHINE_LACKS, Workplace, require_python  # noqa: E402
 
 # A shell starts background jobs with SIGINT ignored, and the programs under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--strict-skips", action="store_true", help="fail what is skipped for anything that can be installed"
+    )
+
+
+def fail_if_unexpected_skip(report, config):
+    if report.skipped and config.getoption("strict_skips") and MACHINE_LACKS not in str(report.longrepr):
+        report.outcome, report.longrepr = "failed", f"an unexpected skip: {report.longrepr}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return fail_if_unexpected_skip((yield), item.config)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return fail_if_unexpected_skip((yield), collector.config)
 
 
 @pytest.fixture
@@ -15,7 +38,12 @@ def work(tmp_path):
     return Workplace(tmp_path)
 
 
-@pytest.fixture(params=["3.10", "3.11", "3.12", pytest.param("3.13", marks=pytest.mark.slow), "3.14"])
+@pytest.fixture(scope="session")
+def mock_card(tmp_path_factory):
+    return mock_gpu.build(tmp_path_factory.mktemp("mock-gpu"))
+
+
+@pytest.fixture(params=["3.10", "3.11", "3.12", pytest.param("3.13", marks=pytest.mark.slow), "3.14", "3.15"])
 def python(request):
     """Each supported Python, none of which has memwhy or torch installed."""
     return require_python(request.param)

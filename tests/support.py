@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -22,6 +23,12 @@ ENVIRONMENT = {
     "VIRTUAL_ENV": sys.prefix,
     "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
 }
+MACHINE_LACKS = "this machine lacks"
+
+
+def machine_lacks(what):
+    """Skips a test for want of something that cannot be installed. CI allows no other skip."""
+    pytest.skip(f"{MACHINE_LACKS} {what}")
 
 
 @functools.cache
@@ -83,18 +90,30 @@ class Workplace:
         assert result.returncode == 0, result.stderr
         return self.report()
 
-    def assert_unchanged(self, source, *arguments, python=sys.executable, walk_every=0, **options):
+    def assert_unchanged(self, source, *arguments, python=sys.executable, walk_every=0, walked=True, **options):
         """The program must do the same with memwhy as without, while walks are forced. Returns the bare run."""
         script = self.write(source)
         bare = self.call(python, script, *arguments, **options)
         observed = self.run("--python", python, "--walk-every", walk_every, script, *arguments, **options)
         exit_code = 128 - bare.returncode if bare.returncode < 0 else bare.returncode
         assert (observed.stdout, observed.stderr, observed.returncode) == (bare.stdout, bare.stderr, exit_code)
-        assert not any("fault" in caveat for caveat in self.report()["caveats"])
+        if walked:
+            self.assert_walked()
         return bare
 
+    def assert_walked(self):
+        """A test of harm would pass too if the probe had not loaded, or had turned itself off."""
+        report = self.report()
+        assert any(process["examined"] for process in report["processes"]), report["caveats"]
+        assert not any("could not see" in caveat for caveat in report["caveats"]), report["caveats"]
+
+    def of_looks(self, field):
+        return [
+            float(value) for value in re.findall(rf"\b{field}: ([\d.e-]+)", self.memwhy("dump", "run.memwhy").stdout)
+        ]
+
     def walks(self):
-        return self.memwhy("dump", "run.memwhy").stdout.count(" pause: ")
+        return sum(count > 0 for count in self.of_looks("objects"))
 
 
 def problems(report):

@@ -2,7 +2,7 @@
 
 import pytest
 from expectations import CASES, assert_as_expected, has_twin, run_case
-from support import HAS_GPU, can_import
+from support import HAS_GPU, can_import, machine_lacks
 
 
 def names(wanted):
@@ -13,7 +13,7 @@ def names(wanted):
 def check(work, name, fixed=False):
     case = CASES[name]
     if case.get("needs_gpu") and not HAS_GPU:
-        pytest.skip("needs a GPU")
+        machine_lacks("a GPU")
     if "needs_module" in case and not can_import(case["needs_module"]):
         pytest.skip(f"{case['needs_module']} does not import")
     print(run_case(work, name, fixed).stderr, work.memwhy("report", "run.memwhy").stdout)

@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 import pytest
-from support import MEMWHY, TESTS, mib_of
+from support import MEMWHY, TESTS, machine_lacks, mib_of
 
 MARKS_ITS_START = "open('started', 'w').close()"
 LEAK = "import time\nkept = {}\nfor step in range(50):\n    kept.setdefault(KEY, []).append(b'1' * (2 << 20)); time.sleep(0.02)\n"
@@ -58,7 +58,7 @@ def test_a_full_disk_stops_the_recording_and_not_the_program(work, full_from_the
     (work.folder / "disk").mkdir()
     mount = ["unshare", "--map-root-user", "--mount", "sh", "-c"]
     if work.call(*mount, "mount -t tmpfs tmpfs disk").returncode:
-        pytest.skip("no file system can be mounted here")
+        machine_lacks("the right to mount a file system")
     fill = "cat /dev/zero > disk/filler 2> /dev/null;"
     script = work.write(f"import os; os.system('{fill}'); KEY = 0\n{LEAK}print('finished')")
     run = f"{MEMWHY} run --walk-every 0 -o disk/run.memwhy {script}"

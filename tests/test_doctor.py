@@ -200,6 +200,27 @@ def test_the_driver_must_be_of_the_builds_major_version(work, env):
     assert finding["commands"][1].endswith("'torch<=2.11.0' --index-url https://download.pytorch.org/whl/cu126")
 
 
+@pytest.mark.parametrize(
+    ("capability", "version", "cause", "index"),
+    [
+        (70, "570.133.20", "driver-too-old", "cu126"),
+        (120, "570.133.20", "driver-too-old", "cu128"),
+        (61, "580.65.06", "mismatched-build", "cu126"),
+        (89, "580.65.06", None, None),
+    ],
+)
+def test_the_build_that_is_advised_has_kernels_for_the_card(work, env, mock_card, capability, version, cause, index):
+    env.add_torch()
+    with open(env.site / "torch/lib/libtorch_python.so", "ab") as bindings:
+        bindings.write(b"\0sm_90a\0sm_75 sm_80 sm_86 sm_90 sm_100 sm_120\0")
+    folders = f"{driver(work, version)['LD_LIBRARY_PATH']}:{mock_card['LD_LIBRARY_PATH']}"
+    found = env.doctor(LD_LIBRARY_PATH=folders, MOCK_CAPABILITY=str(capability))
+    assert [(each["cause"], each["commands"][-1].rpartition("/")[2]) for each in found] == [(cause, index)] * bool(
+        cause
+    )
+    assert any("Upgrade the driver" in each["advice"] for each in found) == (capability == 120)
+
+
 def test_eager_loading_by_choice_and_by_age(work, env):
     env.add_torch()
     finding = env.only_finding("eager-module-loading", CUDA_MODULE_LOADING="EAGER")

@@ -2,11 +2,9 @@
 
 import os
 import signal
-import time
-import uuid
-from pathlib import Path
 
 import pytest
+from cgroups import limited_to
 from support import MEMWHY, MIB, problems
 
 LEAK = """
@@ -78,7 +76,8 @@ def test_a_signal_to_memwhy_or_its_group_ends_the_program(work, send, number):
         run.stdout.readline()
         send(run.pid, number)
         stderr = run.communicate(timeout=30)[1]
-    assert (run.returncode, stderr.count("KeyboardInterrupt")) == (128 + number, number == signal.SIGINT)
+    expected = (-number, 1) if number == signal.SIGINT else (128 + number, 0)
+    assert (run.returncode, stderr.count("KeyboardInterrupt")) == expected
     assert_leak_named(work.report())
 
 
@@ -101,29 +100,8 @@ def test_the_program_outlives_the_supervisor(work):
 
 @pytest.fixture
 def limited():
-    """The start of a command that runs in a new cgroup with 400 MiB, below this process's own."""
-    for line in Path("/proc/self/cgroup").read_text().splitlines():
-        _, controllers, path = line.split(":", 2)
-        if controllers not in ("memory", ""):
-            continue
-        cgroup = Path(f"/sys/fs/cgroup/{controllers}{path}") / f"memwhy-test-{uuid.uuid4().hex}"
-        limits = {"memory.limit_in_bytes": 400 * MIB, "memory.swappiness": 0}
-        limits = limits if controllers else {"memory.max": 400 * MIB, "memory.swap.max": 0}
-        try:
-            if (cgroup.parent / "cgroup.procs").exists():
-                cgroup.mkdir()
-                for name, value in limits.items():
-                    (cgroup / name).write_text(str(value))
-                break
-        except OSError:
-            if cgroup.exists():
-                cgroup.rmdir()
-    else:
-        pytest.skip("no memory cgroup can be made here")
-    yield ["sh", "-c", f'echo $$ > {cgroup}/cgroup.procs && exec "$@"', "sh"]
-    while (cgroup / "cgroup.procs").read_text():
-        time.sleep(0.1)
-    cgroup.rmdir()
+    with limited_to(400) as cgroup:
+        yield cgroup.prefix
 
 
 @pytest.mark.parametrize("memwhy_is_inside", [True, False])
@@ -156,3 +134,60 @@ def test_a_refused_allocation_is_out_of_memory_too(work):
     assert result.stderr.endswith("MemoryError\n")
     assert work.report()["outcome"]["out_of_memory"] == "host"
     assert_leak_named(work.report())
+
+
+def test_a_kill_that_takes_memwhy_too_is_told_by_the_memory_that_was_left(work, limited):
+    source = """
+        import os, time, numpy as np
+        table = np.ones(100 << 20, dtype=np.uint8)
+        time.sleep(1)
+        sizes = open("/proc/self/statm").read().split()
+        wide = np.ones((392 << 20) - (int(sizes[1]) - int(sizes[2])) * 4096, dtype=np.uint8)
+        time.sleep(0.6)
+        os.killpg(0, 9)
+    """
+    work.call(MEMWHY, "run", "-o", "run.memwhy", "--", *limited, "python", work.write(source), start_new_session=True)
+    report = work.report()
+    assert (report["outcome"]["out_of_memory"], report["outcome"]["kill_is_inferred"]) == ("host", True)
+    assert [each["cause"] for each in problems(report)] == ["peak"]
+    assert "probably killed for memory" in work.memwhy("report", "run.memwhy").stdout
+
+
+@pytest.mark.parametrize(
+    "attempt",
+    [
+        "mmap.mmap(-1, 64 << 30, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | 0x40000)",
+        "ctypes.CDLL('./a.so').align(ctypes.byref(ctypes.c_void_p()), 3, 64 << 20)",
+    ],
+    ids=["huge pages", "bad alignment"],
+)
+def test_a_request_that_fails_for_another_reason_is_not_out_of_memory(work, attempt):
+    work.write(
+        "#include <stdlib.h>\nint align(void **out, long to, long size) { return posix_memalign(out, to, size); }",
+        "a.c",
+    )
+    assert work.call("cc", "-shared", "-fPIC", "a.c", "-o", "a.so").returncode == 0
+    source = f"""
+        import contextlib, ctypes, mmap, time
+        with contextlib.suppress(OSError):
+            assert {attempt}
+        time.sleep(0.3)
+        raise KeyError
+    """
+    assert work.run(work.write(source)).stderr.endswith("KeyError\n")
+    work.assert_walked()
+    assert work.report()["outcome"]["out_of_memory"] is None
+
+
+def test_a_daemon_that_outlives_the_command_is_no_all_clear(work):
+    source = """
+        import os, time
+        if os.fork() == 0:
+            os.setsid()
+            os.fork() and os._exit(0)
+            os.closerange(0, 1024)
+            time.sleep(3)
+    """
+    report = work.diagnose(source)
+    assert report["inconclusive"]
+    assert any("outlived the command" in caveat for caveat in report["caveats"])

@@ -8,7 +8,7 @@ import resource
 import shutil
 
 import pytest
-from support import MEMWHY, MIB, TESTS, problems
+from support import MEMWHY, MIB, TESTS, machine_lacks, problems
 
 RECORDING = TESTS / "recordings/stored_exception.memwhy"
 SNAPSHOT = TESTS / "snapshots/leak.pickle.gz"
@@ -45,7 +45,7 @@ def test_any_name_serves_for_the_folder_the_script_and_the_recording(work, name)
 
 def test_a_read_only_folder_is_recorded_elsewhere_and_read_from(work):
     if UNPRIVILEGED and (not shutil.which("setpriv") or work.call(*UNPRIVILEGED, "true").returncode):
-        pytest.skip("root cannot give up its privileges here")
+        machine_lacks("a way for root to give up its privileges")
     work.write("print('ran')", "read only/program.py")
     folder = work.folder / "read only"
     shutil.copy(RECORDING, folder)

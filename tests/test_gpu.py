@@ -3,9 +3,9 @@
 import json
 
 import pytest
-from support import HAS_GPU, MIB, TESTS, assert_explained, ledger, mib_of, problems
+from support import HAS_GPU, MACHINE_LACKS, MIB, TESTS, assert_explained, ledger, mib_of, problems
 
-pytestmark = pytest.mark.skipif(not HAS_GPU, reason="needs a GPU")
+pytestmark = pytest.mark.skipif(not HAS_GPU, reason=f"{MACHINE_LACKS} a GPU")
 
 ALLOCATORS = ["", "expandable_segments:True", "backend:cudaMallocAsync"]
 TRAINING = """

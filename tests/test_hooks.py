@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import MEMWHY, MIB, TESTS, assert_explained, ledger, mib_of, problems
+from support import MEMWHY, MIB, TESTS, assert_explained, ledger, mib_of, problems, require_python
 
 LIBRARY = """
     #include <errno.h>
@@ -216,3 +216,41 @@ def test_the_ledger_holds_under_a_preloaded_allocator(work, allocator):
     assert problems(report) == []
     for kind, low, high in [("tensors", 250, 270), ("arrays", 186, 205), ("native-heap", 40, 220)]:
         assert low <= mib_of(last, kind) <= high, kind
+
+
+FORK_HANDLER = """
+    #include <pthread.h>
+    #include <semaphore.h>
+    #include <stdlib.h>
+    static sem_t asked, answered;
+    static void *help(void *block) {
+        for (;; sem_post(&answered)) { sem_wait(&asked); free(block); block = malloc(1 << 20); }
+    }
+    static void before_fork(void) { sem_post(&asked); sem_wait(&answered); }
+    __attribute__((constructor)) static void start(void) {
+        pthread_t helper;
+        pthread_create(&helper, NULL, help, NULL);
+        pthread_atfork(before_fork, NULL, NULL);
+    }
+"""
+
+
+def test_a_fork_handler_from_before_a_late_start_may_wait_for_a_thread_that_allocates(work):
+    assert work.call("cc", "-shared", "-fPIC", work.write(FORK_HANDLER, "a.c"), "-o", "a.so").returncode == 0
+    source = """
+        import ctypes, os
+        ctypes.CDLL("./a.so")
+        import memwhy
+        for _ in range(2):
+            os.fork() or os._exit(memwhy.sizeof([b"1" * (3 << 20)])["host"] >> 20)
+            print(os.wait()[1] >> 8, flush=True)
+    """
+    assert work.call("python", work.write(source), timeout=60).stdout == "3\n3\n"
+
+
+@pytest.mark.parametrize("allocator", ["malloc", "mimalloc"])
+def test_another_allocator_for_pythons_objects_leaves_tracking_on(work, allocator):
+    source = "import time; kept = [bytearray(b'1') * (2 << 20) for _ in range(60) if not time.sleep(0.02)]"
+    report = work.diagnose(source, "--python", require_python("3.14"), env={"PYTHONMALLOC": allocator})
+    assert not any("could not see" in caveat for caveat in report["caveats"])
+    assert "kept" in work.memwhy("why", "run.memwhy").stdout

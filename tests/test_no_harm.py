@@ -27,7 +27,7 @@ def test_arguments_paths_input_and_tracebacks_are_the_same(work, python):
 
 @pytest.mark.parametrize("ending", ["sys.exit(7)", "os._exit(9)", "os.abort()", "os.kill(os.getpid(), 15)"])
 def test_it_exits_as_the_program_did(work, ending):
-    assert work.assert_unchanged(f"import os, sys; {ending}").returncode != 0
+    assert work.assert_unchanged(f"import os, sys, time; time.sleep(0.5); {ending}").returncode != 0
 
 
 def test_no_thread_runs_on_after_a_sudden_exit(work):
@@ -84,7 +84,7 @@ def test_the_terminal_is_the_programs_and_ctrl_c_arrives_once(work):
     pid, terminal = pty.fork()
     if pid == 0:
         os.chdir(work.folder)
-        os.execve(MEMWHY, [MEMWHY, "run", script], ENVIRONMENT)
+        os.execve(MEMWHY, [MEMWHY, "run", "-o", "run.memwhy", script], ENVIRONMENT)
     seen = b""
     for awaited, typed in [(b"name? ", b"Ada\n"), (b"tty True True Ada", b"\x03"), (b"memwhy why", b"")]:
         while awaited not in seen:
@@ -92,6 +92,7 @@ def test_the_terminal_is_the_programs_and_ctrl_c_arrives_once(work):
         os.write(terminal, typed)
     assert os.waitpid(pid, 0)[1] == 0
     assert b"interrupts 1" in seen
+    work.assert_walked()
 
 
 def test_none_of_the_users_code_is_run_and_no_garbage_is_collected(work, python):
@@ -172,7 +173,7 @@ def test_forking_gives_no_warning_about_threads(work, python):
 @pytest.mark.parametrize("version", ["2.7", "3.7", "3.9"])
 def test_an_old_python_runs_and_gets_the_outside_ledger(work, version):
     source = "import sys, time\ndata = b'1' * (64 << 20)\ntime.sleep(1)\nprint(sys.path)\n"
-    work.assert_unchanged(source, python=require_python(version))
+    work.assert_unchanged(source, python=require_python(version), walked=False)
     report = work.report()
     assert [caveat for caveat in report["caveats"] if f"Python {version} is too old" in caveat]
     assert report["processes"][0]["ledgers"][0]["total_bytes"] > 64 << 20
@@ -206,6 +207,7 @@ def test_pdb_steps_and_changes_a_local_during_walks(work, python):
     observed = work.run("--python", python, "--walk-every", "0", "-m", "pdb", "program.py", input=commands)
     assert (observed.stdout, observed.stderr, observed.returncode) == (bare.stdout, bare.stderr, bare.returncode)
     assert "('changed', 1)" in observed.stdout
+    work.assert_walked()
 
 
 @pytest.mark.skipif(not shutil.which("gdb"), reason="needs gdb")

@@ -106,3 +106,33 @@ def test_accelerate_launch(work):
     assert result.returncode == 0, result.stderr
     (finding,) = problems(work.report())
     assert place_of(finding).startswith("all 2 ranks")
+
+
+LAUNCHED = """
+    import os, subprocess, sys, time
+    for variables in eval(sys.argv[1]):
+        subprocess.Popen([sys.executable, __file__, repr(variables.pop("starts", []))], env=os.environ | variables)
+    time.sleep(1.3)
+"""
+
+
+def local(rank, **more):
+    return {"LOCAL_RANK": str(rank), "NODE_RANK": "1", **more}
+
+
+@pytest.mark.parametrize(
+    ("started", "ranks"),
+    [
+        ([local(1, starts=[{}]), local(2)], [3, 4, 5]),
+        ([{"SLURM_PROCID": task, "SLURM_STEP_NUM_TASKS": "4", "starts": [{}]} for task in "23"], [2, 3]),
+        (
+            [{"SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "2", "starts": [local(0, RANK="0"), local(1, RANK="1")]}],
+            [0, 1],
+        ),
+        ([{"SLURM_PROCID": "0"}], []),
+    ],
+    ids=["lightning", "srun", "srun torchrun", "sbatch"],
+)
+def test_ranks_are_told_from_their_launchers_and_workers(work, started, ranks):
+    assert work.run(work.write(LAUNCHED), repr(started)).returncode == 0
+    assert sorted(each["rank"] for each in work.report()["processes"] if each["rank"] is not None) == ranks

@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from support import problems
 
 TRAINING = """
@@ -67,3 +68,22 @@ def test_a_steady_process_wakes_for_a_sudden_rise(work):
     """
     steady, risen = map(int, work.run(work.write(source)).stdout.split())
     assert steady <= 4 < risen
+
+
+@pytest.mark.parametrize(
+    ("last_words", "last_look"),
+    [("pass", "Request"), ("more = b'1' * (9 << 20)", "Exit"), ("del rows", "Exit")],
+    ids=["nothing", "an allocation", "a del that frees nothing"],
+)
+def test_an_exit_takes_a_new_walk_only_if_something_has_changed(work, last_words, last_look):
+    source = f"""
+        import gc, os, time
+        gc.disable()
+        rows = [[] for _ in range(200_000)]
+        rows.append(rows)
+        open(os.environ["MEMWHY_PARTS"] + "/walk.request", "w").close()
+        time.sleep(2)
+        {last_words}
+    """
+    work.diagnose(source)
+    assert reasons(work)[-1] == last_look

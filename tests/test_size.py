@@ -4,7 +4,7 @@ import sys
 
 import pytest
 from installations import Installation, library, padded
-from support import MIB, TESTS, can_import
+from support import MIB, TESTS, can_import, machine_lacks
 
 SERVER = """
 import ctypes, importlib.metadata, os
@@ -179,7 +179,7 @@ def test_a_copy_of_the_real_installation_runs_the_program_without_what_is_listed
     shutil.rmtree(env.site)
     real_site = next(folder for folder in sys.path if folder.startswith(sys.prefix) and folder.endswith("-packages"))
     if work.call("cp", "-al", real_site, env.site).returncode != 0:
-        pytest.skip("the temporary folder is on another file system")
+        machine_lacks("a temporary folder on the same file system")
     recorded, survey = record(env, program)
     assert survey["total_bytes"] == pytest.approx(disk_use(work, env.prefix), rel=0.03)
     for command in survey["removable"]["commands"]:

@@ -67,7 +67,7 @@ proptest! {
         expected.sort_unstable();
         expected.dedup();
         let (numbering, mut listed) = (set.number(), Vec::new());
-        numbering.try_for_each_run(|run| { listed.extend_from_slice(run); Ok::<_, ()>(()) }).unwrap();
+        numbering.for_each_run(|run| listed.extend_from_slice(run));
         prop_assert_eq!(&listed, &expected);
         for address in addresses.iter().flat_map(|&address| [address, address + 16]) {
             prop_assert_eq!(numbering.number_of(address), expected.binary_search(&address).ok().map(|at| at as Node));

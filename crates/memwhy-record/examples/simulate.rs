@@ -129,12 +129,21 @@ fn supervise(job: &Job, node: u32, ranks: &[Rank], path: &Path) -> io::Result<u6
             next_look = 2.0 * time;
         }
         let used: u64 = processes.iter().map(|sample| sample.anonymous).sum();
-        let limit =
-            Limit { kind: LimitKind::CgroupV2 as i32, bytes: 512 * GIB, headroom: (512 * GIB).saturating_sub(used) };
+        let limit = Limit {
+            kind: LimitKind::CgroupV2 as i32,
+            bytes: 512 * GIB,
+            headroom: (512 * GIB).saturating_sub(used),
+            ..Limit::default()
+        };
         out.append(vec![Body::Sweep(Sweep { time, processes, limit: Some(limit), ..Sweep::default() })])?;
         next_costly = if time >= next_costly { time + (time / 4.0).min(60.0) } else { next_costly };
         time += (time / 200.0).clamp(0.1, 5.0);
     }
-    out.append(vec![Body::RunEnd(RunEnd { time: job.seconds, exit_code: Some(0), signal: None })])?;
+    out.append(vec![Body::RunEnd(RunEnd {
+        time: job.seconds,
+        exit_code: Some(0),
+        signal: None,
+        ..RunEnd::default()
+    })])?;
     Ok(out.written)
 }

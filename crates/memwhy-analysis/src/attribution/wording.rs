@@ -54,10 +54,8 @@ pub fn describe_growth(observed: &Observed, finding: &mut Finding, parts: &[&Dec
         finding.prove("will be", format!("about {} {when}", units::bytes(bytes)));
     }
     let headroom = observed.headroom(finding.device).filter(|_| !observed.ran_out_on(finding.device));
-    let stops_in_time = |&room: &u64| match main.keeping {
-        Keeping::Unexplained => false,
-        _ => to_come.map_or(main.keeping == Keeping::Bounded, |to_come| to_come <= room),
-    };
-    let room = headroom.filter(|room| !is_done && !main.is_over && !stops_in_time(room) && rate > 0.0);
+    let stops_in_time =
+        |&room: &u64| is_done || to_come.map_or(main.keeping == Keeping::Bounded, |to_come| to_come <= room);
+    let room = headroom.filter(|room| !main.is_over && (main.is_open_ended || !stops_in_time(room)) && rate > 0.0);
     finding.seconds_to_limit = room.map(|room| room as f64 / rate);
 }

@@ -14,6 +14,11 @@ pub fn highest<'a>(observed: &Observed<'a>) -> impl Iterator<Item = &'a Peak> + 
     observed.process.peaks.iter().map(|peak| (peak.device, peak)).collect::<BTreeMap<_, _>>().into_values()
 }
 
+/// The last word on the peak that a device had reached by some time.
+pub fn highest_by<'a>(observed: &Observed<'a>, device: Device, time: f64) -> Option<&'a Peak> {
+    observed.process.peaks.iter().rfind(|peak| peak.device == device.0 && peak.time <= time)
+}
+
 pub fn breakdowns(observed: &Observed) -> Vec<PeakBreakdown> {
     highest(observed).map(|peak| break_down(observed, peak)).collect()
 }

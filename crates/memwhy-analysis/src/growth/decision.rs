@@ -38,6 +38,8 @@ pub struct Growing {
     pub bound: Option<Bound>,
     /// The place of the statement that uses it.
     pub used_at: Option<String>,
+    /// It has neither a bound nor a use, so nothing says that the program meant it to stop where it did.
+    pub is_open_ended: bool,
     pub pace: Option<Pace>,
     pub bytes_per_second: f64,
     /// At its bound, or at the end of its loop.
@@ -108,6 +110,7 @@ pub fn decide(observed: &Observed, subject: &Subject, trend: &Trend, is_wasteful
     reasons.extend(stopped_by.clone());
     let (keeping, bound, reason) = case.purpose(is_wasteful);
     let used_at = if let Reason::Used(place) = &reason { place.clone() } else { None };
+    let is_open_ended = keeping == Keeping::Unexplained || matches!(reason, Reason::Unread);
     reasons.push(reason);
     let is_over = case.feeder.is_some_and(Feeder::is_over);
     let growing = Growing {
@@ -118,6 +121,7 @@ pub fn decide(observed: &Observed, subject: &Subject, trend: &Trend, is_wasteful
         keeping,
         bound,
         used_at,
+        is_open_ended,
         is_over,
     };
     Decision { largest, course: Course::Growing(growing), reasons }

@@ -18,6 +18,9 @@ impl Case<'_> {
         match bound {
             _ if is_wasteful => (Keeping::Unexplained, bound, Reason::Wasteful),
             Some(Bound { capacity, .. }) => (Keeping::Bounded, bound, Reason::Bounded(capacity)),
+            None if used_at.is_some() && self.uses().all(|uses| uses.is_only_assigned()) => {
+                (Keeping::Collected, None, Reason::Unread)
+            }
             None if used_at.is_some() => (Keeping::Collected, None, Reason::Used(used_at.map(|line| line.short()))),
             None if self.is_value_being_built() => (Keeping::Collected, None, Reason::Used(None)),
             None if self.subject.held.is_none() => (Keeping::Unexplained, None, Reason::Unheld),

@@ -25,6 +25,8 @@ pub enum Reason {
     Bounded(Option<u64>),
     /// With the place of the use, where that is known.
     Used(Option<String>),
+    /// It is the value of one statement, and no other names it.
+    Unread,
     NeverUsed,
     NoSource,
     Unheld,
@@ -63,6 +65,7 @@ impl fmt::Display for Reason {
             Self::Bounded(None) => "it has at most one item for each of a dataset's",
             Self::Used(Some(place)) => return write!(out, "the program uses it at {place}"),
             Self::Used(None) => "it is a result that is still being built",
+            Self::Unread => "it is the result of one statement, though nothing was found to read it",
             Self::NeverUsed => "it has no bound, and nothing was found to use it whole afterwards",
             Self::NoSource => "it has no known bound, and without the source it is not known whether it is used",
             Self::Unheld => "no Python object was found to hold it",

@@ -42,6 +42,10 @@ impl<'a> Uses<'a> {
         self.mentions.is_empty()
     }
 
+    pub fn is_only_assigned(&self) -> bool {
+        !self.is_never_named() && self.mentions.iter().all(|found| found.usage() == Usage::Bind)
+    }
+
     /// The statement that takes the collection as its result, draws samples from it, or uses all of it afterwards.
     pub fn as_a_whole(&self) -> Option<Line<'a>> {
         let is_mapping = self.held.container().derives_from("dict");

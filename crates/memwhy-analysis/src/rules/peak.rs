@@ -44,7 +44,9 @@ fn detect(observed: &Observed, verdict: &Verdict) -> Vec<Found> {
     };
     let post_mortem = observed.post_mortem(device).filter(|_| !observed.run.outcome.killed_for_memory);
     let refused = post_mortem.map(|(failure, _)| failure);
-    let peak = peaks::highest(observed).find(|peak| peak.device == device.0);
+    // A program that caught the error may have gone higher since.
+    let caught_at = refused.filter(|_| !observed.ran_out_on(device)).map_or(f64::INFINITY, |failure| failure.time);
+    let peak = peaks::highest_by(observed, device, caught_at);
     let (alive, breakdown) = (peak.map_or(0, |peak| peak.bytes), peak.map(|peak| peaks::break_down(observed, peak)));
     // If tensors and arrays are a small part of a process that was killed, they are not the story.
     let resident = observed.process.samples.last().map_or(0, |(_, sample)| sample.anonymous);

@@ -85,7 +85,8 @@ fn a_failure_that_memory_may_explain_is_never_healthy() {
         let mut recording = service(10, |_| 0.1).exit();
         let sweep = recording.sweeps.last_mut().unwrap();
         (sweep.dev_shm_used, sweep.dev_shm_size) = (shared_memory_used, 100);
-        report(Recording { end: Some(RunEnd { time: 9.0, exit_code, signal }), ..recording }).headline()
+        report(Recording { end: Some(RunEnd { time: 9.0, exit_code, signal, ..RunEnd::default() }), ..recording })
+            .headline()
     };
     assert_eq!(ending(Some(1), None, 10), Headline::Healthy);
     assert_eq!(ending(Some(1), None, 99), Headline::Inconclusive);

@@ -31,7 +31,7 @@ fn report(gpus: Vec<GpuCensus>, start_up_mib: u64, setup: CudaSetup) -> Report {
         cuda: Some(setup),
         ..Process::default()
     };
-    let end = Some(RunEnd { time: 10.0, exit_code: Some(0), signal: None });
+    let end = Some(RunEnd { time: 10.0, exit_code: Some(0), signal: None, ..RunEnd::default() });
     analyse(&[Recording { end, processes: vec![process], ..Recording::default() }], Thresholds::default())
 }
 

@@ -282,14 +282,21 @@ impl Job {
         if self.walks {
             self.walk(LookReason::Exit);
         }
-        Recording { end: Some(RunEnd { time: self.now, exit_code: Some(0), signal: None }), ..self.so_far() }
+        Recording {
+            end: Some(RunEnd { time: self.now, exit_code: Some(0), signal: None, ..RunEnd::default() }),
+            ..self.so_far()
+        }
     }
 
     /// By the kernel, for memory.
     pub fn kill(mut self) -> Recording {
         self.tick();
         let kills = vec![OutOfMemoryKill { time: self.now, victims: vec![1], ..OutOfMemoryKill::default() }];
-        Recording { kills, end: Some(RunEnd { time: self.now, exit_code: None, signal: Some(9) }), ..self.so_far() }
+        Recording {
+            kills,
+            end: Some(RunEnd { time: self.now, exit_code: None, signal: Some(9), ..RunEnd::default() }),
+            ..self.so_far()
+        }
     }
 }
 

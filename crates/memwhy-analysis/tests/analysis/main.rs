@@ -5,6 +5,7 @@ mod books;
 mod comparisons;
 mod cures;
 mod damage;
+mod endings;
 mod fixtures;
 mod gpu_rules;
 mod growth;

@@ -55,6 +55,19 @@ fn a_limit_in_the_source_is_a_bound_until_it_has_been_passed() {
 const COLLECTING: &str = "for batch in loader:\n decode(batch)\n kept.append(model(batch))\ntorch.cat(kept)";
 
 #[test]
+fn a_result_that_nothing_reads_is_not_said_to_be_used_and_keeps_its_countdown() {
+    let unread = "kept = [model(batch) for batch in loader]";
+    for (source, is_read) in [(unread, false), ("kept = [model(batch) for batch in loader]\ntorch.cat(kept)", true)] {
+        let mut job = Job::new(source);
+        job.repeat(200, |job, _| job.keep("kept", "model(", 1.0));
+        let report = report(job.exit());
+        let note = &report.findings[0];
+        assert_eq!(report.headline(), Headline::Healthy);
+        assert_eq!((note.why.contains("uses"), note.seconds_to_limit.is_none()), (is_read, is_read));
+    }
+}
+
+#[test]
 fn results_are_a_note_whose_advice_keeps_them() {
     let mut job = Job::new(COLLECTING);
     job.repeat(200, |job, _| serve(job, 1.0));

@@ -39,7 +39,7 @@ impl Fingerprint {
     pub(super) fn take(heap: &Heap, blocks: &Blocks, anonymous: u64) -> Self {
         let values = heap.roots.iter().filter(|root| root.own).flat_map(|root| heap.graph.edges(root.node));
         let is_data = |&node: &_| matches!(heap.kind(node).form, Form::Python(shape) if !matches!(shape, Shape::Type | Shape::Module | Shape::Function));
-        let (addresses, mut memory) = (values.map(|edge| edge.target).filter(is_data), Checked::open());
+        let (addresses, mut memory) = (values.map(|edge| edge.target).filter(is_data), Checked::for_a_few_reads());
         let variables = addresses.take(MOST_VARIABLES).map(|node| heap.addresses.of(node));
         Self {
             live_by_site: blocks.sites.iter().map(|site| site.live).collect(),
@@ -59,7 +59,7 @@ impl Fingerprint {
         if blocks_match != Some(true) || programs_anonymous().abs_diff(self.anonymous) > UNCHANGED_RESIDENT_BYTES {
             return false;
         }
-        let mut memory = Checked::open();
+        let mut memory = Checked::for_a_few_reads();
         self.variables.iter().all(|&(object, then)| header(&mut memory, object) == then)
     }
 }

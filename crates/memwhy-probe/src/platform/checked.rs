@@ -23,15 +23,24 @@ pub struct Checked {
 
 impl Checked {
     pub fn open() -> Self {
+        Self::with_cache(CACHED_PAGES)
+    }
+
+    pub fn for_a_few_reads() -> Self {
+        Self::with_cache(4)
+    }
+
+    /// `count` is a power of two.
+    fn with_cache(count: usize) -> Self {
         let memory = File::open("/proc/self/mem").ok().map(memwhy_record::out_of_the_way);
-        Self { memory, slots: vec![(0, false); CACHED_PAGES], pages: vec![0; CACHED_PAGES * PAGE] }
+        Self { memory, slots: vec![(0, false); count], pages: vec![0; count * PAGE] }
     }
 
     /// The bytes from `address` to the end of its page.
     #[inline(always)]
     fn rest_of_page(&mut self, address: usize) -> Option<&[u8]> {
         let number = address / PAGE;
-        let slot = number % CACHED_PAGES;
+        let slot = number & (self.slots.len() - 1);
         if self.slots[slot].0 != number {
             self.load(number)?;
         }
@@ -41,7 +50,7 @@ impl Checked {
     /// A number that cannot be a page's leaves the cache as it is.
     #[inline(never)]
     fn load(&mut self, number: usize) -> Option<()> {
-        let slot = (16..HIGHEST_USER_ADDRESS / PAGE).contains(&number).then_some(number % CACHED_PAGES)?;
+        let slot = (16..HIGHEST_USER_ADDRESS / PAGE).contains(&number).then_some(number & (self.slots.len() - 1))?;
         let page = &mut self.pages[slot * PAGE..][..PAGE];
         let was_read = match &self.memory {
             Some(memory) => memory.read_exact_at(page, (number * PAGE) as u64).is_ok(),

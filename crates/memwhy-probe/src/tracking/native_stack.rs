@@ -36,6 +36,7 @@ static GO_BETWEENS: [Span; 6] = [const { Span::empty() }; 6];
 static PYTHON: Span = Span::empty();
 static C10: Span = Span::empty();
 static C10_CUDA: Span = Span::empty();
+static TORCH_CUDA: Span = Span::empty();
 static NUMPY: Span = Span::empty();
 
 pub fn learn_libraries(sorted: &[Library]) {
@@ -49,6 +50,7 @@ pub fn learn_libraries(sorted: &[Library]) {
             _ if is_python(library) => PYTHON.set(library),
             "libc10.so" => C10.set(library),
             "libc10_cuda.so" => C10_CUDA.set(library),
+            "libtorch_cuda.so" => TORCH_CUDA.set(library),
             name if name.starts_with("_multiarray_umath.") => NUMPY.set(library),
             _ => {}
         }
@@ -68,11 +70,13 @@ pub enum DriverCaller {
 pub fn driver_caller() -> DriverCaller {
     /// A plug-in may have the CUDA runtime linked into it, which adds several frames.
     const DEEPEST_PLUGIN: usize = 16;
-    let (mut depth, mut found) = (0, DriverCaller::Other);
+    let (mut depth, mut is_plugged_in, mut found) = (0, false, DriverCaller::Other);
     for_each_caller(|address| {
         if C10_CUDA.contains(address) {
-            found = if depth == 0 { DriverCaller::Allocator } else { DriverCaller::Plugin };
+            found = if is_plugged_in { DriverCaller::Plugin } else { DriverCaller::Allocator };
         }
+        // That library has the adapter through which plug-ins are called.
+        is_plugged_in |= TORCH_CUDA.contains(address);
         depth += 1;
         found == DriverCaller::Other && depth < DEEPEST_PLUGIN && !PYTHON.contains(address)
     });

@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 use std::path::{self, Path, PathBuf};
 
 use anyhow::{Result, anyhow, ensure};
-use memwhy_record::{Body, Owner, Recording, SUPERVISOR_STREAM, Writer, parts_folder};
+use memwhy_record::{Body, Recording, SUPERVISOR_STREAM, Writer, parts_folder};
 use tempfile::TempDir;
 
 use super::backup::Backup;
@@ -203,11 +203,10 @@ impl Destination {
     fn restore(&mut self, backup: &Path) -> io::Result<()> {
         self.join(backup)?;
         self.path.parent().map(fs::create_dir_all).transpose()?;
-        let is_own = Owner::of(&self.path) == Owner::Running(std::process::id());
         if self.writer.is_none() && self.path.exists() {
             let name = format!("{}.memwhy", std::process::id());
             (self.path, self.shown) = (self.path.with_extension(&name), self.shown.with_extension(&name));
-        } else if is_own {
+        } else {
             let _ = fs::remove_dir_all(parts_folder(&self.path));
         }
         fs::copy(backup, &self.path)?;

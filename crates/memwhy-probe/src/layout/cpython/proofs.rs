@@ -80,11 +80,14 @@ fn int_at(memory: &mut Checked, object: usize, offset: usize) -> Option<usize> {
 impl Prover<'_, '_> {
     /// What is not laid out as the offsets say.
     pub fn first_failure(&self) -> Option<&'static str> {
-        PROOFS.into_iter().find(|(_, proof)| proof(self, &mut Checked::open()).is_none()).map(|(what, _)| what)
+        PROOFS
+            .into_iter()
+            .find(|(_, proof)| proof(self, &mut Checked::for_a_few_reads()).is_none())
+            .map(|(what, _)| what)
     }
 
     pub fn knows_dict_tables(&self) -> bool {
-        self.at.has_dict_tables && dict::is_as_expected(self.py(), &mut Checked::open())
+        self.at.has_dict_tables && dict::is_as_expected(self.py(), &mut Checked::for_a_few_reads())
     }
 
     fn py(&self) -> Python<'_> {
@@ -228,7 +231,7 @@ impl Prover<'_, '_> {
         require(found.count == 1 && memory.word(found.values)? == value)?;
         require(memory.c_string(key + self.at.ascii_text, 9)? == "value")?;
         let dict = get(instance, "__dict__")?;
-        require(Checked::open().word(address(instance) - managed.dict_before)? == address(&dict))
+        require(Checked::for_a_few_reads().word(address(instance) - managed.dict_before)? == address(&dict))
     }
 
     fn iterator(&self, memory: &mut Checked) -> Option<()> {

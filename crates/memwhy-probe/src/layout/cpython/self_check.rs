@@ -18,7 +18,7 @@ pub fn adopt_layout(marker: &Bound<PyAny>) -> Result<(), String> {
     let version = py.version_info();
     let unknown = |part: &str| format!("Python {}.{} {part}", version.major, version.minor);
     let at = offsets::of_version(version.minor, version.patch).ok_or_else(|| unknown("is newer than this memwhy"))?;
-    if Checked::open().word(marker.as_ptr() as usize).is_none() {
+    if Checked::for_a_few_reads().word(marker.as_ptr() as usize).is_none() {
         return Err("this process may not read its own memory through the kernel".to_owned());
     }
     let samples: Samples = marker.extract().map_err(|error: PyErr| error.to_string())?;
@@ -27,8 +27,8 @@ pub fn adopt_layout(marker: &Bound<PyAny>) -> Result<(), String> {
         return Err(unknown(&format!("lays out its {what} in a way that memwhy does not know")));
     }
     let at = Offsets { has_dict_tables: prover.knows_dict_tables(), ..at };
-    let collector_lists =
-        collector::find_lists(py, &mut Checked::open()).ok_or_else(|| unknown("has an unknown garbage collector"))?;
+    let collector_lists = collector::find_lists(py, &mut Checked::for_a_few_reads())
+        .ok_or_else(|| unknown("has an unknown garbage collector"))?;
     let symbol = |name: &CStr| libraries::symbol(name).ok_or_else(|| unknown(&format!("does not export {name:?}")));
     let ranges = libraries::list().0.into_iter().map(|library| library.range).enumerate();
     let own_function = ffi::Py_IsInitialized as *const () as usize;

@@ -6,6 +6,8 @@ mod classes;
 mod counts;
 mod labels;
 mod loops;
+#[cfg(test)]
+mod made_up;
 mod objects;
 mod roots;
 mod tensors;

@@ -248,3 +248,49 @@ fn name_cycle(speller: &Speller, head: Node, cycle: &[Edge]) -> RootName {
     let steps = [Step::new(StepKind::Cycle, class)].into_iter().chain(speller.route_steps(head, false, cycle));
     RootName { kind, text: format!("{class}{} -> {class}", speller.route(head, false, cycle)), steps: steps.collect() }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn path_to(heap: &Heap, held_outside: &[Node], node: Node) -> String {
+        let (ranking, speller) = (rank(heap, held_outside), Speller::new(heap));
+        let nodes: Vec<Node> = std::iter::successors(Some(node), |&node| ranking.tree.parent(node)).collect();
+        nodes.into_iter().rev().map(|node| speller.addition(&ranking, node).0).collect()
+    }
+
+    #[test]
+    fn the_users_longer_path_beats_a_librarys_shorter_one() {
+        let mut heap = Heap::default();
+        let (main, library) = (heap.module("", true), heap.module("library", false));
+        let (trainer, data) = (heap.object("Trainer", 1), heap.object("Data", 99));
+        heap.refers(main, &[("trainer", trainer)]);
+        heap.refers(library, &[("latest", data)]);
+        heap.refers(trainer, &[("data", data)]);
+        assert_eq!(path_to(&heap, &[], data), ".trainer.data");
+    }
+
+    #[test]
+    fn an_item_of_a_crowd_goes_by_its_container_and_not_by_the_loops_variable() {
+        for (count, expected) in [(CROWD, ".kept[*]"), (CROWD - 1, ".item")] {
+            let mut heap = Heap::default();
+            let (main, list) = (heap.module("", true), heap.object("list", 1));
+            let items: Vec<_> = (0..count).map(|_| ("*", heap.object("Item", 9))).collect();
+            heap.refers(main, &[("item", items[0].1), ("kept", list)]);
+            heap.refers(list, &items);
+            assert_eq!(path_to(&heap, &[], items[0].1), expected);
+        }
+    }
+
+    #[test]
+    fn what_no_name_reaches_is_native_codes_if_it_holds_it_and_else_garbage() {
+        let mut heap = Heap::default();
+        let [handle, trainer, data] =
+            [("Handle", 1), ("Trainer", 1), ("Data", 99)].map(|(class, bytes)| heap.object(class, bytes));
+        heap.refers(handle, &[("trainer", trainer)]);
+        heap.refers(trainer, &[("handle", handle), ("data", data)]);
+        let root = |held_outside: &[Node], node| rank(&heap, held_outside).root_name(&heap, node);
+        assert_eq!(root(&[handle], handle).kind, HolderKind::NativeRoot);
+        assert_eq!(root(&[], trainer).text, "Trainer.handle.trainer -> Trainer");
+    }
+}

@@ -1,0 +1,38 @@
+/* An NVML for the mock card. MOCK_PID_OFFSET makes its process ids those of another pid namespace. */
+#include <string.h>
+#include <unistd.h>
+
+#include "card.h"
+
+enum { SUCCESS, NOT_FOUND = 6 };
+
+struct process { unsigned pid; uint64_t bytes; unsigned gpu_instance, compute_instance; };
+struct memory { uint64_t total, left, used; };
+
+/* As for a caller who may see only the whole card. */
+int nvmlDeviceGetHandleByUUID(const char *uuid, int **card) { return strncmp(uuid, "GPU-", 4) ? NOT_FOUND : SUCCESS; }
+int nvmlDeviceGetCount_v2(unsigned *count) { *count = 1; return SUCCESS; }
+int nvmlDeviceGetName(void *card, char *name) { strcpy(name, "Mock"); return SUCCESS; }
+
+int nvmlDeviceGetCudaComputeCapability(void *card, int *major, int *minor) {
+    *major = setting("MOCK_CAPABILITY", 90) / 10;
+    *minor = setting("MOCK_CAPABILITY", 90) % 10;
+    return SUCCESS;
+}
+
+/* PyTorch lists the processes for its error's message. */
+int nvmlDeviceGetComputeRunningProcesses(void *card, unsigned *count) { *count = 0; return SUCCESS; }
+
+/* These two are the versions that drivers before 510 have. */
+int nvmlDeviceGetMemoryInfo(void *card, struct memory *memory) {
+    uint64_t used = taken_bytes + others_bytes();
+    *memory = (struct memory){card_bytes(), card_bytes() - used, used};
+    return SUCCESS;
+}
+
+int nvmlDeviceGetComputeRunningProcesses_v2(void *card, unsigned *count, struct process *processes) {
+    processes[0] = (struct process){1 << 22, others_bytes()};
+    processes[1] = (struct process){getpid() + setting("MOCK_PID_OFFSET", 0), taken_bytes};
+    *count = 2;
+    return SUCCESS;
+}

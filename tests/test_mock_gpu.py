@@ -1,0 +1,142 @@
+"""The CUDA hooks against PyTorch's real allocator, on a card that is made up."""
+
+import json
+import textwrap
+
+import pytest
+from support import MIB, assert_explained, ledger, mib_of, problems
+
+START = """
+    import ctypes, json, os, threading, time, torch
+    def mib(count):
+        return torch.empty(count << 20, dtype=torch.uint8, device="cuda")
+    first = mib(1)
+    time.sleep(0.6)
+"""
+POOL = """
+    allocator = torch.cuda.memory.CUDAPluggableAllocator(os.environ["MOCK_POOL"], "pool_allocate", "pool_free")
+    pool, weights, plugin = torch.cuda.MemPool(allocator.allocator()), [], ctypes.CDLL(os.environ["MOCK_POOL"])
+"""
+CAUGHT = """
+    for _ in range({}):
+        try:
+            mib(100_000)
+        except torch.OutOfMemoryError:
+            pass
+"""
+LEAK = """
+    kept = []
+    for _ in range(60):
+        kept.append(mib(64))
+        time.sleep(0.04)
+"""
+
+
+@pytest.fixture
+def on_card(work, mock_card):
+    def run(source, *arguments, exit_code=0, **settings):
+        env = mock_card | {f"MOCK_{name.upper()}": str(value) for name, value in settings.items()}
+        result = work.run(*arguments, work.write(textwrap.dedent(START) + textwrap.dedent(source)), env=env, timeout=90)
+        assert result.returncode == exit_code, result.stderr
+        work.assert_walked()
+        return work.report(), result.stdout
+
+    return run
+
+
+def test_the_ledger_and_the_peak_agree_with_pytorch(on_card):
+    source = """
+        kept, small = [mib(300), mib(7)], [torch.empty(100, device="cuda") for _ in range(999)]
+        mib(900), mib(200)
+        torch.cuda.empty_cache()
+        mib(400)
+        print(json.dumps([torch.cuda.max_memory_allocated(), torch.cuda.memory_allocated(), torch.cuda.memory_reserved()]))
+    """
+    report, printed = on_card(source)
+    (peak,), last = (
+        (each for each in report["processes"][0]["peaks"] if each["device"] == "cuda:0"),
+        ledger(report, "cuda:0"),
+    )
+    tensors, cache = (mib_of(last, kind) * MIB for kind in ("tensors", "cache"))
+    assert [peak["bytes"], tensors, tensors + cache] == json.loads(printed)
+    assert (mib_of(last, "context"), mib_of(last, "cache", "releasable")) == (500, 400)
+
+
+def test_an_allocator_that_takes_the_gil_does_not_deadlock_and_its_pool_is_no_fixed_cost(on_card):
+    source = """
+    with torch.cuda.use_mem_pool(pool):
+        for _ in range(200):
+            # A walk that has asked for the GIL by now gets it as the allocator's mutex is taken.
+            until = time.perf_counter() + 0.003
+            while time.perf_counter() < until:
+                pass
+            weights.append(mib(64))
+    del weights[:10]
+    os._exit(time.sleep(1.5) or 0)
+    """
+    report, _ = on_card(POOL + source, "--walk-every", "0")
+    last = ledger(report, "cuda:0")
+    rows = [("tensors", None), ("cache", "memory pools"), ("context", None), ("foreign", None)]
+    assert [mib_of(last, *row) for row in rows] == [190 * 64 + 1, 10 * 64, 500, 0]
+    assert not any(
+        "GiB on the GPU" in each["summary"] for each in report["findings"] if each["cause"] == "cuda-runtime"
+    )
+
+
+@pytest.mark.parametrize(
+    ("calls", "tensors"), [("plugin.pool_sleep()", 1), ("plugin.pool_sleep(), plugin.pool_wake()", 513)]
+)
+def test_a_pool_that_is_asleep_takes_nothing(on_card, calls, tensors):
+    source = f"""
+    with torch.cuda.use_mem_pool(pool):
+        weights.append(mib(512))
+    time.sleep(1)
+    {calls}
+    os._exit(time.sleep(1) or 0)
+    """
+    last = ledger(on_card(POOL + source, "--walk-every", "0.3")[0], "cuda:0")
+    assert (mib_of(last, "tensors"), mib_of(last, "context")) == (tensors, 500)
+    assert_explained(last)
+
+
+def test_a_leak_has_its_time_left_after_an_error_that_was_caught(on_card):
+    report, _ = on_card(CAUGHT.format(1) + LEAK)
+    (finding,) = problems(report)
+    assert [each["bytes"] for each in report["findings"] if each["cause"] == "peak"] in ([], [MIB])
+    assert (finding["holder"], finding["device"]) == ("kept[*]", "cuda:0")
+    assert finding["seconds_to_limit"] > 20
+
+
+@pytest.mark.parametrize("pause", [0, 4])
+def test_the_fatal_error_has_its_post_mortem_after_many_that_were_caught(on_card, pause):
+    report, _ = on_card(CAUGHT.format(120) + f"    time.sleep({pause}); big = mib(60_000); mib(30_000)", exit_code=1)
+    (finding,) = problems(report)
+    evidence = {each["label"]: each["text"] for each in finding["evidence"]}
+    assert (report["outcome"]["out_of_memory"], finding["cause"]) == ("cuda:0", "peak")
+    assert (evidence["by holder"], evidence["refused"]) == ("big 58.6 GiB", "a request for 29.3 GiB at program.py:3")
+
+
+@pytest.mark.parametrize("pid_offset", [0, 1_000_000], ids=["on the host", "in a container"])
+def test_another_job_on_the_card_is_blamed(on_card, pid_offset):
+    report, _ = on_card("kept = mib(1000); mib(1000)", exit_code=1, others_mib=80_000, pid_offset=pid_offset)
+    assert problems(report)[0]["why"].startswith("Other processes had 7")
+
+
+def test_under_mig_the_time_left_is_that_of_the_slice(on_card):
+    (finding,) = problems(on_card(LEAK, slice_mib=10_000)[0])
+    left = finding["seconds_to_limit"] * finding["bytes_per_second"] / MIB
+    assert left == pytest.approx(10_000 - 500 - 60 * 64, abs=400)
+
+
+def test_weights_within_nested_subclasses_are_parameters(on_card):
+    source = """
+        class Wrapper(torch.Tensor):
+            __torch_dispatch__ = classmethod(lambda *_: NotImplemented)
+            def __new__(cls, inner):
+                outer = cls._make_wrapper_subclass(cls, inner.shape, dtype=inner.dtype, device=inner.device)
+                outer.inner = inner
+                return outer
+        model = torch.nn.Module()
+        model._parameters["weight"] = Wrapper(Wrapper(Wrapper(mib(64))))
+    """
+    assert mib_of(ledger(on_card(source)[0], "cuda:0"), "tensors", "parameters") == 64

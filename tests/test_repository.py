@@ -1,0 +1,30 @@
+"""Rules of the source tree that no compiler checks."""
+
+import re
+
+import pytest
+import tomli
+from support import TESTS
+
+ROOT = TESTS.parent
+LAYERS = {
+    "memwhy-probe": ["platform", "layout", "tracking", "devices", "hooks", "look", "observer", "api"],
+    "memwhy-analysis": ["evidence", "growth", "attribution", "libraries", "rules", "accounting", "views"],
+}
+
+
+@pytest.mark.parametrize("crate", LAYERS)
+def test_each_layer_uses_only_those_above_it(crate):
+    layers, source = LAYERS[crate], ROOT / "crates" / crate / "src"
+    assert sorted(path.name for path in source.iterdir() if path.is_dir()) == sorted(layers)
+    for depth, layer in enumerate(layers):
+        for path in (source / layer).rglob("*.rs"):
+            imported = " ".join(re.findall(r"\bcrate::(\w+|\{[^;]*)", path.read_text()))
+            assert set(re.findall(r"(?<!::)\b\w+", imported)).isdisjoint(layers[depth + 1 :]), path
+
+
+def test_the_lock_has_no_address_but_cargos_name_for_its_registry():
+    text = (ROOT / "Cargo.lock").read_text()
+    standard = "registry+https://github.com/rust-lang/crates.io-index"
+    assert {package.get("source") for package in tomli.loads(text)["package"]} == {None, standard}
+    assert "://" not in text.replace(standard, "")
