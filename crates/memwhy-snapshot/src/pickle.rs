@@ -228,3 +228,17 @@ pub fn write(value: &serde_json::Value) -> Vec<u8> {
 pub fn is_export(start: &[u8]) -> bool {
     start.starts_with(b"\x80\x02}(")
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_long_list_is_written_a_thousand_items_at_a_time() {
+        let bytes = super::write(&vec![serde_json::Value::Null; 2500].into());
+        let batches: Vec<usize> = bytes
+            .split(|&opcode| opcode == b'(')
+            .skip(1)
+            .map(|batch| batch.iter().filter(|&&it| it == b'N').count())
+            .collect();
+        assert_eq!(batches, [1000, 1000, 500]);
+    }
+}

@@ -51,8 +51,8 @@ def make_samples():
     def function():
         # type: () -> Any
         count = next(counter)
-        yield lambda: count
-        yield None
+        for _ in (1, 2):
+            yield lambda: count
 
     def fail():
         # type: () -> None

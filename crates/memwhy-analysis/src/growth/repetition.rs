@@ -37,7 +37,9 @@ pub fn is_shown(observed: &Observed, subject: &Subject, trend: &Trend, rise: &Ri
     let visits =
         |ticks: RangeInclusive<usize>| own_work().map(|work| work.visits.during(ticks.clone())).max().unwrap_or(0);
     // A slow first step ends in the same tick as many quick ones, so the last tick counts as one visit.
-    if is_stepwise && visits(ticks.clone()).min(visits(*ticks.start()..=rise.last().tick - 1) + 1) >= FEWEST_REPEATS {
+    if is_stepwise
+        && visits(ticks.clone()).min(visits(*ticks.start()..=rise.last().tick - 1).saturating_add(1)) >= FEWEST_REPEATS
+    {
         return true;
     }
     let work = &trend.clock.work;

@@ -58,11 +58,15 @@ impl Rtti {
     }
 
     /// An index into `classes`, if there is a polymorphic object at `address`.
+    #[inline]
     pub fn class_at(&mut self, memory: &mut Checked, address: usize) -> Option<usize> {
-        let vtable = memory.word(address)?;
-        if let Some(&known) = self.by_vtable.get(&vtable) {
-            return known;
-        }
+        // Most of a tensor's pointers are null.
+        let vtable = memory.word(Some(address).filter(|&address| address != 0)?)?;
+        self.by_vtable.get(&vtable).copied().unwrap_or_else(|| self.learn_class(memory, vtable))
+    }
+
+    #[cold]
+    fn learn_class(&mut self, memory: &mut Checked, vtable: usize) -> Option<usize> {
         libraries::containing(&self.libraries, vtable)?;
         let class = self.read_class(memory, vtable).map(|class| {
             self.classes.push(class);

@@ -4,11 +4,14 @@
 //! reading a saved tensor races with `backward()`, and most accessors run the user's `__torch_function__`. Instead
 //! every pointer is proved by the C++ type of what it points to, and the offsets that differ between releases are
 //! learnt from the program's own objects.
+#![allow(unsafe_code)]
 
 use memwhy_record::Device;
 
+use super::cpython::object::Object;
 use super::glibc;
 use super::rtti::{Family, Rtti};
+use crate::platform::arch::prefetch;
 use crate::platform::checked::Checked;
 
 const TENSOR_STORAGE: usize = 16;
@@ -106,13 +109,21 @@ impl NodeLayout {
 pub struct Torch {
     pub memory: Checked,
     pub rtti: Rtti,
+    /// Where a Python tensor points to its C++ side, once one has been proved to.
+    tensor_in_object: Option<usize>,
     sizes: Option<usize>,
     nodes: Option<NodeLayout>,
 }
 
 impl Torch {
     pub fn new() -> Self {
-        Self { memory: Checked::open(), rtti: Rtti::of_loaded_libraries(), sizes: None, nodes: None }
+        Self {
+            memory: Checked::open(),
+            rtti: Rtti::of_loaded_libraries(),
+            tensor_in_object: None,
+            sizes: None,
+            nodes: None,
+        }
     }
 
     /// The pointer at `base + offset`, if it points to an object of `family`.
@@ -124,6 +135,36 @@ impl Torch {
     /// The C++ object behind a Python one. Older releases put a flag before the pointer.
     pub fn behind(&mut self, python_object: usize, family: Family) -> Option<usize> {
         self.pointer(python_object, 16, family).or_else(|| self.pointer(python_object, 24, family))
+    }
+
+    /// As [`Self::behind`], for an instance of PyTorch's tensor class. This reader must not outlive the pause.
+    ///
+    /// Reading through the kernel is most of what a million tensors cost. A Python tensor keeps its C++ side alive, so
+    /// the pages of both can be read in place, and its storage is most often on the same page.
+    pub fn tensor_behind(&mut self, object: Object) -> Option<usize> {
+        // SAFETY: the object is alive for the pause, and so is what it points to at an offset that has been proved.
+        unsafe {
+            self.memory.vouch_for(object.address());
+            if let Some(tensor) = self.tensor_in_object.and_then(|offset| self.memory.field(object.address(), offset)) {
+                (tensor != 0).then(|| self.memory.vouch_for(tensor));
+            }
+        }
+        let tensor = self.behind(object.address(), Family::Tensor)?;
+        if self.tensor_in_object.is_none() {
+            self.tensor_in_object =
+                [16, 24].into_iter().find(|&at| self.memory.field(object.address(), at) == Some(tensor));
+        }
+        Some(tensor)
+    }
+
+    /// Asks for the C++ side of a Python tensor to be brought into the cache, with the storage that is often just before it.
+    #[inline]
+    pub fn prefetch_tensor(&mut self, object: Object) {
+        // SAFETY: the object is alive for the pause.
+        unsafe { self.memory.vouch_for(object.address()) };
+        if let Some(tensor) = self.tensor_in_object.and_then(|offset| self.memory.field(object.address(), offset)) {
+            (-2..2).for_each(|line| prefetch(tensor.wrapping_add_signed(64 * line)));
+        }
     }
 
     /// What `find` gives for the Python object that a tensor points to, and that points back.
@@ -177,16 +218,27 @@ impl Torch {
         self.rtti.class_at(&mut self.memory, object).map_or("", |class| &self.rtti.classes[class].name)
     }
 
-    pub fn storage(&mut self, storage: usize) -> Option<Storage> {
+    /// For a tensor or a storage, whose count follows the pointer to its class.
+    pub fn has_one_reference(&mut self, object: usize) -> bool {
+        self.memory.field(object, 8).is_some_and(|counts| counts as u32 == 1)
+    }
+
+    /// Its address and its length.
+    #[inline]
+    pub fn storage_data(&mut self, storage: usize) -> Option<(usize, u64)> {
         let (data, bytes) = (self.memory.field(storage, STORAGE_DATA)?, self.memory.field(storage, STORAGE_BYTES)?);
+        // Meta, fake and wrapper tensors have a size and no data, and a symbolic size has its top bit set.
+        Some((data, if data == 0 || bytes >> 48 != 0 { 0 } else { bytes as u64 }))
+    }
+
+    pub fn storage(&mut self, storage: usize) -> Option<Storage> {
+        let (data, bytes) = self.storage_data(storage)?;
         let [kind, index, ..] = self.memory.field(storage, STORAGE_DEVICE)?.to_le_bytes();
         let device = match kind {
             0 => Some(Device::HOST),
             1 if index < 128 => Some(Device::cuda(index)),
             _ => None,
         };
-        // Meta, fake and wrapper tensors have a size and no data, and a symbolic size has its top bit set.
-        let bytes = if data == 0 || bytes >> 48 != 0 { 0 } else { bytes as u64 };
         Some(Storage { overhead: self.allocation(storage, 112), data, bytes, device })
     }
 

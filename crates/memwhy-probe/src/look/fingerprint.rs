@@ -1,9 +1,11 @@
 //! Tells cheaply whether another walk would find what the last one did.
 
+use memwhy_graph::{Edge, Node};
 use memwhy_system::process;
+use rustc_hash::FxHashSet;
 
 use super::blocks::Blocks;
-use super::heap::{Form, Heap};
+use super::heap::{Form, Heap, Label, Way};
 use crate::layout::cpython::Shape;
 use crate::platform::checked::Checked;
 use crate::platform::own_heap;
@@ -38,7 +40,13 @@ impl Fingerprint {
     /// During the pause. `anonymous` is from before the walk took any memory.
     pub(super) fn take(heap: &Heap, blocks: &Blocks, anonymous: u64) -> Self {
         let values = heap.roots.iter().filter(|root| root.own).flat_map(|root| heap.graph.edges(root.node));
-        let is_data = |&node: &_| matches!(heap.kind(node).form, Form::Python(shape) if !matches!(shape, Shape::Type | Shape::Module | Shape::Function));
+        // What a frame has on its stack, such as the function that it is calling, will lose that reference by itself.
+        let is_passing = |edge: &&Edge| edge.label == Label::Way(Way::Temporary).pack();
+        let passing: FxHashSet<Node> = values.clone().filter(is_passing).map(|edge| edge.target).collect();
+        let is_data = |node: &Node| match heap.kind(*node).form {
+            Form::Python(Shape::Type | Shape::Module | Shape::Function) => false,
+            form => matches!(form, Form::Python(_)) && !passing.contains(node),
+        };
         let (addresses, mut memory) = (values.map(|edge| edge.target).filter(is_data), Checked::for_a_few_reads());
         let variables = addresses.take(MOST_VARIABLES).map(|node| heap.addresses.of(node));
         Self {

@@ -31,6 +31,26 @@ use self::copy::Copied;
 use crate::devices::cuda;
 use crate::platform::own_heap;
 
+/// The loader's lock must not be waited for with the GIL held: a library's constructor may have the one and want the other.
+#[derive(Clone, Copy)]
+pub enum Gil {
+    Free,
+    Held,
+    /// No other thread may run any more.
+    Kept,
+}
+
+impl Gil {
+    /// Does nothing if the GIL has to be kept.
+    fn use_loader(self, action: impl FnOnce() + Send) {
+        match self {
+            Self::Free => action(),
+            Self::Held => _ = Python::try_attach(|py| py.detach(action)),
+            Self::Kept => {}
+        }
+    }
+}
+
 pub struct Request {
     pub reason: LookReason,
     pub clock: Clock,
@@ -38,8 +58,7 @@ pub struct Request {
     pub inherited: u64,
     /// `None` for a census alone.
     pub detail: Option<Detail>,
-    /// The caller holds the GIL throughout, so the loader's lock must not be waited for.
-    pub holds_gil: bool,
+    pub gil: Gil,
     /// The file on which the job's processes take turns, and whether there is time to wait for one.
     pub turn_file: PathBuf,
     pub may_wait: fn() -> bool,
@@ -53,8 +72,8 @@ pub enum Failure {
 
 /// `on_begin` is told the headroom as the pause begins.
 pub fn look(request: &Request, mut on_begin: impl FnMut(u64)) -> Result<Outcome, Failure> {
-    if !request.holds_gil {
-        cuda::prepare();
+    if cuda::events::has_started() {
+        request.gil.use_loader(cuda::prepare);
     }
     let own_bytes_before = own_heap::mapped_bytes();
     let attempt = || {
@@ -75,8 +94,8 @@ pub fn look(request: &Request, mut on_begin: impl FnMut(u64)) -> Result<Outcome,
     let own_bytes_most = own_heap::take_most_mapped();
     let (mut outcome, pause) =
         result.map_err(Failure::GaveUp)?.ok_or(Failure::InterpreterIsGone)?.map_err(Failure::Unreadable)?;
-    if !request.holds_gil {
-        outcome.name_native_functions();
+    if outcome.look.unheld.iter().any(|unheld| !unheld.native_stack.is_empty()) {
+        request.gil.use_loader(|| outcome.name_native_functions());
     }
     let (pause, duration) = (pause.as_secs_f64(), request.clock.now() - outcome.look.time);
     Ok(Outcome { look: Look { pause, duration, own_bytes_before, own_bytes_most, ..outcome.look }, ..outcome })

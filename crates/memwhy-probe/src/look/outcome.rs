@@ -52,6 +52,7 @@ pub(super) fn work_on(copy: Copied, reason: LookReason, inherited: u64) -> Outco
     let mut buffers = Vec::new();
     blocks.sort();
     if let Some((mut heap, detail)) = heap {
+        heap.settle_buffers();
         holders::attach_native_blocks(&mut heap, &blocks, &pages, &mut Checked::open());
         let samples = blocks.join(&mut heap, &pages, inherited);
         let (module_names, owners) = holders::assign_roles(&mut heap);

@@ -13,7 +13,15 @@ use crate::layout::cpython::object::Object;
 
 /// `None` if the interpreter is going away. The GIL must not be held.
 fn answer<R>(turn_file: &Path, walk: impl Fn(Python) -> Heap, ask: impl Fn(Heap) -> R) -> Result<Option<R>, GaveUp> {
-    guard::within_budget(turn_file, || true, || pause::with_program_paused(|py| (guard::begin(), walk(py)).1).map(&ask))
+    guard::within_budget(
+        turn_file,
+        || true,
+        || {
+            let mut heap = pause::with_program_paused(|py| (guard::begin(), walk(py)).1)?;
+            heap.settle_buffers();
+            Some(ask(heap))
+        },
+    )
 }
 
 pub fn has_instance(turn_file: &Path, class: &str) -> Result<Option<bool>, GaveUp> {

@@ -6,18 +6,16 @@ use std::time::{Duration, Instant};
 use pyo3::{Python, ffi};
 
 use super::faults::guarded;
-use super::routine::Observer;
 use super::thread::{STATE, State, has_probe, rest, state, stop_thread};
-use crate::devices::cuda;
-use crate::{look, tracking};
+use crate::look::{self, Gil};
+use crate::tracking;
 
 /// Takes the last look. Tracking ends here, since the interpreter is about to free what the hooks read.
 pub fn finish(py: Python) {
     rest(py);
-    py.detach(|| has_probe().then(cuda::prepare));
     let last = py.detach(|| state().map(|mut state| std::mem::replace(&mut *state, State::Off)));
     if let Some(State::Resting(mut observer)) = last {
-        guarded(&mut observer, Observer::finish);
+        guarded(&mut observer, |observer| observer.finish(Gil::Held));
     }
     tracking::stop();
 }
@@ -42,7 +40,7 @@ fn finish_at_once(_: Python) {
         _ => None,
     };
     if let Some(mut observer) = observer {
-        guarded(&mut observer, Observer::finish);
+        guarded(&mut observer, |observer| observer.finish(Gil::Kept));
     }
 }
 

@@ -19,7 +19,7 @@ use super::start_up::StartUp;
 use crate::devices::cuda::{allocator, events};
 use crate::hooks::{self, CALLBACKS};
 use crate::look::inventory::Imports;
-use crate::look::{self, Detail, Failure, Fingerprint, Outcome, Request};
+use crate::look::{self, Detail, Failure, Fingerprint, Gil, Outcome, Request};
 use crate::tracking::TRACKER;
 use crate::tracking::sampler::Tuner;
 
@@ -51,6 +51,7 @@ pub struct Observer {
     fingerprint: Option<Fingerprint>,
     watches_cuda: bool,
     last_request: Option<SystemTime>,
+    gil: Gil,
     /// Whether the thread that has the observer has time to wait for other processes' walks.
     pub(super) may_wait: fn() -> bool,
 }
@@ -83,6 +84,7 @@ impl Observer {
             fingerprint: None,
             watches_cuda: false,
             last_request: request_time(&settings),
+            gil: Gil::Free,
             may_wait: || true,
             settings,
         };
@@ -191,8 +193,9 @@ impl Observer {
         }
     }
 
-    /// The last words, with the GIL held. A process that has done little gets no look, nor one that is as the last found it.
-    pub(super) fn finish(&mut self) {
+    /// The last words. A process that has done little gets no look, nor one that is as the last found it.
+    pub(super) fn finish(&mut self, gil: Gil) {
+        self.gil = gil;
         if self.settings.is_alone {
             return;
         }
@@ -265,7 +268,7 @@ impl Observer {
             clock: self.settings.clock,
             inherited: self.copies.inherited,
             detail,
-            holds_gil: reason == LookReason::Exit,
+            gil: self.gil,
             turn_file: self.settings.folders.turn_file(),
             may_wait: self.may_wait,
         }

@@ -16,8 +16,8 @@ const HIGHEST_USER_ADDRESS: usize = 1 << 56;
 
 pub struct Checked {
     memory: Option<File>,
-    /// Which page each slot holds, and whether it could be read.
-    slots: Vec<(usize, bool)>,
+    /// Which page each slot holds, and where to read that: in `pages`, in place, or at zero if it cannot be read.
+    slots: Vec<(usize, usize)>,
     pages: Vec<u8>,
 }
 
@@ -33,18 +33,31 @@ impl Checked {
     /// `count` is a power of two.
     fn with_cache(count: usize) -> Self {
         let memory = File::open("/proc/self/mem").ok().map(memwhy_record::out_of_the_way);
-        Self { memory, slots: vec![(0, false); count], pages: vec![0; count * PAGE] }
+        Self { memory, slots: vec![(0, 0); count], pages: vec![0; count * PAGE] }
     }
 
-    /// The bytes from `address` to the end of its page.
+    /// Has the page of `address` read in place from now on, which spares a system call.
+    ///
+    /// # Safety
+    /// Something on that page must stay alive for as long as this reader does.
     #[inline(always)]
-    fn rest_of_page(&mut self, address: usize) -> Option<&[u8]> {
+    pub unsafe fn vouch_for(&mut self, address: usize) {
+        let (number, mask) = (address / PAGE, self.slots.len() - 1);
+        self.slots[number & mask] = (number, number * PAGE);
+    }
+
+    /// `T` must not reach past the end of the page.
+    #[inline(always)]
+    fn read<T: Copy>(&mut self, address: usize) -> Option<T> {
         let number = address / PAGE;
         let slot = number & (self.slots.len() - 1);
         if self.slots[slot].0 != number {
             self.load(number)?;
         }
-        self.slots[slot].1.then(|| &self.pages.as_chunks::<PAGE>().0[slot][address % PAGE..])
+        let page = self.slots[slot].1;
+        // SAFETY: the page is a copy in `pages`, which the probe's heap aligns, or else one that
+        // was vouched for. Another thread may be writing to that, which only makes the value stale.
+        (page != 0).then(|| unsafe { ((page + address % PAGE) as *const T).read_volatile() })
     }
 
     /// A number that cannot be a page's leaves the cache as it is.
@@ -56,7 +69,7 @@ impl Checked {
             Some(memory) => memory.read_exact_at(page, (number * PAGE) as u64).is_ok(),
             None => read_by_call(page, number * PAGE),
         };
-        self.slots[slot] = (number, was_read);
+        self.slots[slot] = (number, if was_read { page.as_ptr() as usize } else { 0 });
         Some(())
     }
 
@@ -66,7 +79,7 @@ impl Checked {
         if !address.is_multiple_of(8) {
             return None;
         }
-        self.rest_of_page(address)?.first_chunk().copied().map(usize::from_ne_bytes)
+        self.read(address)
     }
 
     #[inline]
@@ -75,7 +88,7 @@ impl Checked {
     }
 
     pub fn byte(&mut self, address: usize) -> Option<u8> {
-        self.rest_of_page(address)?.first().copied()
+        self.read(address)
     }
 
     pub fn c_string(&mut self, address: usize, most: usize) -> Option<String> {

@@ -146,17 +146,30 @@ impl<'a> Books<'a> {
         Self { observed, moments: busy.map(|tick| (tick + 1).min(end)).collect(), spoken_for }
     }
 
+    /// What was kept from each moment until the next. A moment's own tick follows an allocation, so on a slow machine it
+    /// always has that step's temporaries.
     fn floors(&self, sites: impl IntoIterator<Item = u32>) -> Vec<u64> {
         let levels = self.observed.levels(&sites.into_iter().collect());
-        self.moments.iter().map(|&tick| levels[tick].lowest).collect()
+        let nexts = self
+            .moments
+            .iter()
+            .map(|&tick| self.moments.iter().find(|&&later| later > tick).map_or(tick, |later| later - 1));
+        let floor =
+            |(&tick, until): (&usize, usize)| levels[tick..=until].iter().map(|level| level.lowest).min().unwrap_or(0);
+        self.moments.iter().zip(nexts).map(floor).collect()
     }
 
     /// What a site gained after its line's first passes, and kept.
     fn later_gain(&self, site: u32) -> Option<SiteBytes> {
-        let set_up_until = self.observed.work().get(&self.observed.site(site)?.path?)?.visits.reached(SET_UP_VISITS)?;
+        let visits = &self.observed.work().get(&self.observed.site(site)?.path?)?.visits;
+        let set_up_until = visits.reached(SET_UP_VISITS)?;
         let levels = self.observed.levels(&[site].into());
         let at_first = levels.iter().take(set_up_until + 2).map(|level| level.lowest).max()?;
-        let kept = self.moments.iter().rev().take(LAST_PARTS).map(|&tick| levels[tick].lowest).min()?;
+        let kept = self.floors([site]).into_iter().rev().take(LAST_PARTS).min()?;
+        // One step may be more than those parts, and what it has in flight was not there after the step before.
+        let since_last_step =
+            levels.get(visits.reached(visits.total() - 1)? + 1..=*self.moments.last()?).unwrap_or_default();
+        let kept = since_last_step.iter().map(|level| level.lowest).fold(kept, u64::min);
         Some(SiteBytes { site, bytes: kept.saturating_sub(at_first) })
     }
 

@@ -18,10 +18,8 @@ pub struct Reading {
 
 /// Loads what [`read`] needs. The GIL must not be held, since this waits for the loader.
 pub fn prepare() {
-    if events::has_started() {
-        queries::connect();
-        nvml::connect();
-    }
+    queries::connect();
+    nvml::connect();
 }
 
 pub fn read(py: Python) -> Vec<Reading> {

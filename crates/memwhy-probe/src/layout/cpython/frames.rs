@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use pyo3::{Python, ffi};
 
 use super::object::Object;
-use super::offsets::{CELL_CONTENTS, THREAD_INTERPRETER, THREAD_NEXT, TYPE, untag};
+use super::offsets::{CELL_CONTENTS, THREAD_INTERPRETER, THREAD_NEXT, TYPE, unboxed_integer, untag};
 use super::{LAYOUT, Layout, push_text, read, tuple_items};
 use crate::platform::checked::Checked;
 
@@ -82,6 +82,13 @@ impl<'a> PythonStack<'a> {
 }
 
 #[derive(Clone, Copy)]
+pub struct StackSlot {
+    pub address: usize,
+    /// If it may be a sequence that a loop is going through, the index that comes next.
+    pub next_index: Option<u64>,
+}
+
+#[derive(Clone, Copy)]
 pub struct RunningFrame<'a> {
     address: usize,
     code: Code<'a>,
@@ -117,8 +124,12 @@ impl<'a> RunningFrame<'a> {
 
     /// What a slot holds. In a finished frame, or above the locals, that may be an object that is long gone.
     fn slot(self, index: usize) -> usize {
+        untag(self.raw_slot(index))
+    }
+
+    fn raw_slot(self, index: usize) -> usize {
         // SAFETY: callers stay within the locals and the stack that the code asked for.
-        untag(unsafe { read(self.address + self.code.layout.at.frame_locals, 8 * index) })
+        unsafe { read(self.address + self.code.layout.at.frame_locals, 8 * index) }
     }
 
     /// The address of `self`, in a method.
@@ -161,11 +172,15 @@ impl<'a> RunningFrame<'a> {
     }
 
     /// What the evaluation stack holds now or held earlier: the depth is not stored while a frame runs.
-    pub fn stack_addresses(self) -> impl Iterator<Item = usize> {
+    pub fn stack(self) -> Vec<StackSlot> {
         let first = self.code.local_names().count();
         // SAFETY: the code is live.
         let size = unsafe { read::<i32>(self.code.address, self.code.layout.at.code_stack_size) };
-        (first..first + size.max(0) as usize).map(move |index| self.slot(index))
+        let end = first + size.max(0) as usize;
+        let index_in = |slot| {
+            (self.code.layout.at.indexes_sequences && slot < end).then(|| unboxed_integer(self.raw_slot(slot)))?
+        };
+        (first..end).map(|slot| StackSlot { address: self.slot(slot), next_index: index_in(slot + 1) }).collect()
     }
 
     pub fn globals(self, py: Python<'a>) -> Option<Object<'a>> {

@@ -54,3 +54,13 @@ pub fn enumerated(memory: &mut Checked, iterator: usize) -> Option<u64> {
     is_instance(memory, iterator, &raw const ffi::PyEnum_Type)
         .then(|| (memory.field(iterator, 16)? as i64).try_into().ok())?
 }
+
+/// For a list or a tuple.
+pub fn length(memory: &mut Checked, sequence: usize) -> Option<u64> {
+    let classes = [&raw const ffi::PyList_Type, &raw const ffi::PyTuple_Type];
+    classes
+        .into_iter()
+        .any(|class| is_instance(memory, sequence, class))
+        .then(|| memory.field(sequence, ITEM_COUNT))?
+        .map(|count| count as u64)
+}

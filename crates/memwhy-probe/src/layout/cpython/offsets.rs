@@ -92,6 +92,8 @@ pub struct Offsets {
     /// How far into its block a `bytearray`'s bytes begin. They may be those of a `bytes` object.
     pub bytearray_header: usize,
     pub range_iterator: RangeIterator,
+    /// A loop over a list or a tuple has no iterator: the frame's stack has the sequence, and then the next index.
+    pub indexes_sequences: bool,
     /// The bits of an object's first word that are its reference count.
     pub reference_bits: usize,
     /// Whether a dictionary's table has the form that `dict.rs` reads.
@@ -125,6 +127,7 @@ const PYTHON_3_10: Offsets = Offsets {
     int_tag_bits: 0,
     bytearray_header: 0,
     range_iterator: RangeIterator::Indexed,
+    indexes_sequences: false,
     reference_bits: usize::MAX,
     has_dict_tables: false,
     locals_may_dangle: false,
@@ -185,6 +188,7 @@ const PYTHON_3_14: Offsets = Offsets {
 const PYTHON_3_15: Offsets = Offsets {
     managed_dict: Some(ManagedDict { dict_before: 24, values: InlineValues::Trailing, shared_keys: 888 }),
     bytearray_header: 32,
+    indexes_sequences: true,
     ..PYTHON_3_14
 };
 
@@ -204,6 +208,10 @@ pub fn of_version(minor: u8, patch: u8) -> Option<Offsets> {
 /// From 3.14 the low bits of a frame's slot tell borrowed references and unboxed integers. Before, they are zero.
 pub fn untag(slot: usize) -> usize {
     if slot & 3 == 3 { 0 } else { slot & !1 }
+}
+
+pub fn unboxed_integer(slot: usize) -> Option<u64> {
+    (slot & 3 == 3).then_some(slot as u64 >> 2)
 }
 
 /// Reads a word at an address plus an offset: through the kernel for a proof, and directly afterwards.

@@ -17,7 +17,7 @@ pub struct Samples<'py> {
     frame: Bound<'py, PyAny>,
     /// It has one free variable.
     function: Bound<'py, PyAny>,
-    /// It has begun, and is one of `function`'s.
+    /// It is one of `function`'s, in the first turn of a loop over a tuple.
     generator: Bound<'py, PyAny>,
     /// It was raised two frames deep, with a cause.
     error: Bound<'py, PyAny>,
@@ -147,16 +147,22 @@ impl Prover<'_, '_> {
         }))
     }
 
+    /// Those of the sample function.
+    fn local_names(&self) -> Option<Vec<usize>> {
+        let mut names = Vec::new();
+        for path in ["__code__.co_varnames", "__code__.co_cellvars", "__code__.co_freevars"] {
+            names.extend(get(&self.samples.function, path)?.cast::<PyTuple>().ok()?.iter().map(|name| address(&name)));
+        }
+        Some(names)
+    }
+
     fn code(&self, memory: &mut Checked) -> Option<()> {
         let (at, code) = (self.at, get(&self.samples.function, "__code__")?);
         is_field(memory, &code, at.code_file, "co_filename")?;
         is_field(memory, &code, at.code_name, "co_name")?;
         require(int_at(memory, address(&code), at.code_first_line) == number(&code, "co_firstlineno"))?;
         require(int_at(memory, address(&code), at.code_stack_size) == number(&code, "co_stacksize"))?;
-        let (mut expected, mut found) = (Vec::new(), Vec::new());
-        for names in ["co_varnames", "co_cellvars", "co_freevars"] {
-            expected.extend(get(&code, names)?.cast::<PyTuple>().ok()?.iter().map(|name| address(&name)));
-        }
+        let (expected, mut found) = (self.local_names()?, Vec::new());
         for &offset in at.code_local_names {
             let names = memory.field(address(&code), offset)?;
             let count = memory.field(names, ITEM_COUNT)?.min(expected.len() + 1);
@@ -206,6 +212,8 @@ impl Prover<'_, '_> {
         let (generator, object) = (address(&self.samples.generator), get(&self.samples.generator, "gi_frame")?);
         let frame = self.frame_of(&object, memory)?;
         require(self.at.frame_owner.is_none_or(|owner| memory.byte(frame + owner) == Some(OWNED_BY_GENERATOR)))?;
+        let stack = frame + self.at.frame_locals + 8 * self.local_names()?.len();
+        require(!self.at.indexes_sequences || unboxed_integer(memory.field(stack, 8)?) == Some(1))?;
         require(match self.at.generator_frame {
             GeneratorFrame::Separate(offset) => memory.field(generator, offset)? == frame,
             GeneratorFrame::Embedded(offset) => generator + offset == frame,

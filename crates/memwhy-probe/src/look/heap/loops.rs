@@ -7,7 +7,7 @@ use memwhy_record::{Frame, Position, RunningLoops};
 
 use super::walker::Walker;
 use super::{Form, Label, Way};
-use crate::layout::cpython::frames::RunningFrame;
+use crate::layout::cpython::frames::{RunningFrame, StackSlot};
 use crate::layout::cpython::{Shape, iterators};
 
 /// Bounds the search from a loop's iterator to the sequence behind it.
@@ -17,11 +17,12 @@ const MOST_FRAMES: usize = 64;
 const PASSING_ON: [&str; 4] = ["enumerate", "zip", "map", "tuple"];
 
 impl<'py> Walker<'py> {
-    /// `on_stack` has the address in each slot, with its node if it is sure to be on the stack still.
-    pub(super) fn note_loops(&mut self, frame: RunningFrame<'py>, on_stack: &[(usize, Option<Node>)]) {
+    /// `on_stack` has each slot, with its node if it is sure to be on the stack still.
+    pub(super) fn note_loops(&mut self, frame: RunningFrame<'py>, on_stack: &[(StackSlot, Option<Node>)]) {
         let mut positions = Vec::new();
-        for &(address, node) in on_stack {
+        for &(StackSlot { address, next_index }, node) in on_stack {
             match node {
+                _ if let Some(index) = next_index => positions.push(self.position_in_sequence(address, index)),
                 Some(node) if self.heap.kind(node).is_iterator => positions.push(self.position_behind(node)),
                 None if iterators::is_live_range_iterator(&mut self.torch.memory, address) => {
                     positions.push(iterators::position(&mut self.torch.memory, address).unwrap_or_default());
@@ -34,6 +35,11 @@ impl<'py> Walker<'py> {
             let frame = Some(Frame { file, line: frame.line(), function, own: true, source_checksum: None });
             self.heap.loops.push(RunningLoops { frame, positions });
         }
+    }
+
+    fn position_in_sequence(&mut self, sequence: usize, taken: u64) -> Position {
+        let length = iterators::length(&mut self.torch.memory, sequence);
+        Position { taken, left: length.and_then(|length| length.checked_sub(taken)), iterations: Some(taken) }
     }
 
     /// Goes through wrappers, such as `enumerate`, tqdm's generator or a DataLoader's iterator, to the nearest

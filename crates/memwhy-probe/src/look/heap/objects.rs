@@ -72,7 +72,7 @@ impl<'py> Walker<'py> {
             }
             Shape::Deque | Shape::CacheWrapper => self.heap.bounds.extend(class.bound(object).map(|it| (node, it))),
             Shape::Array => self.expand_array(node, object, class),
-            shape => self.expand_torch_object(node, object.address(), shape),
+            shape => self.expand_torch_object(node, object, shape),
         }
     }
 

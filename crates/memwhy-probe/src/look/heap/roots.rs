@@ -111,11 +111,11 @@ impl<'py> Walker<'py> {
         for OpenFrame { node, frame, edges } in frames {
             edges.into_iter().for_each(|edge| self.heap.graph.push_edge(edge));
             let mut on_stack = Vec::new();
-            for address in frame.stack_addresses() {
-                let target = self.heap.addresses.node_at(address);
+            for slot in frame.stack() {
+                let target = self.heap.addresses.node_at(slot.address);
                 let target = target.filter(|&target| self.heap.outside_references[target as usize] > 0);
                 target.into_iter().for_each(|target| self.link(target, Way::Temporary.into()));
-                on_stack.push((address, target));
+                on_stack.push((slot, target));
             }
             self.heap.graph.give_pending_to(node);
             if source::ownership(&frame.code().file()) == Ownership::Own {

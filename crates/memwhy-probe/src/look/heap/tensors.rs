@@ -7,7 +7,7 @@ use memwhy_record::{Device, Role};
 use rustc_hash::FxHashMap;
 
 use super::walker::Walker;
-use super::{Buffer, BufferKind, Form, Kind, View, Way};
+use super::{Buffer, BufferKind, Form, Heap, Kind, View, Way};
 use crate::layout::cpython::Shape;
 use crate::layout::cpython::class::Class;
 use crate::layout::cpython::object::Object;
@@ -18,6 +18,8 @@ use crate::layout::torch::{LARGEST_SAVED_VARIABLE, Link};
 /// Of smaller tensors and arrays, only so many are described.
 const ALWAYS_DESCRIBED: u64 = 64 << 10;
 const MOST_SMALL_DESCRIBED: usize = 4096;
+/// A smaller storage counts as shown whole.
+const SMALLEST_VIEWED: u64 = 4096;
 
 #[derive(Default)]
 pub(super) struct TensorState {
@@ -27,9 +29,10 @@ pub(super) struct TensorState {
 }
 
 impl<'py> Walker<'py> {
-    pub(super) fn expand_torch_object(&mut self, node: Node, address: usize, shape: Shape) {
+    pub(super) fn expand_torch_object(&mut self, node: Node, object: Object<'py>, shape: Shape) {
+        let address = object.address();
         match shape {
-            Shape::Tensor => match self.torch.behind(address, Family::Tensor) {
+            Shape::Tensor => match self.torch.tensor_behind(object) {
                 Some(tensor) => {
                     self.heap.read_tensors += 1;
                     self.expand_tensor(node, tensor);
@@ -90,7 +93,8 @@ impl<'py> Walker<'py> {
             });
             self.tensors.kinds.insert(index, kind);
         }
-        let node = self.heap.add_node(address, self.tensors.kinds[&index], true);
+        let is_met_once = family == Family::Storage && self.torch.has_one_reference(address);
+        let node = self.heap.add_node(address, self.tensors.kinds[&index], !is_met_once);
         if family == Family::Storage {
             self.measure_storage(node, address);
         }
@@ -117,12 +121,13 @@ impl<'py> Walker<'py> {
         self.link_native(tensor.base, Way::Base);
         tensor.parts.into_iter().for_each(|part| self.link_native(Some(part), Way::Through));
 
-        let Some(storage) = tensor.storage.and_then(|storage| self.torch.storage(storage)) else { return };
-        // A shape that cannot be read must not pass for a small view.
-        let bytes =
-            if storage.bytes < 4096 { None } else { self.torch.element_bytes(address) }.unwrap_or(storage.bytes);
-        self.heap.views.push(View { node, address: storage.data, bytes });
-        if self.describes(storage.bytes) {
+        let Some((data, length)) = tensor.storage.and_then(|storage| self.torch.storage_data(storage)) else { return };
+        if length >= SMALLEST_VIEWED {
+            // A shape that cannot be read must not pass for a small view.
+            let bytes = self.torch.element_bytes(address).unwrap_or(length);
+            self.heap.views.push(View { node, address: data, bytes });
+        }
+        if self.describes(length) {
             let shape = self.torch.describe(address).unwrap_or_default();
             self.heap
                 .descriptions
@@ -175,20 +180,21 @@ impl<'py> Walker<'py> {
     fn add_buffer(&mut self, node: Node, kind: BufferKind, device: Device, address: usize, length: u64) {
         self.heap.buffers.push(Buffer { node, kind, device, address, length, bytes: length, role: Role::Other });
     }
+}
 
-    /// Leaves the buffers sorted by address, with no two overlapping: a storage that borrows another's memory, as
+impl Heap {
+    /// For after the pause. Leaves the buffers sorted by address, with no two overlapping: a storage that borrows another's memory, as
     /// `torch.from_numpy` makes one, gets an edge to the owner instead of a buffer.
-    pub(super) fn finish_buffers(&mut self) {
-        let heap = &mut self.heap;
-        heap.buffers.sort_unstable_by_key(|buffer| {
+    pub fn settle_buffers(&mut self) {
+        self.buffers.sort_unstable_by_key(|buffer| {
             (buffer.address, buffer.kind == BufferKind::Storage, Reverse(buffer.length))
         });
-        heap.buffers.dedup_by(|buffer, owner| {
+        self.buffers.dedup_by(|buffer, owner| {
             let borrows = buffer.address < owner.address + owner.length as usize;
             if borrows && buffer.kind == BufferKind::Storage {
-                heap.graph.push_edge(Edge { target: owner.node, label: super::Label::Way(Way::Base).pack() });
-                heap.graph.give_pending_to(buffer.node);
-                heap.outside_references[owner.node as usize] -= 1;
+                self.graph.push_edge(Edge { target: owner.node, label: super::Label::Way(Way::Base).pack() });
+                self.graph.give_pending_to(buffer.node);
+                self.outside_references[owner.node as usize] -= 1;
             }
             borrows
         });

@@ -27,7 +27,7 @@ const BYTES_PER_ANCHOR: u64 = 32 << 10;
 /// The least that a whole look takes for each object. A walk that could not finish gives up before it has paused for long.
 const BYTES_PER_NODE: u64 = 40;
 
-/// So many steps ahead an object is asked for from memory, and half as many the block with its items.
+/// So many steps ahead an object is asked for from memory, and half as many the block with its items or a tensor's C++ side.
 const LEAD: usize = 12;
 
 /// The object in either is the subject, which gets a node however small it is.
@@ -90,7 +90,6 @@ fn copy_heap<'py>(py: Python<'py>, reach: Reach<'py>, at_exit: bool) -> Heap {
     walker.finish_frames(frames);
     walker.heap.addresses.drop_index();
     walker.heap.labels.forget_objects();
-    walker.finish_buffers();
     walker.heap
 }
 
@@ -134,7 +133,10 @@ impl<'py> Walker<'py> {
     #[inline(always)]
     fn prefetch(&mut self, near: Option<Object<'py>>, far: Option<Object<'py>>) {
         far.into_iter().for_each(Object::prefetch);
-        near.into_iter().for_each(|near| prefetch(self.class_of(near).allocations(near)[1]));
+        let Some(near) = near else { return };
+        let class = self.class_of(near);
+        let (is_tensor, [_, buffer]) = (class.shape == Shape::Tensor, class.allocations(near));
+        if is_tensor { self.torch.prefetch_tensor(near) } else { prefetch(buffer) }
     }
 
     #[inline]
