@@ -30,5 +30,5 @@ def test_the_release_files_suit_an_old_linux_and_every_python(work):
     (wheel,), (binary,) = (list(TESTS.parent.glob(f"dist/{pattern}")) for pattern in ("*.whl", "*-linux"))
     assert "cp310-abi3-manylinux_2_17" in wheel.name.replace("manylinux2014_x86_64.", "")
     assert max(map(int, re.findall(rb"GLIBC_2\.(\d+)", binary.read_bytes()))) <= 17
-    for python in filter(None, map(find_python, ["3.10", "3.11", "3.12", "3.13", "3.14"])):
+    for python in filter(None, map(find_python, ["3.10", "3.11", "3.12", "3.13", "3.14", "3.15"])):
         assert_installs_and_works(work, wheel, python)
