@@ -64,6 +64,19 @@ def test_a_program_may_clear_the_folder_that_the_recording_is_in(work, clearing)
     assert (os.listdir(work.folder / "out"), os.listdir(work.folder / "scratch")) == (["run.memwhy"], [])
 
 
+def test_a_recording_that_cannot_be_put_back_stays_in_the_temporary_folder(work):
+    (work.folder / "out").mkdir()
+    script = work.write(leak(before="shutil.rmtree('out'); open('out', 'w').close()"))
+    result = work.memwhy("run", "-o", "out/run.memwhy", script, env={"TMPDIR": str(work.folder)})
+    (kept,) = work.folder.glob("memwhy-*/*.memwhy")
+    assert (str(kept) in result.stderr, holders(work.report(kept))) == (True, ["kept[*]"])
+
+
+def test_a_folder_that_is_only_named_like_the_parts_is_left_alone(work):
+    mine = work.folder / work.write("mine", "run.memwhy.parts/notes.txt")
+    assert (work.run(work.write("")).returncode, mine.read_text()) == (2, "mine")
+
+
 def test_a_command_that_cannot_start_leaves_the_old_recording(work):
     work.diagnose(leak())
     (work.folder / work.write("#!/no/such/shell\n", "broken")).chmod(0o755)
@@ -84,7 +97,14 @@ def test_an_output_replaces_one_of_its_own_kind_and_nothing_else(work, command):
 
 
 @pytest.mark.parametrize("mode", [0o755, 0o700], ids=["open folder", "closed folder"])
-@pytest.mark.parametrize("change", ["os.setuid(65534)", "os.fork() and sys.exit(os.wait()[1]); os.setuid(65534)"])
+@pytest.mark.parametrize(
+    "change",
+    [
+        "os.setuid(65534)",
+        "os.seteuid(65534); os.seteuid(0); os.seteuid(65533)",
+        "os.fork() and sys.exit(os.wait()[1]); os.setuid(65534)",
+    ],
+)
 def test_a_process_that_gives_up_root_is_still_recorded(work, mode, change):
     if os.getuid() != 0:
         machine_lacks("root")

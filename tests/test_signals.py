@@ -5,6 +5,7 @@ import pty
 import select
 import signal
 import time
+from pathlib import Path
 
 import pytest
 from support import ENVIRONMENT, MEMWHY
@@ -33,6 +34,25 @@ def test_any_signal_arrives_once(work, name, send):
         send(run.pid, number)
         assert (run.communicate(timeout=30)[0], run.returncode) == ("1\n", 0)
     work.assert_walked()
+
+
+def test_a_signal_to_the_programs_parent_goes_to_memwhys(work):
+    script = work.write(
+        "import os, signal, time; os.kill(os.getppid(), signal.SIGUSR1); time.sleep(0.5); print('lived')"
+    )
+    assert work.call("bash", "-c", f"trap 'echo told' USR1; {WATCH} {script}; true").stdout == "lived\ntold\n"
+    work.assert_walked()
+
+
+@pytest.mark.parametrize("first", ["pass", "import os; os.setpgrp()"])
+def test_a_signal_to_each_process_that_names_the_script_arrives_once(work, first):
+    script = work.write(f"{first}; import time; time.sleep(0.4)\nif 1:{COUNTING}")
+    with work.start(*WATCH.split(), script, int(signal.SIGTERM), start_new_session=True) as run:
+        run.stdout.readline()
+        for pid in [run.pid, *map(int, Path(f"/proc/{run.pid}/task/{run.pid}/children").read_text().split())]:
+            if script in Path(f"/proc/{pid}/cmdline").read_text():
+                os.kill(pid, signal.SIGTERM)
+        assert (run.communicate(timeout=30)[0], run.returncode) == ("1\n", 0)
 
 
 def test_a_launcher_that_ignores_sigchld_changes_neither_the_exit_code_nor_what_is_inherited(work):

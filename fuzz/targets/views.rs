@@ -15,6 +15,10 @@ mod render {
     pub mod page;
     pub mod perfetto;
     pub mod verdict;
+
+    fn signal_name(signal: i32) -> String {
+        signal.to_string()
+    }
 }
 
 use memwhy_analysis::{Thresholds, diff, list_holders};

@@ -25,7 +25,7 @@ pub use parts::{files_of_processes, part_files, parts_folder, users_folder, walk
 pub use reader::{ReadError, is_recording, read, read_from};
 pub use recording::{Process, Recording};
 pub use schema::*;
-pub use writer::{Writer, frames, out_of_the_way};
+pub use writer::{Writer, frames, is_gone, out_of_the_way, without_links};
 
 /// The stream number of the supervisor's records. Each probe has a number of its own.
 pub const SUPERVISOR_STREAM: u64 = 0;

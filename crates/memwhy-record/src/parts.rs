@@ -21,10 +21,9 @@ fn is_of_a_user(folder: &Path) -> bool {
     user.is_some_and(|user| user.parse::<u32>().is_ok())
 }
 
-/// Where the parts go of processes that give up root. `None` if `parts_folder` is such a place already.
-pub fn users_folder(parts_folder: &Path, user: u32) -> Option<PathBuf> {
-    let resolved = parts_folder.canonicalize().ok()?;
-    (!is_of_a_user(&resolved)).then(|| resolved.join(format!("{OF_A_USER}{user}")))
+/// Where the parts go of processes that give up root.
+pub fn users_folder(parts_folder: &Path, user: u32) -> PathBuf {
+    parts_folder.join(format!("{OF_A_USER}{user}"))
 }
 
 /// The files in the folder and in its users' folders. A link that one of those users has made is not followed.

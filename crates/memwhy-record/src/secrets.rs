@@ -148,19 +148,20 @@ pub fn has_secret(text: &str) -> bool {
 pub fn scrub_source(line: &str) -> String {
     let (mut kept, mut rest, mut last_string) = (String::new(), line, "");
     while let Some(at) = rest.find(['"', '\'', '#']) {
-        let (code, quote, after) = (&rest[..at], &rest[at..=at], &rest[at + 1..]);
-        let is_end = |&(end, _): &(usize, &str)| quote != "#" && !after[..end].ends_with('\\');
-        let string = &after[..after.match_indices(quote).find(is_end).map_or(after.len(), |(end, _)| end)];
+        let is_triple = ["\"\"\"", "'''"].iter().any(|quotes| rest[at..].starts_with(quotes));
+        let (code, (quote, after)) = (&rest[..at], rest[at..].split_at(if is_triple { 3 } else { 1 }));
+        let is_escaped = |end: usize| after[..end].bytes().rev().take_while(|&byte| byte == b'\\').count() % 2 == 1;
+        let end = after.match_indices(quote).map(|(end, _)| end).find(|&end| quote != "#" && !is_escaped(end));
+        let string = &after[..end.unwrap_or(after.len())];
         let before_string = code.trim_end_matches(['f', 'b', 'r']).trim_end();
         let name = match before_string.trim_start_matches([']', ' ']) {
             ":" | "=" | "," => last_string,
-            _ => before_string
-                .strip_suffix('=')
-                .and_then(|it| it.trim_end().rsplit([' ', '(', ',', '.']).next())
-                .unwrap_or(""),
+            _ if before_string.ends_with("==") || before_string.ends_with("!=") => "",
+            // With its annotation, if it has one.
+            _ => before_string.strip_suffix('=').and_then(|it| it.rsplit(['(', ',', '.', ';']).next()).unwrap_or(""),
         };
         let is_named = quote != "#" && !string.is_empty() && is_named_secret(name, string);
-        let end = after.len().min(string.len() + 1);
+        let end = after.len().min(string.len() + quote.len());
         kept.extend([code, quote, &if is_named { REMOVED.into() } else { scrub(string) }, &after[string.len()..end]]);
         (rest, last_string) = (&after[end..], string);
     }
@@ -211,6 +212,9 @@ mod tests {
                 r#"cache[key] = sorted(batch["tokens"], key=len)  # é"#,
                 r#"cache[key] = sorted(batch["tokens"], key=len)  # é"#,
             ),
+            (r#"password: str = "S"; f(token="""S""")"#, r#"password: str = "_"; f(token="""_""")"#),
+            (r#"f(path.replace("\\", "/"), password="S")"#, r#"f(path.replace("\\", "/"), password="_")"#),
+            (r#"if key == "loss": pass"#, r#"if key == "loss": pass"#),
             (r#"open("unclosed"#, r#"open("unclosed"#),
         ];
         for (line, kept) in lines {

@@ -3,6 +3,7 @@
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, BufWriter, Write};
 use std::ops::Range;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use crate::{Body, Record, framing, thinning, with_suffix};
@@ -43,7 +44,7 @@ impl Writer {
 
     /// For records that go to more than one file.
     pub fn append_frames(&mut self, bytes: &[u8]) -> io::Result<()> {
-        let mut file = out_of_the_way(OpenOptions::new().append(true).open(&self.path)?);
+        let mut file = out_of_the_way(without_links().append(true).open(&self.path)?);
         if let Err(error) = file.write_all(bytes) {
             let _ = file.set_len(self.length);
             return Err(error);
@@ -77,6 +78,13 @@ pub fn frames(stream: u64, bodies: impl IntoIterator<Item = Body>) -> Vec<u8> {
     bytes
 }
 
+/// A process that has taken root back may be writing in another user's folder.
+pub fn without_links() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    options.custom_flags(rustix::fs::OFlags::NOFOLLOW.bits() as i32);
+    options
+}
+
 /// Moves a file to a high descriptor. If the program closes all descriptors meanwhile, its next files get low ones.
 pub fn out_of_the_way(file: File) -> File {
     rustix::io::fcntl_dupfd_cloexec(&file, 900).map_or(file, File::from)
@@ -85,9 +93,20 @@ pub fn out_of_the_way(file: File) -> File {
 /// Writes beside `path` and renames into place, so that a reader or a crash sees the old file or the new.
 pub(crate) fn replace_file(path: &Path, fill: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
     let draft = with_suffix(path, &format!(".{}.draft", std::process::id()));
-    let written = File::create(&draft).and_then(|mut file| fill(&mut file)).and_then(|()| fs::rename(&draft, path));
+    let written = without_links()
+        .write(true)
+        .create(true)
+        .truncate(true)
+        .open(&draft)
+        .and_then(|mut file| fill(&mut file))
+        .and_then(|()| fs::rename(&draft, path));
     if written.is_err() {
         let _ = fs::remove_file(&draft);
     }
     written
+}
+
+/// Whether a write failed because the file or its folder has been deleted.
+pub fn is_gone(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory)
 }

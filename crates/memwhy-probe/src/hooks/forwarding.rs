@@ -86,7 +86,7 @@ fn forget(address: usize) -> Option<Block> {
 #[inline(always)]
 pub fn reallocating(block: Pointer, size: usize, real: impl FnOnce() -> Pointer) -> Pointer {
     let is_picked = is_picked(size);
-    is_picked.then(|| brake::before_allocating(size));
+    is_picked.then(|| brake::before_resizing(block as usize, size));
     let old = if may_be_tracked(block as usize) { forget(block as usize) } else { None };
     let moved = real();
     if let Some(old) = old.filter(|_| moved.is_null() && size > 0) {

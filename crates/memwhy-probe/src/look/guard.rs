@@ -8,7 +8,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use memwhy_record::{WalkStage, out_of_the_way};
+use memwhy_record::{WalkStage, out_of_the_way, without_links};
 
 use super::budget::{Budget, Fit};
 use super::headroom::Meter;
@@ -36,7 +36,9 @@ struct Turn(Option<File>);
 
 impl Turn {
     fn try_to_take(path: &Path) -> Option<Self> {
-        let Ok(file) = File::create(path).map(out_of_the_way) else { return Some(Self(None)) };
+        let Ok(file) = without_links().append(true).create(true).open(path).map(out_of_the_way) else {
+            return Some(Self(None));
+        };
         (!matches!(file.try_lock(), Err(std::fs::TryLockError::WouldBlock)))
             .then_some(file)
             .map(|file| Self(Some(file)))

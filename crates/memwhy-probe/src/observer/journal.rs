@@ -1,10 +1,10 @@
 //! This process's part of the recording.
 
 use std::collections::BTreeMap;
-use std::io::{self, ErrorKind};
+use std::io;
 use std::time::SystemTime;
 
-use memwhy_record::{BlindSpot, Body, CallPath, Frame, ProbeStart, Site, Writer};
+use memwhy_record::{BlindSpot, Body, CallPath, Frame, ProbeStart, Site, Writer, is_gone};
 use rustc_hash::FxHashSet;
 
 use super::folders::Folders;
@@ -55,7 +55,7 @@ impl Journal {
             let create = |folder: &std::path::PathBuf| Writer::create(&folder.join(&self.name), self.stream, false);
             let created: Vec<io::Result<Writer>> = self.folders.lock().iter().map(create).collect();
             match created.first() {
-                Some(Err(error)) if error.kind() != ErrorKind::NotFound => self.stop(),
+                Some(Err(error)) if !is_gone(error) => self.stop(),
                 _ => self.file = File::Open(created.into_iter().map(Result::ok).collect()),
             }
             self.append(waiting);
@@ -139,7 +139,7 @@ impl Journal {
                     (self.sites_written, self.paths_written) = Default::default();
                 }
                 // The program may have cleared the recording's folder, and a backup need not last.
-                Err(error) if error.kind() == ErrorKind::NotFound || index > 0 => *slot = None,
+                Err(error) if is_gone(&error) || index > 0 => *slot = None,
                 Err(_) => has_failed = true,
             }
         }

@@ -50,15 +50,23 @@ pub fn release() {
 
 #[inline]
 pub fn before_allocating(bytes: usize) {
+    before_resizing(0, bytes);
+}
+
+#[inline]
+pub fn before_resizing(block: usize, bytes: usize) {
     let walker = WALKER.load(SeqCst);
     if walker != 0 && walker != thread_id() {
-        wait_if_over(bytes as u64);
+        wait_if_over(block, bytes as u64);
     }
 }
 
 #[cold]
-fn wait_if_over(bytes: u64) {
-    let wanted = with_tracker(|tracker| tracker.live_on_host().saturating_add(bytes));
+fn wait_if_over(block: usize, bytes: u64) {
+    let wanted = with_tracker(|tracker| {
+        let growth = bytes.saturating_sub(tracker.heap_block(block).map_or(0, |block| block.size));
+        tracker.live_on_host().saturating_add(growth)
+    });
     let (began, ceiling) = (Instant::now(), CEILING.load(SeqCst));
     // A new ceiling is a new walk's, which began after the last had given its memory back.
     while wanted > Some(ceiling) && WALKER.load(SeqCst) != 0 && CEILING.load(SeqCst) == ceiling {

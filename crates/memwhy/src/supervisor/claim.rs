@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 
 use memwhy_record::{Owner, parts_folder};
 
+use super::lookout::EXCERPT_FOLDER;
+
 /// A supervisor that runs writes within this time.
 const TIME_TO_WRITE: Duration = Duration::from_secs(7);
 
@@ -34,7 +36,7 @@ impl Replaced {
 }
 
 /// Whether another run is writing the recording. One that cannot be asked is watched.
-pub fn is_in_use(recording: &Path) -> bool {
+fn is_in_use(recording: &Path) -> bool {
     let length = || recording.metadata().ok().map(|about| about.len());
     let (began, at_first) = (Instant::now(), length());
     while Owner::of(recording) == Owner::Unknown && length() == at_first && began.elapsed() < TIME_TO_WRITE {
@@ -46,11 +48,28 @@ pub fn is_in_use(recording: &Path) -> bool {
     }
 }
 
+/// Whether all that is in it is what a run leaves there.
+fn is_folder_of_parts(folder: &Path) -> bool {
+    let is_own = |name: &str| {
+        ["owner", "walk.request", "walk.turn", EXCERPT_FOLDER].contains(&name)
+            || name.starts_with("user-")
+            || name.ends_with(".note")
+            || name.split_once('-').is_some_and(|(pid, rest)| {
+                pid.parse::<u32>().is_ok() && [".part", ".stopped", ".draft"].iter().any(|end| rest.ends_with(end))
+            })
+    };
+    fs::read_dir(folder)
+        .is_ok_and(|entries| entries.flatten().all(|entry| is_own(&entry.file_name().to_string_lossy())))
+}
+
 /// Leaves an empty folder of parts with this process's name in it, and with `replace`, no file under the recording's name
 /// unless that cannot be moved.
 pub fn claim(recording: &Path, replace: bool) -> io::Result<Replaced> {
     let (parts, mut replaced) = (parts_folder(recording), Replaced { moves: Vec::new() });
     if replace && parts.exists() {
+        if !is_folder_of_parts(&parts) {
+            return Err(ErrorKind::DirectoryNotEmpty.into());
+        }
         if is_in_use(recording) {
             return Err(ErrorKind::ResourceBusy.into());
         }

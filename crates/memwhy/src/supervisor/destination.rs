@@ -63,6 +63,10 @@ impl Destination {
             Err(error) if is_full(&error) => {
                 Ok(Self { trouble: Some("the disk is full, so nothing was recorded".to_owned()), ..Self::default() })
             }
+            Err(error) if error.kind() == ErrorKind::DirectoryNotEmpty => Err(anyhow!(
+                "{} exists and is not a recording's, so it was left alone; give -o another name",
+                parts_folder(chosen.unwrap_or("".as_ref())).display()
+            )),
             Err(error) if error.kind() == ErrorKind::ResourceBusy => Err(anyhow!(
                 "another run is writing {}; give -o another name, or leave it out for a new one",
                 chosen.unwrap_or("the recording".as_ref()).display()
@@ -154,7 +158,7 @@ impl Destination {
         self.backup.iter_mut().for_each(|backup| backup.append(&frames));
         match self.writer.as_mut().map(|writer| writer.append_frames(&frames)) {
             // What is made under its name from now on is not this run's.
-            Some(Err(error)) if error.kind() == ErrorKind::NotFound && self.backup.is_some() => self.writer = None,
+            Some(Err(error)) if memwhy_record::is_gone(&error) && self.backup.is_some() => self.writer = None,
             Some(Err(error)) => self.note(&error),
             _ => {}
         }
@@ -185,7 +189,14 @@ impl Destination {
             self.writer.is_none() || backup.has_parts_missing_from(&self.path) && self.trouble.is_none()
         };
         let joined = match self.backup.take().filter(is_needed) {
-            Some(backup) => self.restore(&backup.path),
+            Some(backup) => {
+                backup.complete_from(&self.path, self.writer.is_some());
+                self.restore(&backup.path).or_else(|_| {
+                    self.path = backup.keep();
+                    self.shown.clone_from(&self.path);
+                    Writer::resume(&self.path, SUPERVISOR_STREAM).map(|writer| self.writer = Some(writer))
+                })
+            }
             None if self.writer.is_some() => self.join(&self.path.clone()),
             None => Ok(()),
         };

@@ -17,7 +17,7 @@ use super::cpu_seconds;
 use crate::progress::in_background;
 
 /// Within the parts folder: a recording made of links to some of the parts.
-const EXCERPT_FOLDER: &str = "excerpt";
+pub const EXCERPT_FOLDER: &str = "excerpt";
 /// Records take about eight times their size once they are read. One part is taken even if it is larger, up to a point.
 const BUDGET: u64 = 2 << 20;
 const LARGEST_PART: u64 = 6_000_000;

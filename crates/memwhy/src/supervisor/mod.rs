@@ -71,7 +71,7 @@ pub fn run(
     let spawned = command.spawn().inspect_err(|_| destination.discard());
     let mut child = spawned
         .with_context(|| format!("cannot start {}; check that it is a program for this machine", program.name()))?;
-    let mut relay = Relay::to(child.id());
+    let mut relay = Relay::to(child.id(), &program.words);
     destination.forget_what_it_replaced();
 
     let mut lookout = destination

@@ -4,6 +4,7 @@ mod raw;
 mod terminal;
 mod witness;
 
+use std::ffi::OsString;
 use std::os::fd::AsFd;
 use std::time::Duration;
 
@@ -12,7 +13,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd, siginfo};
 use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
-use nix::unistd::{Pid, getpgid, getpgrp};
+use nix::unistd::{Pid, getpgid, getpgrp, getppid};
 pub use raw::{keep_exit_code, suffer};
 pub use witness::serve_if_witness;
 
@@ -28,7 +29,10 @@ const JOB_CONTROL_STOPS: [Signal; 3] = [Signal::SIGTSTP, Signal::SIGTTIN, Signal
 pub struct Relay {
     program: Pid,
     incoming: Option<SignalFd>,
+    words: Vec<OsString>,
     witness: Option<Witness>,
+    /// Only once the program has left the group.
+    witness_apart: Option<Witness>,
     terminal: Option<Terminal>,
     /// The job has been told to stop. The supervisor follows once the program has, since that may not.
     is_stopping: bool,
@@ -42,7 +46,7 @@ fn is_for_the_program(info: &siginfo) -> bool {
 
 impl Relay {
     /// Call this after starting the program, which must not inherit the mask.
-    pub fn to(program: u32) -> Self {
+    pub fn to(program: u32, words: &[OsString]) -> Self {
         let incoming = SignalFd::with_flags(&SigSet::all(), SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)
             .ok()
             .filter(|_| SigSet::all().thread_block().is_ok());
@@ -50,7 +54,9 @@ impl Relay {
         Self {
             program: Pid::from_raw(program as i32),
             incoming,
-            witness: Witness::start(),
+            words: words.to_vec(),
+            witness: Witness::start(words, false),
+            witness_apart: None,
             terminal,
             is_stopping: false,
         }
@@ -78,13 +84,19 @@ impl Relay {
         if let Some((terminal, group)) = self.terminal.as_mut().zip(other_group) {
             terminal.lend(group);
         }
+        if other_group.is_some() && self.witness_apart.is_none() {
+            self.witness_apart = Witness::start(&self.words, true);
+        }
         self.pass_on(other_group);
         self.stop_if_the_program_has();
     }
 
-    fn take_signals(&self) -> Vec<i32> {
+    /// Each with whether the program itself sent it.
+    fn take_signals(&self) -> Vec<(i32, bool)> {
         let all = std::iter::from_fn(|| self.incoming.as_ref()?.read_signal().ok().flatten());
-        all.filter(is_for_the_program).map(|info| info.ssi_signo as i32).collect()
+        all.filter(is_for_the_program)
+            .map(|info| (info.ssi_signo as i32, info.ssi_pid == self.program.as_raw() as u32))
+            .collect()
     }
 
     /// `other_group` is the program's, if it has left the supervisor's.
@@ -95,19 +107,28 @@ impl Relay {
         }
         std::thread::sleep(SPREAD_TIME);
         received.extend(self.take_signals());
-        let witnessed = self.witness.as_ref().map_or(0, Witness::signals);
+        let [in_group, apart] = [&self.witness, &self.witness_apart].map(|it| it.as_ref().map_or(0, Witness::signals));
         // `timeout` signals its child and then the group. Only real-time signals are counted.
-        received.dedup_by(|next, number| next == number && Signal::try_from(*number).is_ok());
-        for number in received {
-            match (witnessed >> (number - 1) & 1 != 0, other_group) {
+        received.dedup_by(|next, signal| next == signal && Signal::try_from(signal.0).is_ok());
+        for (number, is_from_program) in received {
+            let was_seen = |signals: u64| signals >> (number - 1) & 1 != 0;
+            match (was_seen(in_group), other_group) {
+                // It was meant for the program's parent, as a notice that it is ready may be.
+                (false, _) if is_from_program => {
+                    // The first process of a container has no parent, and zero would mean the whole group.
+                    Some(getppid().as_raw()).filter(|&parent| parent > 0).inspect(|&parent| raw::send(parent, number));
+                }
                 (false, _) => raw::send(self.program.as_raw(), number),
-                (true, Some(group)) => raw::send(-group.as_raw(), number),
-                (true, None) => {}
+                (true, Some(group)) if !was_seen(apart) => raw::send(-group.as_raw(), number),
+                (true, _) => {}
             }
             self.is_stopping |= JOB_CONTROL_STOPS.iter().any(|&stop| stop as i32 == number);
         }
-        if witnessed != 0 {
-            self.witness = Witness::start();
+        if in_group != 0 {
+            self.witness = Witness::start(&self.words, false);
+        }
+        if apart != 0 {
+            self.witness_apart = Witness::start(&self.words, true);
         }
     }
 

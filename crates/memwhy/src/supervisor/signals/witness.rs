@@ -3,21 +3,26 @@
 //! Ctrl-C, `timeout` and schedulers signal the group, the program included; `kill PID` signals only the supervisor.
 //! Nothing in a signal says which, so an idle process in the group, with all signals blocked, shows whether it got one too.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 
 use memwhy_system::process;
 
-/// It is this binary under another name, so that `pkill memwhy` passes it by.
+/// It is this binary under another name, so that `pkill memwhy` passes it by. It has the program's words, so that
+/// `pkill -f train.py` does not.
 const NAME: &str = "signal-witness";
 
 pub struct Witness(Child);
 
 impl Witness {
-    /// It inherits the caller's mask.
-    pub fn start() -> Option<Self> {
+    /// It inherits the caller's mask. One that is `apart`, in a group of its own, gets only what is sent to every process.
+    pub fn start(words: &[OsString], apart: bool) -> Option<Self> {
         let mut command = Command::new("/proc/self/exe");
+        if apart {
+            command.process_group(0);
+        }
+        command.args(words);
         command.arg0(NAME).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).env_remove("LD_PRELOAD");
         command.spawn().ok().map(Self)
     }
