@@ -59,8 +59,11 @@ impl Case<'_> {
         let Some(held) = self.subject.held else { return false };
         let is_reading = self.phase() == Some(Phase::Deserialize) && self.subject.is_in_library_call(self.observed);
         let way: Vec<Held> = held.ancestry().chain(held.descent(0.0, Held::bytes)).collect();
-        let is_one_model = way.iter().any(|it| it.derives_from(MODULE) && it.holder.members == 1)
-            && way.iter().any(|it| it.derives_from(PARAMETER));
+        // A layer that is being initialised has no name yet but the local that PyTorch has its weight in.
+        let is_being_initialised = held.derives_from(PARAMETER) && self.subject.is_in_library_call(self.observed);
+        let is_one_model = is_being_initialised
+            || way.iter().any(|it| it.derives_from(MODULE) && it.holder.members == 1)
+                && way.iter().any(|it| it.derives_from(PARAMETER));
         let (with_model, _) = self.trend.model_work(self.observed, self.rise);
         let is_in_constructor = self
             .feeder

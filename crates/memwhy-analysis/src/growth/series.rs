@@ -127,11 +127,14 @@ impl Followed {
             return None;
         }
         let scale = subject.bytes as f64 / at_walk as f64;
-        // Something that shared its sites may have gone by the time of the walk. Earlier walks then saw a smaller share.
+        // Something that shared its sites may have gone by the time of the walk. The walk before then saw a smaller share.
         let earlier = subject.sightings.iter().filter(|&&(time, then)| time < subject.look.time && then > 0);
         let of_covered = covered as f64 / subject.bytes as f64;
-        let shares = earlier.map(|&(time, then)| then as f64 / (floor_at(time) as f64).max(of_covered * then as f64));
-        let earlier_scale = shares.reduce(f64::max).filter(|&then| then < SAME_SIZE_SHARE * scale).unwrap_or(scale);
+        // It may have gone within that walk's own tick, which lowers the tick's floor.
+        let floor_before = |time| levels.get(observed.moment(time).saturating_sub(1)).map_or(0, |level| level.lowest);
+        let at_sites = |time| floor_at(time).max(floor_before(time)) as f64;
+        let mut shares = earlier.map(|&(time, then)| then as f64 / at_sites(time).max(of_covered * then as f64));
+        let earlier_scale = shares.next_back().map_or(scale, |then| then.min(scale));
         let levels = levels.iter().enumerate().map(|(tick, it)| {
             let scale = if tick < observed.moment(subject.look.time) { earlier_scale } else { scale };
             Level { lowest: share(scale, it.lowest), highest: share(scale, it.highest) }
