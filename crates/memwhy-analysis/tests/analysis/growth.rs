@@ -269,3 +269,18 @@ fn each_large_holder_has_its_reasons() {
     );
     assert_eq!(reasons("weights"), "it was made in one or two goes, not by code that repeats");
 }
+
+#[test]
+fn a_leak_does_not_level_off_when_a_neighbour_from_its_line_goes_just_before_the_last_walk() {
+    let mut job = Job::new(SERVICE);
+    job.repeat(200, |job, _| {
+        for list in ["kept", "a", "b", "c", "d", "local"] {
+            job.keep(list, "kept.append(model(", 1.0);
+        }
+    });
+    job.walk(LookReason::Growth);
+    job.trim("local", 0);
+    let verdicts = verdict(job.exit());
+    assert!(verdicts.iter().any(|it| it.starts_with("problem")), "{verdicts:?}");
+    assert!(!verdicts.iter().any(|it| it.starts_with("LevelledOff")), "{verdicts:?}");
+}
