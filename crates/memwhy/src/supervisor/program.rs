@@ -1,6 +1,8 @@
 //! What to run, checked before anything is written.
 
 use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -87,7 +89,14 @@ fn check_script(script: &Path) -> Result<()> {
         script.extension().is_none_or(|end| end != "sh"),
         "{name} is not Python; write `memwhy run -- bash {name}`"
     );
+    ensure!(!is_compiled(script), "{name} is a command, not a script; write `memwhy run -- {name} ...`");
     Ok(())
+}
+
+/// Only a regular file is read: a script that comes through a pipe can be read once.
+fn is_compiled(path: &Path) -> bool {
+    let mut magic = [0; 4];
+    path.is_file() && File::open(path).and_then(|mut file| file.read_exact(&mut magic)).is_ok() && &magic == b"\x7fELF"
 }
 
 fn no_such_command(command: &OsStr) -> anyhow::Error {
