@@ -1,5 +1,6 @@
-"""A made-up card on which PyTorch's real CUDA allocator runs: tensors, MemPools and out-of-memory errors, but no kernels."""
+"""A made-up card on which PyTorch's real CUDA allocator runs: whole training programs, with kernels that do nothing."""
 
+import re
 import subprocess
 import sysconfig
 from pathlib import Path
@@ -9,11 +10,16 @@ SOURCES = Path(__file__).parent
 DRIVER = """
     cuCtxSetCurrent cuDeviceGet cuDeviceGetAttribute cuDeviceGetName cuDevicePrimaryCtxRetain cuFuncGetAttribute
     cuFuncSetAttribute cuFuncSetCacheConfig cuGetErrorString cuLaunchCooperativeKernel cuLaunchKernel cuLaunchKernelEx
-    cuLinkAddData_v2 cuLinkComplete cuLinkCreate_v2 cuMemMap cuModuleGetFunction cuModuleLoad cuModuleLoadData
+    cuLinkAddData_v2 cuLinkComplete cuLinkCreate_v2 cuModuleGetFunction cuModuleLoad cuModuleLoadData
     cuModuleLoadDataEx cuModuleUnload cuOccupancyMaxActiveBlocksPerMultiprocessor cuPointerGetAttribute
     cuTensorMapEncodeTiled cuThreadExchangeStreamCaptureMode
 """
-RUNTIME = "cudaDeviceSynchronize cudaGetLastError cudaPeekAtLastError cudaSetDevice cudaThreadExchangeStreamCaptureMode"
+RUNTIME = """
+    cudaDeviceSynchronize cudaEventDestroy cudaEventQuery cudaEventRecord cudaEventRecordWithFlags cudaEventSynchronize
+    cudaFuncSetAttribute cudaGetLastError cudaLaunchKernel cudaLaunchKernelExC cudaMemcpyToSymbol cudaMemset
+    cudaMemsetAsync cudaPeekAtLastError cudaSetDevice cudaStreamDestroy cudaStreamQuery cudaStreamSynchronize
+    cudaStreamWaitEvent cudaThreadExchangeStreamCaptureMode __cudaPushCallConfiguration __cudaPopCallConfiguration
+"""
 NVML = """
     nvmlInit nvmlInit_v2 nvmlShutdown nvmlDeviceGetHandleByIndex_v2 nvmlDeviceGetHandleByPciBusId_v2
     nvmlDeviceGetNvLinkRemoteDeviceType nvmlDeviceGetNvLinkRemotePciInfo_v2 nvmlSystemGetCudaDriverVersion_v2
@@ -21,9 +27,15 @@ NVML = """
 
 
 def compile_library(output, source, *options, succeeding=""):
-    stubs = "".join(f"int {name}(void) {{ return 0; }}\n" for name in succeeding.split())
+    stubs = "".join(f"__attribute__((weak)) int {name}(void) {{ return 0; }}\n" for name in succeeding.split())
     command = ["cc", "-shared", "-fPIC", f"-Wl,-soname,{output.name}", "-Wl,-Bsymbolic-functions", "-o", output]
-    subprocess.run([*command, source, "-xc", "-", *options], input=stubs, text=True, check=True)
+    subprocess.run([*command, source, *options, "-xc", "-"], input=stubs, text=True, check=True)
+
+
+def math_functions(packages):
+    """What PyTorch calls of cuBLAS and cuDNN, but for versions and error texts, which need no card."""
+    symbols = subprocess.check_output(["nm", "-Du", packages / "torch/lib/libtorch_cuda.so"], text=True)
+    return " ".join(re.findall(r" U (?!\w*(?:Version|Property|String))((?:cublas|cudnn)\w+)", symbols))
 
 
 def build(folder):
@@ -31,14 +43,18 @@ def build(folder):
     driver = [f"-L{folder}", f"-Wl,--disable-new-dtags,-rpath,{folder}", "-l:libcuda.so.1"]
     # The structures must be those of PyTorch's own CUDA, whose headers include a few that only Triton brings.
     packages = Path(sysconfig.get_path("purelib"))
-    headers = [f"-I{packages / folder}" for folder in ("nvidia/cu13/include", "triton/backends/nvidia/include")]
-    compile_library(folder / "libcuda.so.1", SOURCES / "driver.c", succeeding=DRIVER)
+    headers = [f"-I{packages / owner}/include" for owner in ("nvidia/cu13", "triton/backends/nvidia")]
+    runtime = [SOURCES / name for name in ("runtime.c", "kernels.c", "streams.c", "math_libraries.c")]
+    compile_library(folder / "libcuda.so.1", SOURCES / "driver.c", SOURCES / "pinned.c", succeeding=DRIVER)
     compile_library(folder / "libnvidia-ml.so.1", SOURCES / "nvml.c", *driver, succeeding=NVML)
-    compile_library(folder / "libruntime.so", SOURCES / "runtime.c", *headers, succeeding=RUNTIME)
+    compile_library(folder / "libruntime.so", *runtime, *headers, succeeding=RUNTIME + math_functions(packages))
     compile_library(folder / "libpool.so", SOURCES / "sleeping_pool.c", *driver)
     return {
         "LD_LIBRARY_PATH": str(folder),
         "LD_PRELOAD": str(folder / "libruntime.so"),
         "CUDA_VISIBLE_DEVICES": "0",
         "MOCK_POOL": str(folder / "libpool.so"),
+        # cuDNN's graph API, which convolutions and attention would use, is not mocked.
+        "TORCH_CUDNN_V8_API_DISABLED": "1",
+        "TORCH_CUDNN_SDPA_DEPRIORITIZED": "1",
     }

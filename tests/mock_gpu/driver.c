@@ -1,6 +1,7 @@
 /* A libcuda that hands out addresses and counts their bytes. Nothing is behind them, and no kernel runs. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -8,33 +9,71 @@
 
 enum { SUCCESS, OUT_OF_MEMORY = 2, NOT_INITIALIZED };
 
-/* Each block has a window of addresses to itself, so its address tells which it is. */
+/* Each block has a run of windows of addresses to itself, so its address tells which it is. */
 #define FIRST_ADDRESS (1ull << 45)
-#define WINDOW (1ull << 34)
-#define MOST_BLOCKS 2048
+#define WINDOW (256 * MIB)
+#define WINDOWS (FIRST_ADDRESS / WINDOW)
 
 _Atomic uint64_t taken_bytes = 500 * MIB;
-static uint64_t sizes[MOST_BLOCKS];
-static _Atomic unsigned blocks;
+static uint64_t sizes[WINDOWS]; /* Of the block that each window belongs to, or 0. */
+static pthread_mutex_t windows_lock = PTHREAD_MUTEX_INITIALIZER;
 static int is_initialized;
 
+static uint64_t left_bytes(void) {
+    uint64_t used = taken_bytes + others_bytes();
+    return used < usable_bytes() ? usable_bytes() - used : 0;
+}
+
 static int take(uint64_t size) {
-    if (taken_bytes + others_bytes() + size > usable_bytes()) return OUT_OF_MEMORY;
+    if (size > left_bytes()) return OUT_OF_MEMORY;
     taken_bytes += size;
     return SUCCESS;
 }
 
+static uint64_t window_of(uint64_t address) { return (address - FIRST_ADDRESS) / WINDOW; }
+static uint64_t windows_for(uint64_t size) { return size / WINDOW + 1; }
+
+static void mark(uint64_t address, uint64_t size, uint64_t value) {
+    for (uint64_t index = 0; index < windows_for(size); index++) sizes[window_of(address) + index] = value;
+}
+
 int cuMemAddressReserve(uint64_t *address, uint64_t size) {
-    unsigned block = blocks++ % MOST_BLOCKS;
-    sizes[block] = size;
-    *address = FIRST_ADDRESS + block * WINDOW;
+    uint64_t end = 0, run = 0;
+    pthread_mutex_lock(&windows_lock);
+    while (run < windows_for(size) && end < WINDOWS) run = sizes[end++] ? 0 : run + 1;
+    int is_found = run == windows_for(size);
+    if (is_found) mark(*address = FIRST_ADDRESS + (end - run) * WINDOW, size, size);
+    pthread_mutex_unlock(&windows_lock);
+    return is_found ? SUCCESS : OUT_OF_MEMORY;
+}
+
+int cuMemAddressFree(uint64_t address, uint64_t size) {
+    pthread_mutex_lock(&windows_lock);
+    mark(address, size, 0);
+    pthread_mutex_unlock(&windows_lock);
     return SUCCESS;
 }
 
 int cuMemAlloc_v2(uint64_t *address, uint64_t size) { return take(size) ?: cuMemAddressReserve(address, size); }
-int cuMemFree_v2(uint64_t address) { taken_bytes -= sizes[(address - FIRST_ADDRESS) / WINDOW]; return SUCCESS; }
-int cuMemCreate(uint64_t *handle, uint64_t size) { static _Atomic uint64_t handles; *handle = ++handles; return take(size); }
+int cuMemGetInfo_v2(uint64_t *left, uint64_t *total) { *left = left_bytes(); *total = usable_bytes(); return SUCCESS; }
+
+int cuMemFree_v2(uint64_t address) {
+    uint64_t size = sizes[window_of(address)];
+    taken_bytes -= size;
+    return cuMemAddressFree(address, size);
+}
+
+/* A handle's bytes come back when they are unmapped or, if they never were mapped, when it is released. */
+int cuMemCreate(uint64_t **handle, uint64_t size) {
+    if (take(size)) return OUT_OF_MEMORY;
+    *handle = malloc(sizeof size);
+    **handle = size;
+    return SUCCESS;
+}
+
+int cuMemMap(uint64_t address, uint64_t size, uint64_t offset, uint64_t *handle) { *handle = 0; return SUCCESS; }
 int cuMemUnmap(uint64_t address, uint64_t size) { taken_bytes -= size; return SUCCESS; }
+int cuMemRelease(uint64_t *handle) { taken_bytes -= *handle; free(handle); return SUCCESS; }
 
 int cuInit(void) { is_initialized = 1; return SUCCESS; }
 int cuDriverGetVersion(int *version) { *version = 13000; return SUCCESS; }
@@ -45,7 +84,7 @@ int cuDeviceTotalMem_v2(uint64_t *bytes) { *bytes = usable_bytes(); return SUCCE
 int cuDeviceGetUuid(char *uuid) { memset(uuid, 1, 16); return SUCCESS; }
 int cuDeviceGetUuid_v2(char *uuid) { memset(uuid, getenv("MOCK_SLICE_MIB") ? 2 : 1, 16); return SUCCESS; }
 int cuCtxGetDevice(int *device) { *device = 0; return SUCCESS; }
-int cuCtxGetCurrent(const void **context) { *context = &blocks; return SUCCESS; }
+int cuCtxGetCurrent(const void **context) { *context = &is_initialized; return SUCCESS; }
 
 static int succeed(void) { return SUCCESS; }
 

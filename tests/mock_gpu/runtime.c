@@ -1,12 +1,12 @@
-/* The calls of the CUDA runtime's that PyTorch's allocator makes. Like the real one, it reaches the driver by `dlsym`. */
+/* The CUDA runtime's calls about memory and the card. Like the real one, it reaches the driver by `dlsym`. */
 #include <dlfcn.h>
 #include <driver_types.h>
-#include <string.h>
 
 #include "card.h"
 
 static int (*look_up)(const char *, void **, int, uint64_t, int *);
-static int (*allocate)(void **, size_t), (*release)(void *);
+static int (*allocate)(void **, size_t), (*release)(void *), (*measure)(size_t *, size_t *);
+static int (*pin)(void **, size_t, unsigned), (*unpin)(void *), (*is_pinned)(const void *);
 
 static int start(void) {
     int (*initialize)(unsigned);
@@ -14,6 +14,10 @@ static int start(void) {
     look_up = dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuGetProcAddress_v2");
     look_up("cuInit", (void **)&initialize, 13000, 0, NULL);
     look_up("cuMemAlloc", (void **)&allocate, 13000, 0, NULL);
+    look_up("cuMemGetInfo", (void **)&measure, 13000, 0, NULL);
+    look_up("cuMemHostAlloc", (void **)&pin, 13000, 0, NULL);
+    look_up("cuMemFreeHost", (void **)&unpin, 13000, 0, NULL);
+    look_up("is_pinned", (void **)&is_pinned, 13000, 0, NULL);
     look_up("cuMemFree", (void **)&release, 13000, 0, NULL);
     return initialize(0);
 }
@@ -24,17 +28,48 @@ int cudaGetDriverEntryPointByVersion(const char *name, void **function, unsigned
 
 int cudaMalloc(void **address, size_t size) { return start() ?: allocate(address, size); }
 int cudaFree(void *address) { return address ? release(address) : start(); }
-int cudaMemGetInfo(size_t *left, size_t *total) { *left = 0; *total = usable_bytes(); return cudaSuccess; }
+int cudaMemGetInfo(size_t *left, size_t *total) { return start() ?: measure(left, total); }
+int cudaHostAlloc(void **address, size_t size, unsigned flags) { return start() ?: pin(address, size, flags); }
+int cudaFreeHost(void *address) { return start() ?: unpin(address); }
+
+int cudaPointerGetAttributes(struct cudaPointerAttributes *about, void *address) {
+    start();
+    *about = (struct cudaPointerAttributes){is_pinned(address) ? cudaMemoryTypeHost : cudaMemoryTypeUnregistered};
+    return cudaSuccess;
+}
 
 int cudaGetDeviceCount(int *count) { *count = 1; return start(); }
 int cudaGetDevice(int *device) { *device = 0; return start(); }
 int cudaDriverGetVersion(int *version) { *version = 13000; return cudaSuccess; }
 
+/* An H100's, since PyTorch sizes some of its scratch memory by them. */
+static const struct cudaDeviceProp CARD = {
+    .name = "Mock", .major = 9, .warpSize = 32, .multiProcessorCount = 132, .l2CacheSize = 50 * MIB,
+    .maxThreadsPerBlock = 1024, .maxThreadsPerMultiProcessor = 2048, .maxBlocksPerMultiProcessor = 32,
+    .maxThreadsDim = {1024, 1024, 64}, .maxGridSize = {INT32_MAX, 65535, 65535},
+    .regsPerBlock = 65536, .regsPerMultiprocessor = 65536,
+    .sharedMemPerBlock = 48 << 10, .sharedMemPerBlockOptin = 227 << 10, .sharedMemPerMultiprocessor = 228 << 10,
+};
+
 int cudaGetDeviceProperties(struct cudaDeviceProp *about) {
-    *about = (struct cudaDeviceProp){.name = "Mock", .major = 9, .totalGlobalMem = usable_bytes(), .warpSize = 32};
+    *about = CARD;
+    about->totalGlobalMem = usable_bytes();
     return cudaSuccess;
 }
 
-int cudaDeviceGetStreamPriorityRange(int *least, int *greatest) { *least = *greatest = 0; return cudaSuccess; }
-int cudaStreamIsCapturing(void *stream, int *status) { *status = cudaStreamCaptureStatusNone; return cudaSuccess; }
-int cudaStreamGetCaptureInfo(void *stream, int *status) { return cudaStreamIsCapturing(stream, status); }
+static int attribute(enum cudaDeviceAttr which) {
+    switch (which) {
+    case cudaDevAttrComputeCapabilityMajor: return CARD.major;
+    case cudaDevAttrWarpSize: return CARD.warpSize;
+    case cudaDevAttrMultiProcessorCount: return CARD.multiProcessorCount;
+    case cudaDevAttrMaxThreadsPerBlock: return CARD.maxThreadsPerBlock;
+    case cudaDevAttrMaxThreadsPerMultiProcessor: return CARD.maxThreadsPerMultiProcessor;
+    case cudaDevAttrMaxGridDimX ... cudaDevAttrMaxGridDimZ: return CARD.maxGridSize[which - cudaDevAttrMaxGridDimX];
+    case cudaDevAttrMaxSharedMemoryPerBlock: return CARD.sharedMemPerBlock;
+    case cudaDevAttrMaxSharedMemoryPerBlockOptin: return CARD.sharedMemPerBlockOptin;
+    case cudaDevAttrMaxSharedMemoryPerMultiprocessor: return CARD.sharedMemPerMultiprocessor;
+    default: return 0;
+    }
+}
+
+int cudaDeviceGetAttribute(int *value, enum cudaDeviceAttr which) { *value = attribute(which); return cudaSuccess; }
