@@ -13,6 +13,7 @@ mod views;
 
 pub use accounting::ledger::of_census as ledger_of_census;
 pub use accounting::{Acceptance, accept, analyse};
+pub use evidence::ran_out_of_memory;
 pub use rules::causes;
 pub use thresholds::Thresholds;
 pub use views::listing::{Listed, Listing, is_match, list_holders};

@@ -38,6 +38,7 @@ fn scrub(body: &mut Body) {
             let stacks = look.unheld.iter_mut().flat_map(|unheld| &mut unheld.native_stack);
             stacks.for_each(|frame| neutral(&mut frame.library_path));
         }
+        Body::ModelCensus(census) => census.calls.iter_mut().for_each(|call| in_frames(call.frame.as_mut_slice())),
         _ => {}
     }
 }

@@ -21,7 +21,7 @@ use std::path::{Path, PathBuf};
 pub use framing::{FORMAT_VERSION, begins_like_recording, encode, records};
 pub use join::join;
 pub use owner::Owner;
-pub use parts::{files_of_processes, part_files, parts_folder, users_folder, walk_request};
+pub use parts::{files_of_processes, part_files, parts_folder, stop_notice, users_folder, walk_request};
 pub use reader::{ReadError, is_recording, read, read_from};
 pub use recording::{Process, Recording};
 pub use schema::*;

@@ -16,6 +16,11 @@ pub fn walk_request(parts_folder: &Path) -> PathBuf {
     parts_folder.join("walk.request")
 }
 
+/// Under `memwhy fit`, a probe makes this file once it has stopped its program and written all of the trace.
+pub fn stop_notice(parts_folder: &Path, pid: u32) -> PathBuf {
+    parts_folder.join(format!("{pid}.settled"))
+}
+
 fn is_of_a_user(folder: &Path) -> bool {
     let user = folder.file_name().and_then(|name| name.to_str()?.strip_prefix(OF_A_USER));
     user.is_some_and(|user| user.parse::<u32>().is_ok())

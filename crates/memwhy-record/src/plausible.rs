@@ -131,6 +131,11 @@ impl Check {
                 self.weigh(&software.sources);
                 self.each(&software.libraries, |check, library| check.sizes([library.file_bytes]));
             }
+            Body::ModelCensus(census) => self.models(census),
+            Body::Trace(trace) => self.each(&trace.events, |check, event| {
+                check.device(event.device);
+                check.sizes([event.requested, event.granted, event.reserved]);
+            }),
             Body::Machine(_) | Body::BlindSpot(_) => {}
         }
     }
@@ -154,6 +159,48 @@ impl Check {
             check.each(&gpu.parts, |check, part| check.sizes([part.bytes]));
             check.site_bytes(&gpu.pinning);
         });
+    }
+
+    fn models(&mut self, census: &ModelCensus) {
+        self.time(census.time);
+        self.device(census.device);
+        let live = census.live.unwrap_or_default();
+        self.sizes([
+            census.anonymous,
+            live.all,
+            live.forward,
+            live.backward,
+            live.optimizer,
+            live.forward_at_backward(),
+        ]);
+        self.require(census.modules.len() <= MOST_HOLDERS);
+        let mut depths: Vec<usize> = Vec::new();
+        self.each(&census.modules, |check, module| {
+            let above = module.parent.map_or(Some(0), |parent| depths.get(parent as usize).copied());
+            check.require(above.is_some_and(|depth| depth < DEEPEST_HOLDER));
+            depths.push(above.unwrap_or(0) + 1);
+            check.sizes([module.parameter_bytes, module.trainable_bytes, module.gradient_bytes, module.kept_bytes]);
+            check.sizes([module.bytes_elsewhere]);
+            check.shapes(module.weight.as_slice());
+        });
+        self.each(&census.optimizers, |check, optimizer| {
+            check.sizes([optimizer.parameter_bytes, optimizer.largest_parameter_bytes, optimizer.state_bytes]);
+        });
+        self.each(&census.configurations, |check, configuration| check.weigh(&configuration.options));
+        self.each(&census.calls, |check, call| {
+            check.require(call.module.is_none_or(|module| (module as usize) < census.modules.len()));
+            check.shapes(&call.tensors);
+        });
+        self.each(&census.cards, |check, card| {
+            check.device(card.device);
+            check.sizes([card.reported, card.card_bytes, card.card_used, card.cap].into_iter().flatten());
+            check.sizes([card.reserved, card.foreign]);
+        });
+    }
+
+    /// An expanded view may rightly have more elements than there is memory, so their users multiply as floats.
+    fn shapes(&mut self, shapes: &[TensorShape]) {
+        self.each(shapes, |check, shape| check.weigh(&shape.sizes));
     }
 
     fn tree(&mut self, holders: &[Holder]) {

@@ -50,6 +50,8 @@ pub struct Process {
     pub cuda: Option<CudaSetup>,
     pub software: Software,
     pub marks: Vec<Mark>,
+    pub models: Vec<ModelCensus>,
+    pub trace: Vec<TraceEvent>,
 }
 
 impl Process {
@@ -104,6 +106,8 @@ impl Assembler {
                 self.process(record.stream).looks.push(look);
             }
             Body::WalkEvent(event) => self.process(record.stream).walk_events.push(event),
+            Body::ModelCensus(census) => self.process(record.stream).models.push(census),
+            Body::Trace(trace) => self.process(record.stream).trace.extend(trace.events),
             Body::Peak(peak) => self.process(record.stream).peaks.push(peak),
             Body::Milestone(milestone) => self.process(record.stream).milestones.push(milestone),
             Body::CudaSetup(setup) => self.process(record.stream).cuda = Some(setup),

@@ -17,12 +17,15 @@ pub enum Ownership {
     Installed,
 }
 
+pub fn is_generated(file: &str) -> bool {
+    file.starts_with('<') && !file.starts_with("<stdin") && !file.starts_with("<ipython-input")
+        || file.contains("/torchinductor_")
+}
+
 pub fn ownership(file: &str) -> Ownership {
-    let generated = file.starts_with('<') && !file.starts_with("<stdin") && !file.starts_with("<ipython-input");
-    let installed =
-        ["/site-packages/", "/dist-packages/", "/torchinductor_"].iter().any(|folder| file.contains(folder))
-            || STANDARD_LIBRARY.get().map_or(file.contains("/lib/python3."), |folder| file.starts_with(folder));
-    if generated || installed || file.is_empty() { Ownership::Installed } else { Ownership::Own }
+    let installed = ["/site-packages/", "/dist-packages/"].iter().any(|folder| file.contains(folder))
+        || STANDARD_LIBRARY.get().map_or(file.contains("/lib/python3."), |folder| file.starts_with(folder));
+    if is_generated(file) || installed || file.is_empty() { Ownership::Installed } else { Ownership::Own }
 }
 
 /// The phase that a frame of this function puts everything below it in.

@@ -49,6 +49,7 @@ impl Point {
             Body::Mark(mark) => ((5, 0), mark.time, 0.001, Vec::new()),
             Body::WalkEvent(event) => ((6, event.stage as u32), event.time, 0.5, Vec::new()),
             Body::FailedAllocation(failure) => ((7, failure.device), failure.time, 0.01, Vec::new()),
+            Body::ModelCensus(census) => ((8, census.device), census.time, 0.5, Vec::new()),
             _ => return None,
         };
         Some(Self { series, time, gap_share, heights })

@@ -36,13 +36,27 @@ impl Limits {
 
     /// The limit with the least headroom.
     pub fn tightest(&self) -> Option<Limit> {
+        self.tightest_given(true)
+    }
+
+    /// Likewise, for a job that must not swap.
+    pub fn tightest_in_ram(&self) -> Option<Limit> {
+        self.tightest_given(false)
+    }
+
+    fn tightest_given(&self, may_swap: bool) -> Option<Limit> {
         let meminfo = read_text(self.proc.join("meminfo")).ok()?;
         let total = field(&meminfo, "MemTotal")?;
-        let swap_free = field(&meminfo, "SwapFree").unwrap_or(0);
+        let swap_free = field(&meminfo, "SwapFree").filter(|_| may_swap).unwrap_or(0);
         let headroom = field(&meminfo, "MemAvailable")? + swap_free;
         let machine = Limit { kind: LimitKind::Machine as i32, bytes: total, headroom, ..Limit::default() };
         let cgroups = self.cgroups.iter().filter_map(|cgroup| self.cgroup_limit(cgroup, total, swap_free));
         cgroups.chain([machine]).min_by_key(|limit| limit.headroom)
+    }
+
+    /// The RAM that can still be taken, whatever the cgroups allow.
+    pub fn available_on_machine(&self) -> Option<u64> {
+        field(&read_text(self.proc.join("meminfo")).ok()?, "MemAvailable")
     }
 
     pub fn lowest_cgroup_limit(&self) -> Option<u64> {

@@ -11,6 +11,8 @@ pub struct Status {
     pub name: String,
     pub parent_pid: u32,
     pub sample: ProcessSample,
+    /// Resident, in `/dev/shm` and in shared anonymous mappings.
+    pub shared_memory: u64,
     /// A bit for each signal that waits to be delivered, starting with signal 1.
     pub pending_signals: u64,
 }
@@ -32,6 +34,7 @@ pub fn status(pid: u32) -> Option<Status> {
         name: word("Name:").to_owned(),
         parent_pid: field(&text, "PPid")? as u32,
         sample,
+        shared_memory: field(&text, "RssShmem").unwrap_or(0),
         pending_signals: u64::from_str_radix(word("ShdPnd:"), 16).unwrap_or(0),
     })
 }
@@ -39,6 +42,19 @@ pub fn status(pid: u32) -> Option<Status> {
 /// PSS. The kernel visits every page for it: about 13 ms a GiB.
 pub fn proportional_size(pid: u32) -> Option<u64> {
     field(&read_text(format!("/proc/{pid}/smaps_rollup")).ok()?, "Pss")
+}
+
+/// Of the resident pages that no file backs, the part that is other processes' share. It costs as much as PSS.
+pub fn shared_excess(pid: u32) -> Option<u64> {
+    let (text, status) = (read_text(format!("/proc/{pid}/smaps_rollup")).ok()?, status(pid)?);
+    let excess = match field(&text, "Pss_Anon").zip(field(&text, "Pss_Shmem")) {
+        Some((anonymous, shared)) => {
+            (field(&text, "Anonymous")? + status.shared_memory).saturating_sub(anonymous + shared)
+        }
+        // Before Linux 5.3. A page that is shared has at least two owners.
+        None => field(&text, "Shared_Dirty")? / 2,
+    };
+    Some(excess)
 }
 
 pub fn open_descriptors(pid: u32) -> Option<u32> {

@@ -30,7 +30,8 @@ Examples:
   memwhy report train.memwhy          the verdict again, also after a crash
   memwhy why train.memwhy cache       the holders whose path has \"cache\" in it
   memwhy diff old.memwhy new.memwhy   what changed, and the likeliest culprit
-  memwhy try train.py                 measure the settings that might help";
+  memwhy try train.py                 measure the settings that might help
+  memwhy fit train.py --batch {}      the largest batch that fits";
 
 #[derive(Subcommand)]
 enum Verb {
@@ -42,6 +43,7 @@ enum Verb {
     Ps(commands::ps::Arguments),
     Diff(commands::diff::Arguments),
     Try(commands::try_settings::Arguments),
+    Fit(commands::fit::Arguments),
     Doctor(commands::doctor::Arguments),
     Size(commands::size::Arguments),
     Export(commands::export::Arguments),
@@ -58,8 +60,8 @@ fn main() -> ExitCode {
     let program = commands::run::split_off_program(&Cli::command(), &mut words);
     let name = words.get(1).map(|name| name.to_string_lossy().into_owned()).unwrap_or_default();
     let verb = Cli::parse_from(words).verb;
-    // The first two share the terminal with a program, and a program asks the third.
-    if !matches!(verb, Verb::Run(_) | Verb::Try(_) | Verb::Answer(_)) {
+    // The first three run a program, and a program asks the last.
+    if !matches!(verb, Verb::Run(_) | Verb::Try(_) | Verb::Fit(_) | Verb::Answer(_)) {
         progress::begin(&format!("memwhy {name} is working"), progress::PATIENCE);
     }
     let outcome = match verb {
@@ -71,6 +73,7 @@ fn main() -> ExitCode {
         Verb::Ps(arguments) => commands::ps::main(arguments),
         Verb::Diff(arguments) => commands::diff::main(arguments),
         Verb::Try(arguments) => commands::try_settings::main(arguments, program),
+        Verb::Fit(arguments) => commands::fit::main(arguments, program),
         Verb::Doctor(arguments) => commands::doctor::main(arguments),
         Verb::Size(arguments) => commands::size::main(arguments),
         Verb::Answer(arguments) => commands::answer::main(arguments),

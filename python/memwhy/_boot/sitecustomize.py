@@ -118,6 +118,7 @@ def gather_options(destination, clock_origin, backup=None):
             "slurm_task": number_in("SLURM_PROCID") if (number_in("SLURM_STEP_NUM_TASKS") or 0) > 1 else None,
         },
         "look_interval": float(interval) if interval else None,
+        "is_for_fit": clock_origin is not None and "MEMWHY_TRACE" in os.environ,
     }
 
 

@@ -45,6 +45,11 @@ impl Exhaustion {
     }
 }
 
+/// Whether one of its processes died for lack of memory.
+pub fn ran_out_of_memory(recording: &Recording) -> bool {
+    !Exhaustion::of(recording).fatal.is_empty()
+}
+
 /// The largest process, if the job ended unseen or by SIGKILL with next to no memory left.
 fn inferred_victim(recording: &Recording) -> Option<u32> {
     let is_unaccounted = match &recording.end {

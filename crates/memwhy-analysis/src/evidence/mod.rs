@@ -11,6 +11,7 @@ mod run;
 mod sites;
 mod source;
 
+pub use exhaustion::ran_out_of_memory;
 pub use holders::{Held, HolderTree, MODULE, OPTIMIZER, PARAMETER};
 pub use observed::Observed;
 pub use progress::{ANY_WORK, Counter, PathWork};

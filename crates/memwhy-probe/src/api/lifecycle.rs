@@ -11,6 +11,7 @@ use crate::hooks::{self, CALLBACKS, Callbacks};
 use crate::layout::cpython;
 use crate::look::inventory::{Imports, Inventory};
 use crate::observer::{Folders, Observer, Ranks, Settings, begin_recording, exits, faults, forks, thread};
+use crate::tracking::trace;
 
 #[derive(FromPyObject)]
 #[pyo3(from_item_all)]
@@ -24,6 +25,7 @@ pub struct Options {
     python_version: String,
     ranks: Ranks,
     look_interval: Option<f64>,
+    is_for_fit: bool,
 }
 
 static FOLDERS: OnceLock<Folders> = OnceLock::new();
@@ -48,6 +50,7 @@ pub fn start(samples: &Bound<PyAny>, options: Options) -> PyResult<bool> {
         on_out_of_memory: thread::on_out_of_memory,
         on_new_libraries: hooks::patch_new_libraries,
     });
+    options.is_for_fit.then(trace::begin);
     let layers = [
         ("holders and source lines", cpython::adopt_layout(samples)),
         ("where and when memory was allocated", hooks::install(clock).map_err(str::to_owned)),
@@ -60,6 +63,7 @@ pub fn start(samples: &Bound<PyAny>, options: Options) -> PyResult<bool> {
         ranks: options.ranks,
         look_interval: options.look_interval,
         is_alone,
+        is_for_fit: options.is_for_fit,
         started: SystemTime::now(),
         inventory: Arc::new(Mutex::new(Inventory::new(options.python_executable, Imports::copy(samples.py())))),
     };

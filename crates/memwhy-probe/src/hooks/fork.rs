@@ -4,7 +4,7 @@
 use super::patch::PATCHED;
 use crate::platform::lock::AcrossFork;
 use crate::platform::{fork_gate, own_heap};
-use crate::tracking::{self, TRACKER, brake};
+use crate::tracking::{self, TRACKER, brake, trace};
 
 /// In the order in which a thread may take them.
 static LOCKS: [&dyn AcrossFork; 3] = [&PATCHED, &TRACKER, &own_heap::SMALL_BLOCKS];
@@ -26,6 +26,7 @@ extern "C" fn after_fork_in_parent() {
 
 extern "C" fn after_fork_in_child() {
     brake::release();
+    trace::end();
     LOCKS.iter().filter(|lock| !lock.after_fork_in_child()).for_each(|_| tracking::stop());
     fork_gate::open_in_child();
 }

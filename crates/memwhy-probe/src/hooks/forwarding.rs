@@ -7,9 +7,11 @@ use std::ffi::c_int;
 use memwhy_record::Device;
 
 use crate::devices::cuda::events;
-use crate::layout::cpython::frames::PythonStack;
 use crate::platform::arch::PAGE;
-use crate::tracking::{Block, InBackward, LARGE, Via, brake, may_be_tracked, sampler, track, track_from, with_tracker};
+use crate::tracking::trace::{self, CUDA_REQUEST, CudaRequest};
+use crate::tracking::{
+    self, Block, InBackward, LARGE, Via, brake, may_be_tracked, sampler, track, track_from, with_tracker,
+};
 
 pub type Pointer = *mut std::ffi::c_void;
 
@@ -59,7 +61,7 @@ pub fn allocating_aligned(
     real: impl FnOnce() -> c_int,
     block: impl FnOnce() -> Pointer,
 ) -> c_int {
-    fast_or_tracked(is_picked(size), real, move |real| {
+    fast_or_tracked(trace::is_on() || is_picked(size), real, move |real| {
         brake::before_allocating(size);
         let error = real();
         if matches!(error, 0 | libc::ENOMEM) {
@@ -124,13 +126,16 @@ pub fn cuda_changed(block: Pointer, change: i64, [allocated, reserved]: [usize; 
     events::allocator_reported(device, allocated, reserved);
     if change < 0 {
         freeing(block, || ());
+    } else if trace::is_on() {
+        CUDA_REQUEST.set(CudaRequest { reserved: reserved as u64, ..CUDA_REQUEST.get() });
+        track(block as usize, change as usize, Via::Cuda, device);
     } else if is_picked(change as usize) {
         track(block as usize, change as usize, Via::Cuda, device);
     }
 }
 
 pub fn in_backward<R>(real: impl FnOnce() -> R) -> R {
-    with_tracker(|tracker| tracker.sites.note_backward(&PythonStack::of_this_thread(), events::has_started()));
+    tracking::note_backward(events::has_started());
     let _running = InBackward::begin();
     real()
 }

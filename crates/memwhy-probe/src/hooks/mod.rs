@@ -1,6 +1,7 @@
 //! Gets the program's libraries to call the probe when they allocate.
 
 mod callbacks;
+mod cuda_requests;
 mod driver;
 mod fork;
 mod forwarding;

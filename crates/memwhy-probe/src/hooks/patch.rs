@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use super::cuda_requests;
 use super::driver::DriverExports;
 use super::table::{self, Hook};
 use crate::platform::fork_gate;
@@ -30,7 +31,7 @@ pub fn patch_new_libraries() {
     native_stack::learn_libraries(&settled);
     TRACKER.with(|tracker| tracker.sites.set_libraries(&settled));
     table::resolve_late(&settled);
-    let driver = DriverExports::find(&settled);
+    let (driver, cuda_allocate) = (DriverExports::find(&settled), cuda_requests::find(&settled));
 
     let mut complete = true;
     libraries::for_each_loaded(|loaded| {
@@ -45,6 +46,7 @@ pub fn patch_new_libraries() {
                 }
                 if done.insert(library.range.start) {
                     patch(loaded, library, &driver);
+                    cuda_allocate.inspect(|&slot| cuda_requests::patch(loaded, slot));
                 }
             });
         }

@@ -10,6 +10,7 @@ mod headroom;
 mod heap;
 mod holders;
 pub mod inventory;
+pub mod model;
 mod outcome;
 mod pause;
 pub mod peak;

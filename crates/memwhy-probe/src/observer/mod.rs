@@ -16,6 +16,7 @@ mod schedule;
 mod settings;
 mod start_up;
 pub mod thread;
+mod tracing;
 
 pub use folders::Folders;
 pub use journal::Journal;

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use memwhy_record::{BlindSpot, Body, Device, LookReason, Tick, WalkEvent, WalkStage};
+use memwhy_record::{BlindSpot, Body, Device, LookReason, ModelCensus, Tick, WalkEvent, WalkStage};
 use memwhy_system::process;
 
 use super::MIB;
@@ -16,12 +16,14 @@ use super::room::Room;
 use super::schedule::{Measure, Schedule};
 use super::settings::{Settings, begin_recording};
 use super::start_up::StartUp;
+use super::tracing::Tracing;
 use crate::devices::cuda::{allocator, events};
 use crate::hooks::{self, CALLBACKS};
 use crate::look::inventory::Imports;
+use crate::look::model::{self, Models};
 use crate::look::{self, Detail, Failure, Fingerprint, Gil, Outcome, Request};
-use crate::tracking::TRACKER;
 use crate::tracking::sampler::Tuner;
+use crate::tracking::{TRACKER, trace};
 
 /// A forked process that ends sooner than this, without having grown, leaves no trace.
 const WORTH_RECORDING: f64 = 1.0;
@@ -40,6 +42,8 @@ pub struct Observer {
     peaks: Peaks,
     post_mortems: PostMortems,
     cuda_costs: CudaCosts,
+    /// Under `memwhy fit`, in a process that was not forked.
+    tracing: Option<Tracing>,
     began: f64,
     polled: f64,
     next_errands: f64,
@@ -49,6 +53,7 @@ pub struct Observer {
     has_walked: bool,
     /// Of the last walk, unless an allocation has failed since.
     fingerprint: Option<Fingerprint>,
+    last_refusing: Device,
     watches_cuda: bool,
     last_request: Option<SystemTime>,
     gil: Gil,
@@ -74,6 +79,7 @@ impl Observer {
             peaks: Peaks::default(),
             post_mortems: PostMortems::default(),
             cuda_costs: CudaCosts::default(),
+            tracing: trace::is_on().then(Tracing::default),
             began: now,
             polled: now,
             next_errands: now,
@@ -82,6 +88,7 @@ impl Observer {
             is_importing: false,
             has_walked: false,
             fingerprint: None,
+            last_refusing: Device::HOST,
             watches_cuda: false,
             last_request: request_time(&settings),
             gil: Gil::Free,
@@ -137,11 +144,36 @@ impl Observer {
         let urgent = urgent.into_iter().find_map(|(applies, reason)| applies.then_some(reason));
         let in_import = self.is_importing && self.settings.look_interval.is_none();
         let due = || self.schedule.due(now, process::processor_time).filter(|_| !in_import);
-        if let Some(reason) = urgent.or_else(due).filter(|_| !self.settings.is_alone) {
+        if let Some(reason) = urgent.or_else(due).filter(|_| !self.settings.is_alone && !self.settings.is_for_fit) {
+            if matches!(reason, LookReason::LowHeadroom | LookReason::FailedAllocation) {
+                self.write_models(Device::HOST, Vec::new());
+            }
             self.look(reason);
         }
+        self.follow_trace();
         self.polled = self.settings.clock.now();
         self.pace.before_sleep(self.polled);
+    }
+
+    fn follow_trace(&mut self) {
+        let Some(mut tracing) = self.tracing.take() else { return };
+        if tracing.wants_census() {
+            self.write_models(Device::HOST, Vec::new()).inspect(|models| tracing.consider(models));
+        }
+        if tracing.write(&mut self.journal) {
+            let _ = std::fs::File::create(memwhy_record::stop_notice(&self.settings.parts_folder, std::process::id()));
+        }
+        self.tracing = Some(tracing);
+    }
+
+    /// `operators` are those that the failing thread is in.
+    fn write_models(&mut self, device: Device, operators: Vec<String>) -> Option<Models> {
+        let models = model::take(device, self.settings.clock.now(), self.gil)?;
+        if !models.census.modules.is_empty() || !models.census.cards.is_empty() {
+            self.open_journal();
+            self.journal.write(Body::ModelCensus(ModelCensus { operators, ..models.census.clone() }));
+        }
+        Some(models)
     }
 
     /// What can wait for a moment. Says whether a look has been asked for from outside.
@@ -189,6 +221,7 @@ impl Observer {
         self.write_failure();
         if self.post_mortems.is_due(self.settings.clock.now()) {
             self.tick();
+            self.write_models(self.last_refusing, model::running_operators());
             self.look(LookReason::FailedAllocation);
         }
     }
@@ -201,6 +234,10 @@ impl Observer {
         }
         self.write_marks();
         self.write_failure();
+        if self.tracing.is_some() {
+            self.write_models(Device::HOST, Vec::new());
+            self.follow_trace();
+        }
         self.tick();
         // A second tick gives the levels as they are now, rather than their lowest since the last.
         self.tick();
@@ -256,7 +293,7 @@ impl Observer {
     fn write_failure(&mut self) -> Option<Device> {
         let failure = TRACKER.with(|tracker| tracker.mailbox.failure.take())??;
         let device = Device(failure.device);
-        self.fingerprint = None;
+        (self.fingerprint, self.last_refusing) = (None, device);
         self.open_journal();
         self.journal.write(Body::FailedAllocation(failure));
         Some(device)
@@ -284,6 +321,9 @@ impl Observer {
 
     /// Says whether the heap was walked.
     fn look(&mut self, reason: LookReason) -> bool {
+        if self.settings.is_for_fit {
+            return false;
+        }
         self.open_journal();
         let (began, request) = (self.settings.clock.now(), self.request(reason, Some(Detail::FOR_RECORDING)));
         self.room.looking();

@@ -33,6 +33,8 @@ pub struct Settings {
     pub look_interval: Option<f64>,
     /// `import memwhy` started the probe, with no supervisor. Then it looks only when it is asked, or a GPU runs out.
     pub is_alone: bool,
+    /// `memwhy fit` wants a trace of the tensors, and no walks.
+    pub is_for_fit: bool,
     pub started: SystemTime,
     /// A forked process carries on with its copy.
     pub inventory: Arc<Mutex<Inventory>>,

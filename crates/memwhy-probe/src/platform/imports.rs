@@ -46,6 +46,17 @@ pub struct Import {
 }
 
 impl Import {
+    /// An entry in a C++ class's table is such a slot too, with no name. `None` unless it is in this library.
+    pub fn of_virtual_function(loaded: &Loaded, slot: usize) -> Option<Self> {
+        let is_inside = loaded.segments(libc::PT_LOAD).any(|(_, range)| range.contains(&slot));
+        (is_inside && slot.is_multiple_of(8)).then_some(Self {
+            name: c"".as_ptr(),
+            slot,
+            is_lazy: false,
+            defined: true,
+        })
+    }
+
     pub fn binding(&self) -> usize {
         // SAFETY: a relocation's slot is an aligned word in a loaded segment, which the loader also writes whole.
         unsafe { AtomicUsize::from_ptr(self.slot as *mut usize) }.load(Ordering::Relaxed)

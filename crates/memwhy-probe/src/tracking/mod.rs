@@ -11,11 +11,14 @@ pub mod native_stack;
 mod noting;
 pub mod sampler;
 mod sites;
+mod steps;
+pub mod trace;
 mod tracker;
 
 pub use block::{Block, LARGE, Via};
 pub use call_paths::InBackward;
 pub use filter::may_be_tracked;
 pub use gpu_notes::{Pool, Segment};
-pub use noting::{harmlessly, is_tracking, start, stop, track, track_from, with_tracker};
+pub use noting::{harmlessly, is_tracking, note_backward, start, stop, track, track_from, with_tracker};
+pub use sites::UNKNOWN_MODULE;
 pub use tracker::{Gauge, TRACKER, Tracker};

@@ -121,6 +121,16 @@ fn unwind(aligned: bool) -> (SiteKind, NativeStack) {
     (kind, stack)
 }
 
+/// Return addresses as far as the interpreter, innermost first.
+pub fn callers(most: usize) -> Vec<usize> {
+    let mut callers = Vec::with_capacity(most);
+    for_each_caller(|address| {
+        callers.push(address);
+        callers.len() < most && !PYTHON.contains(address)
+    });
+    callers
+}
+
 /// Gives return addresses, from the first that is in no go-between, for as long as `visit` says to go on. During a
 /// fork it gives none, since the unwinder takes the loader's lock.
 fn for_each_caller(mut visit: impl FnMut(usize) -> bool) {

@@ -6,14 +6,21 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use memwhy_record::{Device, SiteKind};
 
 use super::block::{Allocation, LARGE, Via};
+use super::trace::{self, CUDA_REQUEST, CudaRequest};
 use super::tracker::{TRACKER, Tracker};
 use super::{native_stack, sampler};
 use crate::layout::cpython::frames::PythonStack;
-use crate::platform::own_heap;
+use crate::platform::{alarm, own_heap};
+
+/// Enough to get past the allocator and the dispatcher, to the operator that wants the tensor.
+const TRACED_CALLERS: usize = 24;
+/// A stopped program is ended at once, unless `memwhy fit` has itself been killed.
+const TIME_TO_BE_ENDED: Duration = Duration::from_secs(60);
 
 static TRACKING: AtomicBool = AtomicBool::new(false);
 
@@ -39,7 +46,8 @@ pub fn track(address: usize, size: usize, via: Via, device: Device) {
 #[cold]
 #[inline(never)]
 pub fn track_from(caller: Option<usize>, address: usize, size: usize, via: Via, device: Device) {
-    let weight = if size >= LARGE || via.is_mapping() { size as u64 } else { sampler::weigh(size) };
+    let may_be_traced = trace::is_on() && matches!(via, Via::Aligned | Via::Cuda);
+    let weight = if size >= LARGE || via.is_mapping() || may_be_traced { size as u64 } else { sampler::weigh(size) };
     harmlessly(|| {
         let (kind, native) = if via == Via::Cuda {
             (SiteKind::Tensor, Default::default())
@@ -54,8 +62,38 @@ pub fn track_from(caller: Option<usize>, address: usize, size: usize, via: Via, 
         };
         let allocation = Allocation { address, size: size as u64, weight, via, device, kind, native };
         let python = PythonStack::of_this_thread();
-        TRACKER.with(|tracker| tracker.allocate(&allocation, &python));
+        if may_be_traced && kind == SiteKind::Tensor {
+            let callers = native_stack::callers(TRACED_CALLERS);
+            let request = if via == Via::Cuda { CUDA_REQUEST.get() } else { CudaRequest::default() };
+            while_tracing(|tracker| {
+                tracker.allocate(&allocation, &python);
+                tracker.trace(address, &callers, &python, request);
+            });
+        } else {
+            TRACKER.with(|tracker| tracker.allocate(&allocation, &python));
+        }
     });
+}
+
+/// `for_gpu` says that the process uses one.
+pub fn note_backward(for_gpu: bool) {
+    let note = |tracker: &mut Tracker| tracker.note_backward(&PythonStack::of_this_thread(), for_gpu);
+    harmlessly(|| if trace::is_on() { while_tracing(note) } else { _ = TRACKER.with(note) });
+}
+
+/// If `action` begins a step, the probe's thread is told. If that is one too many, this never returns: a program that
+/// is ended where a step begins is not in the middle of saving anything.
+fn while_tracing(action: impl FnOnce(&mut Tracker)) {
+    let state = |tracker: &Tracker| tracker.trace.as_ref().map_or((0, false), |it| (it.boundaries, it.has_stopped));
+    let states = TRACKER.with(|tracker| (state(tracker), action(tracker), state(tracker)));
+    let Some(((_, had_stopped), (), (_, has_stopped))) = states.filter(|(before, (), after)| before != after) else {
+        return;
+    };
+    alarm::ring();
+    if has_stopped && !had_stopped {
+        std::thread::sleep(TIME_TO_BE_ENDED);
+        let _ = rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::KILL);
+    }
 }
 
 pub fn with_tracker<R>(action: impl FnOnce(&mut Tracker) -> R) -> Option<R> {

@@ -3,7 +3,7 @@
 use std::hash::{Hash, Hasher};
 
 use memwhy_record::source::{self, Ownership};
-use memwhy_record::{Device, Frame, Phase, Site, SiteKind};
+use memwhy_record::{Device, Frame, Phase, Site, SiteKind, is_pytorch_library};
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHasher};
 
 use super::block::Allocation;
@@ -20,12 +20,16 @@ const INNERMOST_FRAMES_KEPT: usize = 12;
 const OWN_FRAMES_KEPT: usize = 6;
 /// Of a deeper call path, the outermost frames are kept, since the loops are there.
 const LONGEST_PATH: usize = 24;
+/// Stands for any module on Python 3.10, where a frame's locals cannot be read from a hook.
+pub const UNKNOWN_MODULE: usize = 1;
 
 #[derive(Clone, Copy)]
 struct Code {
     /// Equal for code objects of the same file and name.
     function: u64,
     ownership: Ownership,
+    /// A compiler wrote it, under a name and with lines that depend on the tensors' sizes.
+    is_generated: bool,
     phase: Phase,
 }
 
@@ -78,8 +82,8 @@ impl Sites {
     }
 
     /// Counts the call. A GPU's autograd threads have no Python frames, so with `for_gpu` it is also remembered as the
-    /// place of what they allocate.
-    pub fn note_backward(&mut self, python: &PythonStack, for_gpu: bool) {
+    /// place of what they allocate. Says whether it is the program's own call, rather than one within another.
+    pub(super) fn note_backward(&mut self, python: &PythonStack, for_gpu: bool) -> bool {
         let digest = digest_of(python, FxHasher::default());
         let path = self.backward_paths.get(&digest).copied().unwrap_or_else(|| {
             if self.backward_paths.len() >= MOST_DIGESTS {
@@ -90,11 +94,12 @@ impl Sites {
             self.backward_paths.insert(digest, path);
             path
         });
-        let Some(path) = path else { return };
+        let Some(path) = path else { return false };
         self.paths.called_backward(path);
         if for_gpu && self.backward.as_ref().is_none_or(|&(.., latest)| latest != path) {
             self.backward = Some((self.locate(python).2, self.describe(python), path));
         }
+        true
     }
 
     fn call_path(&mut self, python: &PythonStack) -> u32 {
@@ -165,6 +170,25 @@ impl Sites {
         (site, module.and_then(|depth| python.frames().nth(depth.into())).map_or(0, RunningFrame::first_argument))
     }
 
+    /// A hash of both stacks that is the same in every run, and the address of the outermost running module, or zero.
+    pub(super) fn signature(&mut self, callers: &[usize], python: &PythonStack) -> (u64, usize) {
+        let (mut hasher, mut outermost_module) = (FxHasher::default(), 0);
+        for &address in callers {
+            let library = self.library_at(address).filter(|library| is_pytorch_library(library.name()));
+            library.inspect(|library| (address - library.base).hash(&mut hasher));
+        }
+        for frame in python.frames() {
+            let code = self.code(frame);
+            if !code.is_generated {
+                (code.function, self.line(frame)).hash(&mut hasher);
+            }
+            if code.phase == Phase::Forward {
+                outermost_module = frame.first_argument().max(UNKNOWN_MODULE);
+            }
+        }
+        (hasher.finish(), outermost_module)
+    }
+
     fn digest(&self, allocation: &Allocation, python: &PythonStack) -> u64 {
         let mut hasher = FxHasher::default();
         let backward = self.backward.as_ref().map(|&(.., path)| path);
@@ -233,7 +257,12 @@ impl Sites {
         *self.codes.entry(frame.code().identity()).or_insert_with(|| {
             let (file, name) = (frame.code().file(), frame.code().name());
             let function = std::hash::BuildHasher::hash_one(&FxBuildHasher, (&file, &name));
-            Code { function, ownership: source::ownership(&file), phase: source::phase(&file, &name) }
+            Code {
+                function,
+                ownership: source::ownership(&file),
+                is_generated: source::is_generated(&file),
+                phase: source::phase(&file, &name),
+            }
         })
     }
 

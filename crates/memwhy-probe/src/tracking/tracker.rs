@@ -11,6 +11,7 @@ use super::gpu_notes::GpuNotes;
 use super::high_water::{HighWater, Window};
 use super::mailbox::Mailbox;
 use super::sites::Sites;
+use super::trace::{CudaRequest, Origin, Trace};
 use crate::layout::cpython::frames::PythonStack;
 use crate::platform::arch::PAGE;
 use crate::platform::lock::Lock;
@@ -45,6 +46,9 @@ impl Gauge {
 pub struct DeviceTotals {
     pub gauge: Gauge,
     pub peak: HighWater,
+    /// The live tensors that forward passes have made: now, and when `backward()` was last called.
+    forward: u64,
+    pub forward_at_backward: Option<u64>,
 }
 
 pub struct Tracker {
@@ -54,6 +58,7 @@ pub struct Tracker {
     pub devices: Vec<DeviceTotals>,
     pub mailbox: Mailbox,
     pub cuda: GpuNotes,
+    pub trace: Option<Box<Trace>>,
     /// Those that `memwhy.watch` has open.
     windows: Vec<Window>,
     heap: FxHashMap<usize, Block>,
@@ -71,6 +76,7 @@ impl Tracker {
             devices: Vec::new(),
             mailbox: Mailbox::new(),
             cuda: GpuNotes::new(),
+            trace: None,
             heap: FxHashMap::with_hasher(FxBuildHasher),
             mappings: BTreeMap::new(),
             windows: Vec::new(),
@@ -111,6 +117,25 @@ impl Tracker {
         );
     }
 
+    /// Enters the tensor that has just been allocated at `address` in the trace. `callers` are its native ones.
+    pub(super) fn trace(&mut self, address: usize, callers: &[usize], python: &PythonStack, request: CudaRequest) {
+        let Some((trace, block)) = self.trace.as_mut().zip(self.heap.get(&address)) else { return };
+        let (stack, outermost_module) = self.sites.signature(callers, python);
+        let site = &self.sites.all[block.site as usize];
+        trace.allocated(
+            block,
+            &Origin { device: Device(site.device), phase: site.phase(), stack, outermost_module },
+            request,
+        );
+    }
+
+    pub(super) fn note_backward(&mut self, python: &PythonStack, for_gpu: bool) {
+        if self.sites.note_backward(python, for_gpu) {
+            self.devices.iter_mut().for_each(|totals| totals.forward_at_backward = Some(totals.forward));
+            self.trace.iter_mut().for_each(|trace| trace.called_backward());
+        }
+    }
+
     pub fn insert(&mut self, address: usize, block: Block) {
         if block.via.is_mapping() {
             if !address.is_multiple_of(PAGE) {
@@ -139,6 +164,7 @@ impl Tracker {
         if block.role == Role::Workspace {
             self.cuda.workspaces.remove(&address);
         }
+        self.trace.iter_mut().for_each(|trace| trace.freed(&block));
         self.sites.paths.freed(self.sites.all[block.site as usize].path(), block.weight);
         self.account(&block, -(block.weight as i64));
         Some(block)
@@ -197,6 +223,9 @@ impl Tracker {
         if matches!(site.kind(), SiteKind::Tensor | SiteKind::Array) {
             totals.peak.account(block, change, self.serial);
         }
+        if site.kind() == SiteKind::Tensor && site.phase() == Phase::Forward {
+            totals.forward = totals.forward.saturating_add_signed(change);
+        }
         for window in self.windows.iter_mut().filter(|window| block.serial > window.after_serial) {
             window.marks.resize(self.devices.len(), HighWater::default());
             window.marks[site.device as usize].account(block, change, self.serial);
@@ -226,6 +255,8 @@ impl Tracker {
     pub fn begin_child(&mut self) -> u64 {
         let (serial, time) = (self.serial, self.clock.now() as f32);
         self.devices.iter_mut().for_each(|totals| totals.peak.restart(time, serial));
+        // Freeing the trace would dirty shared pages.
+        std::mem::forget(self.trace.take());
         self.mailbox = Mailbox::new();
         self.sites.paths.begin_child();
         self.take_tick();
@@ -248,7 +279,7 @@ impl Tracker {
         self.heap.get_mut(&address)
     }
 
-    fn blocks_on(&self, device: Device, is_counted: fn(SiteKind) -> bool) -> impl Iterator<Item = Block> {
+    pub fn blocks_on(&self, device: Device, is_counted: fn(SiteKind) -> bool) -> impl Iterator<Item = Block> {
         self.blocks().map(|(_, block)| block).filter(move |block| {
             let site = &self.sites.all[block.site as usize];
             site.device == device.0 && is_counted(site.kind())

@@ -4,21 +4,25 @@ mod environment;
 mod gpu;
 mod inside;
 mod look;
+mod model;
 mod outline;
 mod outside;
 mod progress;
 mod step;
+mod trace;
 mod walk;
 
 pub use environment::*;
 pub use gpu::*;
 pub use inside::*;
 pub use look::*;
+pub use model::*;
 pub use outline::*;
 pub use outside::*;
 pub use progress::*;
 use prost::{Message, Oneof};
 pub use step::*;
+pub use trace::*;
 pub use walk::*;
 
 #[derive(Clone, PartialEq, Message)]
@@ -27,7 +31,10 @@ pub struct Record {
     #[prost(uint64, tag = "1")]
     pub stream: u64,
     /// `None` for a kind of record that a later release added.
-    #[prost(oneof = "Body", tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22")]
+    #[prost(
+        oneof = "Body",
+        tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24"
+    )]
     pub body: Option<Body>,
 }
 
@@ -75,6 +82,10 @@ pub enum Body {
     Outline(Outline),
     #[prost(message, tag = "22")]
     WalkEvent(WalkEvent),
+    #[prost(message, tag = "23")]
+    ModelCensus(ModelCensus),
+    #[prost(message, tag = "24")]
+    Trace(Trace),
 }
 
 /// Where memory lives. In records it is a number: 0 for the host, N + 1 for `cuda:N`.

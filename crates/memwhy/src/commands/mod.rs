@@ -8,9 +8,11 @@ pub mod doctor;
 pub mod dump;
 pub mod explain;
 pub mod export;
+pub mod fit;
 mod output;
 pub mod ps;
 pub mod report;
+mod reruns;
 pub mod run;
 pub mod size;
 pub mod top;
@@ -22,6 +24,7 @@ use memwhy_analysis::Thresholds;
 use memwhy_report::units::MIB;
 
 use self::accepted::AcceptFlags;
+use self::reruns::{last_lines, tell};
 use crate::input::read_recording;
 
 fn seconds(text: &str) -> Result<f64, &'static str> {

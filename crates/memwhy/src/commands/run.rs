@@ -40,7 +40,7 @@ pub struct Arguments {
     /// Walk the heap this often, whatever it costs [default: when something has grown]
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     walk_every: Option<f64>,
-    /// For `try`, which would miss a Ctrl-C if it unblocked them itself while it starts this
+    /// For `try` and `fit`, which would miss a Ctrl-C if they unblocked them while they start this
     #[arg(long, hide = true)]
     unblock_signals: bool,
     #[command(flatten)]
@@ -57,9 +57,9 @@ Examples:
   memwhy run -o job.memwhy -- torchrun --nproc-per-node 8 train.py
   memwhy run --fail-on inconclusive --accept 'results=2GiB' -m pytest";
 
-/// Takes the program and its arguments off a `run` or `try` command line, so that none of them is taken for memwhy's own.
+/// Takes the program and its arguments off a `run`, `try` or `fit` command line, so that none of them is taken for memwhy's own.
 pub fn split_off_program(cli: &clap::Command, words: &mut Vec<OsString>) -> Vec<OsString> {
-    let verb = words.get(1).filter(|verb| *verb == "run" || *verb == "try");
+    let verb = words.get(1).filter(|verb| ["run", "try", "fit"].iter().any(|name| verb == name));
     let Some(run) = verb.and_then(|verb| cli.find_subcommand(verb)) else {
         return Vec::new();
     };

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use memwhy_analysis::trials::{self, Ending, Setting, Surroundings, Trial};
 
-use super::{ThresholdFlags, read_recording, seconds};
+use super::{ThresholdFlags, last_lines, read_recording, seconds, tell};
 use crate::progress;
 use crate::render::{self, Stream};
 use crate::supervisor::{Program, Rerun, Stop};
@@ -58,7 +58,7 @@ pub fn main(arguments: Arguments, words: Vec<OsString>) -> Result<u8> {
         }
     };
     let time_limit = Duration::try_from_secs_f64(arguments.time_limit).ok().filter(|limit| !limit.is_zero());
-    let rerun = Rerun::new(&program, time_limit)?;
+    let rerun = Rerun::new(time_limit)?;
     tell(&render::trials::announcement(time_limit, Stream::Err.width()));
 
     let mut done: Vec<Trial> = Vec::new();
@@ -69,7 +69,7 @@ pub fn main(arguments: Arguments, words: Vec<OsString>) -> Result<u8> {
         let title = render::trials::title(number, done.len() + waiting.len(), setting.as_ref());
         let [file, log] = ["memwhy", "log"].map(|end| folder.join(format!("trial-{number}.{end}")));
         progress::begin(&title, Duration::ZERO);
-        let stop = rerun.once(setting.iter().flat_map(|setting| &setting.variables), &file, &log)?;
+        let stop = rerun.once(&program, setting.iter().flat_map(|setting| &setting.variables), &file, &log)?;
         if let Some(Stop::Interrupted(signal)) = stop {
             interruption = Some(signal);
             break;
@@ -82,7 +82,7 @@ pub fn main(arguments: Arguments, words: Vec<OsString>) -> Result<u8> {
         tell(&render::trials::step(&title, &trial, Stream::Err.width()));
         if done.is_empty() {
             if trial.ending == Ending::Failed {
-                tell(&render::trials::last_words(&read_end(&log)));
+                tell(&render::trials::last_words(&last_lines(&log)));
                 anyhow::bail!("the program fails as it is, so there is nothing to compare; make it run first");
             }
             waiting.extend(
@@ -103,11 +103,6 @@ pub fn main(arguments: Arguments, words: Vec<OsString>) -> Result<u8> {
     Ok(interruption.map_or(0, |signal| 128 + signal as u8))
 }
 
-/// A closed stderr must not end the trials.
-fn tell(text: &str) {
-    let _ = Stream::Err.print(text);
-}
-
 fn prepare(folder: &Path) -> Result<()> {
     let name = folder.display();
     std::fs::create_dir_all(folder).with_context(|| format!("cannot make {name}; give --keep another folder"))?;
@@ -116,20 +111,8 @@ fn prepare(folder: &Path) -> Result<()> {
     Ok(())
 }
 
-/// The last lines of a run's output, which may be large.
-fn read_end(log: &Path) -> Vec<String> {
-    use std::io::{Read, Seek, SeekFrom};
-    let mut bytes = Vec::new();
-    if let Ok(mut file) = std::fs::File::open(log) {
-        let _ = file.seek(SeekFrom::End(-4096));
-        let _ = file.take(4096).read_to_end(&mut bytes);
-    }
-    let mut lines: Vec<String> = String::from_utf8_lossy(&bytes).lines().map(str::to_owned).collect();
-    lines.split_off(lines.len().saturating_sub(12))
-}
-
 fn tail(log: &Path) -> String {
-    read_end(log).pop().map_or(String::new(), |line| format!(" ({line})"))
+    last_lines(log).pop().map_or(String::new(), |line| format!(" ({line})"))
 }
 
 fn surroundings(program: &Program) -> Surroundings {

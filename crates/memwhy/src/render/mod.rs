@@ -4,6 +4,7 @@ pub mod answer;
 mod diff;
 pub mod doctor;
 mod excerpt;
+pub mod fit;
 pub mod html;
 mod ledger;
 mod listing;

@@ -3,6 +3,7 @@
 mod backup;
 mod claim;
 mod destination;
+mod host_meter;
 mod injection;
 mod lookout;
 mod naming;
@@ -13,6 +14,7 @@ mod signals;
 mod sources;
 mod survivors;
 mod sweeper;
+mod traced_run;
 mod walk_request;
 
 use std::os::unix::process::ExitStatusExt;
@@ -27,6 +29,7 @@ use nix::time::{ClockId, clock_gettime};
 pub use program::{Program, find_python};
 pub use rerun::{Rerun, Stop};
 pub use signals::serve_if_witness;
+pub use traced_run::Halt;
 pub use walk_request::WalkRequest;
 
 use self::lookout::Lookout;

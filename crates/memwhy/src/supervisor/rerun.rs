@@ -17,7 +17,7 @@ use nix::unistd::Pid;
 use super::{Program, WalkRequest};
 
 const INTERRUPTIONS: [Signal; 4] = [Signal::SIGHUP, Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTERM];
-const POLL_MILLISECONDS: u8 = 50;
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 const TIME_TO_WALK: Duration = Duration::from_secs(5);
 const TIME_TO_END: Duration = Duration::from_secs(5);
 
@@ -28,27 +28,27 @@ pub enum Stop {
     Interrupted(Signal),
 }
 
-pub struct Rerun<'a> {
-    program: &'a Program,
-    time_limit: Option<Duration>,
+pub struct Rerun {
+    pub(super) time_limit: Option<Duration>,
     incoming: SignalFd,
 }
 
-impl<'a> Rerun<'a> {
+impl Rerun {
     /// From here on, an interruption waits until a run can be stopped in good order.
-    pub fn new(program: &'a Program, time_limit: Option<Duration>) -> Result<Self> {
+    pub fn new(time_limit: Option<Duration>) -> Result<Self> {
         let signals: SigSet = INTERRUPTIONS.into_iter().filter(|&signal| !is_ignored(signal)).collect();
         let incoming = SignalFd::with_flags(&signals, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
         signals.thread_block()?;
-        Ok(Self { program, time_limit, incoming })
+        Ok(Self { time_limit, incoming })
     }
 
-    pub fn once<'v>(
+    pub(super) fn start<'v>(
         &self,
+        program: &Program,
         variables: impl Iterator<Item = (&'v String, &'v String)>,
         recording: &Path,
         log: &Path,
-    ) -> Result<Option<Stop>> {
+    ) -> Result<Child> {
         let output = File::create(log).with_context(|| format!("cannot write {}", log.display()))?;
         let mut command = Command::new(std::env::current_exe().context("cannot find memwhy's own file")?);
         command
@@ -56,13 +56,22 @@ impl<'a> Rerun<'a> {
             .arg("-o")
             .arg(std::path::absolute(recording)?)
             .arg("--")
-            .args(&self.program.words);
+            .args(&program.words);
         command.envs(variables).stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output).process_group(0);
+        command.spawn().context("cannot start memwhy run")
+    }
+
+    pub fn once<'v>(
+        &self,
+        program: &Program,
+        variables: impl Iterator<Item = (&'v String, &'v String)>,
+        recording: &Path,
+        log: &Path,
+    ) -> Result<Option<Stop>> {
         if let Some(stop) = self.interruption() {
             return Ok(Some(stop));
         }
-        let mut child = command.spawn().context("cannot start memwhy run")?;
-
+        let mut child = self.start(program, variables, recording, log)?;
         let Some(mut stop) = self.wait(&mut child, self.time_limit, || false) else { return Ok(None) };
         // The last walk may be old, and a program that is ended by a signal takes none.
         if let (Stop::TimeLimit, Ok(mut request)) = (stop, WalkRequest::send(recording)) {
@@ -74,14 +83,24 @@ impl<'a> Rerun<'a> {
         Ok(Some(self.end(&mut child).unwrap_or(stop)))
     }
 
-    /// `None` if the child ended. `enough` cuts the time short.
-    fn wait(&self, child: &mut Child, longest: Option<Duration>, mut enough: impl FnMut() -> bool) -> Option<Stop> {
+    fn wait(&self, child: &mut Child, longest: Option<Duration>, enough: impl FnMut() -> bool) -> Option<Stop> {
+        self.wait_every(POLL_INTERVAL, child, longest, enough)
+    }
+
+    /// `None` if the child ended. `enough` is asked at each interval, and cuts the time short.
+    pub(super) fn wait_every(
+        &self,
+        interval: Duration,
+        child: &mut Child,
+        longest: Option<Duration>,
+        mut enough: impl FnMut() -> bool,
+    ) -> Option<Stop> {
         let began = Instant::now();
         while let Ok(None) = child.try_wait() {
             if longest.is_some_and(|longest| began.elapsed() >= longest) || enough() {
                 return Some(Stop::TimeLimit);
             }
-            let _ = poll(&mut [PollFd::new(self.incoming.as_fd(), PollFlags::POLLIN)], POLL_MILLISECONDS);
+            let _ = poll(&mut [PollFd::new(self.incoming.as_fd(), PollFlags::POLLIN)], interval.as_millis() as u8);
             if let Some(stop) = self.interruption() {
                 return Some(stop);
             }

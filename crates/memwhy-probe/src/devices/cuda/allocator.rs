@@ -72,6 +72,13 @@ pub(super) fn counters(py: Python, device: Device) -> Counters {
     })
 }
 
+/// What `set_per_process_memory_fraction` has set, if PyTorch is new enough to say. Asking makes the device current.
+pub(super) fn allowed_fraction(py: Python, device: Device) -> Option<f64> {
+    let ask = || from_module(py, "torch._C", "_cuda_getMemoryFraction")?.call1((device.0 - 1,)).ok()?.extract().ok();
+    let may_ask = has_tensors(Some(device)) && !events::is_capturing();
+    may_ask.then(|| without_waiting(py, ask))?.filter(|&fraction: &f64| fraction < 1.0)
+}
+
 fn has_tensors(device: Option<Device>) -> bool {
     let on_device = |number: u32| device.map_or(number != Device::HOST.0, |device| number == device.0);
     let tracked = TRACKER.with(|tracker| {

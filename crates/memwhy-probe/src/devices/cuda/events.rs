@@ -74,8 +74,12 @@ pub fn note_pool_use(device: Device) {
     TOTALS.get(device.0 as usize).inspect(|totals| totals.in_pool.store(true, Relaxed));
 }
 
+pub(super) fn uses_pool(device: Device) -> bool {
+    TOTALS.get(device.0 as usize).is_some_and(|totals| totals.in_pool.load(Relaxed))
+}
+
 fn pool(device: Device) -> Option<queries::Pool> {
-    (has_started() && TOTALS.get(device.0 as usize)?.in_pool.load(Relaxed)).then(|| queries::default_pool(device))?
+    (has_started() && uses_pool(device)).then(|| queries::default_pool(device))?
 }
 
 pub fn reserved(device: Device) -> u64 {

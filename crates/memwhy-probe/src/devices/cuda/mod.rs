@@ -12,5 +12,5 @@ pub mod stages;
 
 pub use overhead::measure as measure_overhead;
 pub use queries::{Function, connect};
-pub use reading::{Reading, prepare, read, setup};
+pub use reading::{Reading, cards, prepare, read, setup};
 pub use refusal::unreported_refusal;

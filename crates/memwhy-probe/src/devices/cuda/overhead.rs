@@ -32,7 +32,7 @@ pub fn measure(stage: Stage) -> Option<Milestone> {
     })
 }
 
-fn live_bytes(counts: impl Fn(&Site) -> bool) -> Option<u64> {
+pub(super) fn live_bytes(counts: impl Fn(&Site) -> bool) -> Option<u64> {
     TRACKER.with(|tracker| {
         let sites = tracker.sites.all.iter().zip(&tracker.site_gauges);
         sites.filter(|(site, _)| counts(site)).map(|(_, gauge)| gauge.live).sum()

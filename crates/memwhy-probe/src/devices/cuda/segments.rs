@@ -6,7 +6,7 @@ use memwhy_record::Device;
 
 use super::{events, queries};
 use crate::tracking::native_stack::{DriverCaller, driver_caller};
-use crate::tracking::{self, LARGE, Pool, Segment, Via, sampler};
+use crate::tracking::{self, LARGE, Pool, Segment, Via, sampler, trace};
 
 /// The driver's function that gave the memory.
 #[derive(Clone, Copy, PartialEq)]
@@ -30,7 +30,7 @@ pub fn allocated(address: usize, size: usize, source: Source) {
         _ => queries::current_device(),
     };
     let is_mapped = matches!(source, Source::Map(_));
-    let Some(device) = device.filter(|_| size >= LARGE || sampler::picks(size)) else { return };
+    let Some(device) = device.filter(|_| size >= LARGE || trace::is_on() || sampler::picks(size)) else { return };
     let pool = match caller() {
         DriverCaller::Other if is_mapped && set_asleep(address..address + size, false) => return,
         DriverCaller::Other => {
@@ -65,9 +65,13 @@ pub fn unmapping(range: Range<usize>) {
 }
 
 fn release(range: Range<usize>) {
+    // The allocator gives segments back by itself when it is short, which a replay does too.
+    let is_asked_for = trace::is_on() && trace::CUDA_REQUEST.get().requested.is_none();
     tracking::with_tracker(|tracker| {
-        let released = tracker.cuda.segments.extract_if(range, |_, _| true);
-        released.for_each(|(_, segment)| events::segment_released(segment.device, segment.size));
+        for (_, segment) in tracker.cuda.segments.extract_if(range, |_, _| true) {
+            events::segment_released(segment.device, segment.size);
+            tracker.trace.as_mut().filter(|_| is_asked_for).into_iter().for_each(|it| it.emptied_cache(segment.device));
+        }
     });
 }
 

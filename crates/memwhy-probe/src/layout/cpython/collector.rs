@@ -32,7 +32,7 @@ pub(super) fn find_lists(py: Python, memory: &mut Checked) -> Option<Vec<usize>>
 }
 
 /// `visit` must not create or free a tracked object.
-fn for_each_tracked<'py>(py: Python<'py>, mut visit: impl FnMut(Object<'py>)) {
+pub fn for_each_tracked<'py>(py: Python<'py>, mut visit: impl FnMut(Object<'py>)) {
     for &head in LAYOUT.get().iter().flat_map(|layout| &layout.collector_lists) {
         // SAFETY: the lists are circular, and whole whenever the GIL can change hands.
         unsafe {

@@ -20,7 +20,7 @@ mod traversal;
 use std::ffi::c_int;
 use std::sync::OnceLock;
 
-pub use collector::{Tracked, restore_collector, without_collector};
+pub use collector::{Tracked, for_each_tracked, restore_collector, without_collector};
 pub use self_check::adopt_layout;
 pub use shape::Shape;
 

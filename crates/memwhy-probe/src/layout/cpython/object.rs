@@ -126,6 +126,18 @@ impl<'py> Object<'py> {
         self.is_exactly(&raw const ffi::PyLong_Type).then(read)?.try_into().ok()
     }
 
+    /// The value of a `bool`.
+    pub fn switch(self) -> Option<bool> {
+        // SAFETY: the call only gives the address of a static object.
+        self.is_exactly(&raw const ffi::PyBool_Type).then(|| self.address == unsafe { ffi::Py_True() } as usize)
+    }
+
+    /// The value of a `float`. No subclass counts.
+    pub fn real_number(self) -> Option<f64> {
+        // SAFETY: for an exact `float` the call runs no code and sets no exception.
+        self.is_exactly(&raw const ffi::PyFloat_Type).then(|| unsafe { ffi::PyFloat_AsDouble(self.address as _) })
+    }
+
     /// The items of a list or a tuple, less those that are not filled in yet.
     pub fn items(self) -> impl Iterator<Item = Self> {
         let items = self.item_slots();

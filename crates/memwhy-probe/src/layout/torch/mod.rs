@@ -17,6 +17,8 @@ use super::glibc;
 use super::rtti::{Family, Rtti};
 use crate::platform::arch::prefetch;
 use crate::platform::checked::Checked;
+use crate::platform::libraries;
+use crate::platform::real::Real;
 
 const TENSOR_STORAGE: usize = 16;
 const TENSOR_AUTOGRAD: usize = 24;
@@ -50,6 +52,20 @@ const DTYPES: [Dtype; 16] = [
     ("qint32", 4),
     ("bfloat16", 2),
 ];
+
+/// `TensorImpl::requires_grad`. The flag's own offset differs between releases, and there is nothing to prove it by.
+static REQUIRES_GRAD: Real = Real::new(c"_ZNK3c1010TensorImpl13requires_gradEv");
+
+/// The GIL must not be held, since this waits for the loader.
+pub fn find_functions() {
+    if REQUIRES_GRAD.address() == 0 {
+        let (loaded, _) = libraries::list();
+        loaded
+            .iter()
+            .find(|library| library.name() == "libc10.so")
+            .inspect(|library| REQUIRES_GRAD.resolve_in(library));
+    }
+}
 
 #[derive(Default)]
 pub struct Tensor {
@@ -121,6 +137,15 @@ impl Torch {
                 [16, 24].into_iter().find(|&at| self.memory.field(object.address(), at) == Some(tensor));
         }
         Some(tensor)
+    }
+
+    /// For an instance of PyTorch's tensor class. False until [`find_functions`] has been called.
+    pub fn requires_grad(&mut self, object: Object) -> bool {
+        let tensor = self.tensor_behind(object).filter(|_| REQUIRES_GRAD.address() != 0);
+        // SAFETY: the tensor is proved to be a `TensorImpl`, which the object keeps alive. The method only reads flags.
+        tensor.is_some_and(|tensor| unsafe {
+            std::mem::transmute::<usize, unsafe extern "C" fn(usize) -> bool>(REQUIRES_GRAD.address())(tensor)
+        })
     }
 
     /// Asks for the C++ side of a Python tensor to be brought into the cache, with the storage that is often just before it.
@@ -217,7 +242,7 @@ impl Torch {
         (self.memory.field(tensor, offset + SIZES_TO_ELEMENTS)? == elements).then_some(sizes)
     }
 
-    fn shape(&mut self, tensor: usize) -> Option<(Vec<usize>, Option<Dtype>)> {
+    pub fn shape(&mut self, tensor: usize) -> Option<(Vec<usize>, Option<Dtype>)> {
         if self.sizes.is_none() {
             // Only a tensor of several elements rules out a match by chance.
             let proves = |sizes: Vec<usize>| sizes.iter().product::<usize>() > 1;

@@ -1,0 +1,18 @@
+//! What `memwhy fit` knows: from traces at a few sizes to the memory at any, and which size to run next.
+//!
+//! Nothing here runs a program or prints. Each module uses only those before it: `sequence`, `curve`, `allocator`,
+//! `scaling`, `run`, `model`, `search`, `answer`.
+
+mod allocator;
+mod answer;
+mod curve;
+mod model;
+mod run;
+mod scaling;
+mod search;
+mod sequence;
+
+pub use answer::{Answer, Check, Method, Need, Refusal};
+pub use model::{HostRoom, LimitKind};
+pub use run::{Ending, Run};
+pub use search::{Purpose, Question, Search};

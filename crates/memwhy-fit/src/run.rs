@@ -1,0 +1,106 @@
+//! One real run at one size.
+
+use std::collections::BTreeMap;
+
+use memwhy_record::{Card, Device, Process, Recording, Site, TraceEventKind};
+use serde::Serialize;
+
+use crate::sequence::Sequence;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Ending {
+    /// Its steps repeated, so it was stopped.
+    Settled,
+    Finished,
+    TimeLimit,
+    OutOfMemory,
+    /// For some other reason than memory.
+    Failed,
+}
+
+/// Tells which track of one run is which of another's.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct TrackId {
+    pub device: Device,
+    pub rank: Option<u32>,
+    /// Among the processes of that rank, in the order in which they began.
+    number: usize,
+}
+
+/// One process on one device.
+pub struct Track {
+    pub sequence: Sequence,
+    pub sites: BTreeMap<u32, Site>,
+    /// For a GPU.
+    pub card: Option<Card>,
+}
+
+pub struct Run {
+    pub size: u64,
+    pub ending: Ending,
+    pub seconds: f64,
+    /// The most that all of its processes had of the memory that the kernel cannot drop.
+    pub host_bytes: u64,
+    /// The last line of its output, if it failed.
+    pub last_words: Option<String>,
+    /// An allocation was refused, and the program went on.
+    pub(crate) has_recovered: bool,
+    pub(crate) tracks: BTreeMap<TrackId, Track>,
+}
+
+impl Run {
+    pub fn new(size: u64, ending: Ending, seconds: f64, host_bytes: u64, recording: &Recording) -> Self {
+        let steps = |process: &&Process| {
+            let is_step = |kind| matches!(kind, TraceEventKind::Backward | TraceEventKind::Stop);
+            process.trace.iter().any(|event| is_step(event.kind()) || event.device != Device::HOST.0)
+        };
+        // A launcher, a spawned worker and a compiler's helper have tensors too.
+        let mut working: Vec<&Process> = recording.processes.iter().filter(steps).collect();
+        if working.is_empty() {
+            let traced = recording.processes.iter().filter(|process| !process.trace.is_empty());
+            working.extend(traced.max_by_key(|process| process.trace.iter().map(|event| event.requested).max()));
+        }
+        let (mut tracks, mut counts) = (BTreeMap::new(), BTreeMap::new());
+        for process in &working {
+            let rank = process.probe.as_ref().and_then(|probe| probe.rank.or(probe.local_rank));
+            let number = *counts.entry(rank).and_modify(|count| *count += 1).or_insert(0);
+            let cards = || process.models.iter().rev().flat_map(|census| &census.cards);
+            let last_device = process.trace.iter().map(|event| event.device).max().unwrap_or(0);
+            for device in (0..=last_device).map(Device) {
+                let sequence = Sequence::of(&process.trace, device, ending == Ending::Finished);
+                let on_device = || cards().filter(|card| card.device == device.0);
+                let cap = on_device().find_map(|card| card.cap);
+                let card = on_device().next().map(|card| Card { cap, ..*card });
+                let card = card.or((device != Device::HOST).then(|| Card { device: device.0, ..Card::default() }));
+                if !sequence.blocks.is_empty() {
+                    tracks.insert(
+                        TrackId { device, rank, number },
+                        Track { sequence, sites: process.sites.clone(), card },
+                    );
+                }
+            }
+        }
+        let was_refused = |process: &&Process| process.failures.iter().any(|it| it.device != Device::HOST.0);
+        let has_recovered = ending != Ending::OutOfMemory && working.iter().any(was_refused);
+        Self { size, ending, seconds, host_bytes, last_words: None, has_recovered, tracks }
+    }
+
+    /// Whether it went far enough to learn from.
+    pub(crate) fn is_whole(&self) -> bool {
+        !matches!(self.ending, Ending::OutOfMemory | Ending::Failed)
+    }
+
+    pub(crate) fn uses_gpu(&self) -> bool {
+        self.tracks.keys().any(|id| id.device != Device::HOST)
+    }
+
+    pub(crate) fn on_host(&self) -> impl Iterator<Item = &Track> {
+        self.tracks.iter().filter(|(id, _)| id.device == Device::HOST).map(|(_, track)| track)
+    }
+
+    /// The most that any of its processes took.
+    pub fn steps(&self) -> usize {
+        self.tracks.values().map(|track| track.sequence.steps.len()).max().unwrap_or(0)
+    }
+}

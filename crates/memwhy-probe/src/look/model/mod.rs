@@ -1,0 +1,152 @@
+//! The census of models, optimizers and running calls. It needs no walk, so it can be taken with no memory to spare.
+
+mod calls;
+mod modules;
+mod optimizers;
+mod reader;
+
+use memwhy_record::{Configuration, Device, LiveTensors, ModelCensus, Phase, SiteKind};
+use memwhy_system::{process, symbols};
+use pyo3::Python;
+use rustc_hash::FxHashMap;
+
+use self::reader::Reader;
+use super::{Gil, pause};
+use crate::devices::cuda;
+use crate::layout::cpython::object::Object;
+use crate::layout::cpython::{self, class};
+use crate::layout::torch;
+use crate::platform::libraries;
+use crate::tracking::{TRACKER, Tracker, native_stack};
+
+/// The ends of classes' names, each with the attributes to record.
+const CONFIGURATIONS: [(&str, &[&str]); 7] = [
+    (
+        "transformers.training_args.TrainingArguments",
+        &["per_device_train_batch_size", "per_device_eval_batch_size", "gradient_accumulation_steps", "bf16", "fp16"],
+    ),
+    ("transformers.configuration_utils.PreTrainedConfig", ATTENTION_OPTIONS),
+    ("transformers.configuration_utils.PretrainedConfig", ATTENTION_OPTIONS),
+    ("transformers.cache_utils.Cache", &[]),
+    (".trainer.trainer.Trainer", &["accumulate_grad_batches"]),
+    ("torch.utils.data.sampler.BatchSampler", &["batch_size"]),
+    ("torch.amp.autocast_mode.autocast", &["_enabled"]),
+];
+const ATTENTION_OPTIONS: &[&str] = &["_attn_implementation_internal", "num_attention_heads", "n_head"];
+const MOST_OF_A_KIND: usize = 64;
+
+pub struct Models {
+    pub census: ModelCensus,
+    /// For each model that has weights, the addresses of its modules.
+    pub members: Vec<Vec<usize>>,
+}
+
+/// `None` if the interpreter cannot be read.
+pub fn take(device: Device, time: f64, gil: Gil) -> Option<Models> {
+    gil.use_loader(|| {
+        torch::find_functions();
+        cuda::events::has_started().then(cuda::prepare);
+    });
+    let mut models = pause::with_program_paused(|py| cpython::is_known().then(|| read(py, device)))??;
+    models.census.time = time;
+    Some(models)
+}
+
+/// PyTorch's operators on this thread's native stack, innermost first. It waits for the loader.
+pub fn running_operators() -> Vec<String> {
+    const DEEPEST: usize = 128;
+    let names = native_stack::callers(DEEPEST).into_iter().filter_map(|address| libraries::exported_name(address - 1));
+    let operator =
+        |name: String| Some(symbols::demangle(&name).strip_prefix("at::native::")?.split('(').next()?.to_owned());
+    names.filter_map(operator).collect()
+}
+
+fn read(py: Python, device: Device) -> Models {
+    let (mut reader, found) = (Reader::new(py, device), Found::among_all_objects(py));
+    let (live, kept) = TRACKER.with(|tracker| live_tensors(tracker, device)).unwrap_or_default();
+    let forest = modules::read(&mut reader, &found.modules, &kept);
+    let (phase, calls) = calls::read(&mut reader, &forest.indices);
+    let mut configurations: Vec<Configuration> = Vec::new();
+    for (object, names) in found.configurations {
+        let attributes = reader.attributes(object);
+        let configuration = reader::configuration(object, names, |name| attributes.get(name));
+        configurations.extend((!configurations.contains(&configuration)).then_some(configuration));
+    }
+    configurations.truncate(MOST_OF_A_KIND);
+    let census = ModelCensus {
+        device: device.0,
+        phase: phase as i32,
+        optimizers: optimizers::read(&mut reader, &found.optimizers),
+        modules: forest.modules,
+        configurations,
+        calls,
+        live: Some(live),
+        cards: cuda::cards(py),
+        anonymous: process::own_memory().anonymous,
+        ..ModelCensus::default()
+    };
+    Models { census, members: forest.members }
+}
+
+#[derive(Clone, Copy)]
+enum Kind {
+    Module,
+    Optimizer,
+    Configuration(&'static [&'static str]),
+    Other,
+}
+
+#[derive(Default)]
+struct Found<'py> {
+    modules: Vec<Object<'py>>,
+    optimizers: Vec<Object<'py>>,
+    configurations: Vec<(Object<'py>, &'static [&'static str])>,
+}
+
+impl<'py> Found<'py> {
+    fn among_all_objects(py: Python<'py>) -> Self {
+        let (mut found, mut kinds) = (Self::default(), FxHashMap::default());
+        cpython::for_each_tracked(py, |object| {
+            let class = object.type_object();
+            let (kind, count) = kinds.entry(class.address()).or_insert_with(|| (kind_of(class), 0));
+            *count += 1;
+            match *kind {
+                Kind::Module if found.modules.len() < modules::MOST => found.modules.push(object),
+                Kind::Optimizer if *count <= MOST_OF_A_KIND => found.optimizers.push(object),
+                Kind::Configuration(names) if *count <= MOST_OF_A_KIND => found.configurations.push((object, names)),
+                _ => {}
+            }
+        });
+        found
+    }
+}
+
+fn kind_of(class: Object) -> Kind {
+    let lineage = class::lineage(class);
+    let is = |name: &str| lineage.iter().any(|base| base.ends_with(name));
+    match CONFIGURATIONS.iter().find(|(name, _)| is(name)) {
+        Some((_, names)) => Kind::Configuration(names),
+        None if is("torch.nn.modules.module.Module") => Kind::Module,
+        None if is("torch.optim.optimizer.Optimizer") => Kind::Optimizer,
+        None => Kind::Other,
+    }
+}
+
+/// Also gives, by each module's address, what is alive of the tensors that it made.
+fn live_tensors(tracker: &mut Tracker, device: Device) -> (LiveTensors, FxHashMap<usize, u64>) {
+    let forward_at_backward = tracker.devices.get(device.0 as usize).and_then(|totals| totals.forward_at_backward);
+    let (mut live, mut kept) = (LiveTensors { forward_at_backward, ..LiveTensors::default() }, FxHashMap::default());
+    for block in tracker.blocks_on(device, |kind| kind == SiteKind::Tensor) {
+        live.all += block.weight;
+        match tracker.sites.all[block.site as usize].phase() {
+            Phase::Forward => {
+                live.forward += block.weight;
+                *kept.entry(block.module).or_default() += block.weight;
+            }
+            Phase::Backward => live.backward += block.weight,
+            Phase::Optimizer => live.optimizer += block.weight,
+            _ => {}
+        }
+    }
+    (live, kept)
+}

@@ -1,0 +1,37 @@
+//! The optimizers: what they train, how, and how much state they have so far.
+
+use memwhy_record::Optimizer;
+use rustc_hash::FxHashSet;
+
+use super::reader::{self, Reader};
+use crate::layout::cpython::object::Object;
+
+/// Those that decide how much state and scratch memory a step takes.
+const OPTIONS: [&str; 6] = ["amsgrad", "beta1", "centered", "foreach", "fused", "momentum"];
+
+pub fn read<'py>(reader: &mut Reader<'py>, all: &[Object<'py>]) -> Vec<Optimizer> {
+    let mut seen = FxHashSet::default();
+    let describe = |&object: &Object<'py>| {
+        let attributes = reader.attributes(object);
+        // A framework's wrapper has no groups of its own, or shares those of the optimizer in it.
+        let groups = attributes.get("param_groups").filter(|groups| seen.insert(groups.address()))?;
+        let first = groups.items().next()?;
+        let configuration = Some(reader::configuration(object, &OPTIONS, |name| first.entry(name)));
+        let mut optimizer = Optimizer { configuration, ..Optimizer::default() };
+        let mut counted = FxHashSet::default();
+        for parameter in groups.items().filter_map(|group| group.entry("params")).flat_map(Object::items) {
+            if let Some(data) = reader.data(parameter).filter(|data| data.requires_grad && counted.insert(data.address))
+            {
+                optimizer.parameter_bytes += data.bytes;
+                optimizer.largest_parameter_bytes = optimizer.largest_parameter_bytes.max(data.bytes);
+            }
+        }
+        for (_, value) in attributes.table("state").flat_map(|(_, state)| state.entries()) {
+            optimizer.has_state = true;
+            let data = reader.data(value).filter(|data| data.is_on_device && counted.insert(data.address));
+            optimizer.state_bytes += data.map_or(0, |data| data.bytes);
+        }
+        Some(optimizer)
+    };
+    all.iter().filter_map(describe).collect()
+}

@@ -1,0 +1,133 @@
+//! Reads attributes and tensors during the pause, without running any of the program's code.
+
+use std::rc::Rc;
+
+use memwhy_record::{Configuration, ConfiguredOption, Device, TensorShape};
+use pyo3::Python;
+use rustc_hash::FxHashMap;
+
+use crate::layout::cpython::Shape;
+use crate::layout::cpython::class::{self, Class, Name};
+use crate::layout::cpython::object::Object;
+use crate::layout::torch::Torch;
+
+const MOST_ATTRIBUTES: usize = 512;
+
+pub struct Reader<'py> {
+    pub py: Python<'py>,
+    pub device: Device,
+    pub torch: Torch,
+    classes: FxHashMap<usize, Rc<Class>>,
+}
+
+pub struct Attributes<'py>(Vec<(String, Object<'py>)>);
+
+impl<'py> Attributes<'py> {
+    pub fn get(&self, name: &str) -> Option<Object<'py>> {
+        self.0.iter().find(|(own, _)| own == name).map(|&(_, value)| value)
+    }
+
+    /// The entries of the dictionary in an attribute.
+    pub fn table(&self, name: &str) -> impl Iterator<Item = (Object<'py>, Object<'py>)> + use<'py> {
+        self.get(name).into_iter().flat_map(Object::entries)
+    }
+}
+
+/// A tensor that has data.
+#[derive(Clone, Copy)]
+pub struct Data {
+    pub address: usize,
+    pub bytes: u64,
+    pub is_on_device: bool,
+    pub requires_grad: bool,
+    pub has_grad: bool,
+}
+
+impl<'py> Reader<'py> {
+    pub fn new(py: Python<'py>, device: Device) -> Self {
+        Self { py, device, torch: Torch::new(), classes: FxHashMap::default() }
+    }
+
+    fn class_of(&mut self, object: Object) -> Rc<Class> {
+        Rc::clone(self.classes.entry(object.type_object().address()).or_insert_with(|| Rc::new(Class::of(object))))
+    }
+
+    pub fn shape_of(&mut self, object: Object) -> Shape {
+        self.class_of(object).shape
+    }
+
+    fn children(&mut self, object: Object<'py>) -> Vec<Object<'py>> {
+        let mut children = Vec::new();
+        self.class_of(object).traverse(object, |some| children.extend(some.iter().take(MOST_ATTRIBUTES)));
+        children
+    }
+
+    /// A local that an inner function uses is in a cell.
+    pub fn out_of_cell(&mut self, object: Object<'py>) -> Option<Object<'py>> {
+        if self.shape_of(object) == Shape::Cell { self.children(object).pop() } else { Some(object) }
+    }
+
+    pub fn attributes(&mut self, object: Object<'py>) -> Attributes<'py> {
+        let (children, mut found) = (self.children(object), Vec::new());
+        self.class_of(object).names(object, |name, address| {
+            // A field's address may be stale; what `tp_traverse` reports is alive.
+            let Some(&value) = children.iter().find(|child| child.address() == address) else { return };
+            match name {
+                Name::Dict => found.extend(value.entries().take(MOST_ATTRIBUTES)),
+                Name::Attribute(key) => found.push((key, value)),
+                Name::Slot(_) | Name::Local(_) => {}
+            }
+        });
+        Attributes(found.into_iter().filter_map(|(key, value)| Some((key.text()?, value))).collect())
+    }
+
+    fn tensor_behind(&mut self, object: Object) -> Option<usize> {
+        (self.shape_of(object) == Shape::Tensor).then(|| self.torch.tensor_behind(object))?
+    }
+
+    pub fn data(&mut self, object: Object<'py>) -> Option<Data> {
+        let address = self.tensor_behind(object)?;
+        let tensor = self.torch.tensor(address);
+        let own = tensor.storage.and_then(|storage| self.torch.storage(storage)).filter(|storage| storage.bytes > 0);
+        let storage = own.or_else(|| {
+            // A `DTensor` has its rank's shard there.
+            let shard = self.attributes(object).get("_local_tensor").and_then(|shard| self.tensor_behind(shard))?;
+            self.torch.tensor(shard).storage.and_then(|storage| self.torch.storage(storage))
+        })?;
+        Some(Data {
+            address: storage.data,
+            bytes: storage.bytes,
+            is_on_device: storage.device == Some(self.device),
+            requires_grad: self.torch.requires_grad(object),
+            has_grad: tensor.grad.is_some(),
+        })
+    }
+
+    pub fn tensor_shape(&mut self, object: Object) -> Option<TensorShape> {
+        let address = self.tensor_behind(object)?;
+        let (sizes, dtype) = self.torch.shape(address)?;
+        let (dtype, element_bytes) = dtype?;
+        Some(TensorShape {
+            dtype: dtype.to_owned(),
+            sizes: sizes.into_iter().map(|size| size as u64).collect(),
+            element_bytes: element_bytes as u32,
+            has_graph: self.torch.tensor(address).grad_fn.is_some(),
+        })
+    }
+}
+
+pub fn configuration<'py>(
+    object: Object,
+    names: &[&str],
+    value_of: impl Fn(&str) -> Option<Object<'py>>,
+) -> Configuration {
+    let option = |name: &&str| Some(ConfiguredOption { name: (*name).to_owned(), value: plain_text(value_of(name)?)? });
+    Configuration { lineage: class::lineage(object.type_object()), options: names.iter().filter_map(option).collect() }
+}
+
+fn plain_text(value: Object) -> Option<String> {
+    const LONGEST_WORD: usize = 20;
+    let switch = value.switch().map(|is_on| if is_on { "True" } else { "False" }.to_owned());
+    let number = || value.count().map(|it| it.to_string()).or(value.real_number().map(|it| it.to_string()));
+    switch.or_else(number).or_else(|| value.text().filter(|word| word.len() <= LONGEST_WORD))
+}

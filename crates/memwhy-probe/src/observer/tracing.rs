@@ -1,0 +1,76 @@
+//! Under `memwhy fit`: writes the trace, and stops the program once more steps would show nothing new.
+
+use memwhy_record::{Body, Trace as Events};
+
+use super::journal::Journal;
+use crate::look::model::Models;
+use crate::tracking::trace::{Boundary, Trace};
+use crate::tracking::{TRACKER, UNKNOWN_MODULE};
+
+/// An optimizer or a model may never be used. Until this many steps it is waited for, since accumulation, a scaler's
+/// skipped steps and a pipeline's last stage all come late.
+const MOST_STEPS: u32 = 256;
+/// A few passes come before much training, as a check or to find the shapes.
+const FEWEST_PASSES: u32 = 8;
+const EVENTS_PER_RECORD: usize = 20_000;
+
+#[derive(Default)]
+pub struct Tracing {
+    /// How many there had been at the last census.
+    steps_counted: u32,
+    passes_counted: u32,
+    /// The step that was under way when no optimizer was found to await its state.
+    has_state_since: Option<u32>,
+    has_reported_stop: bool,
+}
+
+impl Tracing {
+    /// Says whether the program has just been found to have stopped.
+    pub fn write(&mut self, journal: &mut Journal) -> bool {
+        let taken = with_trace(|trace| (std::mem::take(&mut trace.events), trace.has_stopped));
+        let (events, has_stopped) = taken.unwrap_or_default();
+        events.chunks(EVENTS_PER_RECORD).for_each(|some| journal.write(Body::Trace(Events { events: some.to_vec() })));
+        has_stopped && !std::mem::replace(&mut self.has_reported_stop, true)
+    }
+
+    /// Whether there have been more steps, after which the program might stop.
+    pub fn wants_census(&mut self) -> bool {
+        let Some((training, passes)) = with_trace(|trace| {
+            let settled = trace.passes().filter(|(_, steps)| steps.finished >= FEWEST_PASSES && steps.have_settled());
+            trace.stop_at.is_none().then(|| (trace.training.finished, settled.map(|(_, steps)| steps.finished).sum()))
+        })
+        .flatten() else {
+            return false;
+        };
+        let (steps, counted) =
+            if training > 0 { (training, &mut self.steps_counted) } else { (passes, &mut self.passes_counted) };
+        // A census pauses the program, and a dataset's transforms are passes that may go on for ever.
+        (steps > *counted + *counted / 16).then(|| *counted = steps).is_some()
+    }
+
+    /// Has the program stop at its next step, if enough has been seen.
+    pub fn consider(&mut self, models: &Models) {
+        with_trace(|trace| trace.stop_at = self.boundary_to_stop_at(trace, models));
+    }
+
+    fn boundary_to_stop_at(&mut self, trace: &Trace, models: &Models) -> Option<Boundary> {
+        let (steps, optimizers) = (trace.training.finished, &models.census.optimizers);
+        if steps > 0 {
+            let has_state = !optimizers.iter().any(|optimizer| optimizer.awaits_state());
+            // State that the step under way has just made has not yet been seen beside a forward pass.
+            let is_seen = has_state && steps > *self.has_state_since.get_or_insert(steps);
+            return (is_seen && trace.training.have_settled() || steps >= MOST_STEPS).then_some(Boundary::Backward);
+        }
+        let has = |members: &Vec<usize>, module: &usize| *module == UNKNOWN_MODULE || members.contains(module);
+        let is_a_models = |module: &usize| models.members.iter().any(|members| has(members, module));
+        let settled = trace.passes().filter(|(module, steps)| is_a_models(module) && steps.have_settled());
+        let (module, passes) = settled.max_by_key(|(_, steps)| steps.finished)?;
+        let have_all_run = models.members.iter().all(|members| trace.passes().any(|(it, _)| has(members, &it)));
+        let enough = if have_all_run && optimizers.is_empty() { FEWEST_PASSES } else { MOST_STEPS };
+        (passes.finished >= enough).then_some(Boundary::Pass(module))
+    }
+}
+
+fn with_trace<R>(action: impl FnOnce(&mut Trace) -> R) -> Option<R> {
+    TRACKER.with(|tracker| tracker.trace.as_deref_mut().map(action))?
+}

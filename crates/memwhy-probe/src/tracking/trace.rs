@@ -1,0 +1,156 @@
+//! For `memwhy fit`: every allocation and free of a tensor, in order, and the steps that they fall into.
+
+use std::cell::Cell;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use memwhy_record::{Device, Phase, TraceEvent, TraceEventKind};
+use rustc_hash::FxHashMap;
+
+use super::block::Block;
+use super::steps::Steps;
+
+static IS_ON: AtomicBool = AtomicBool::new(false);
+
+#[inline(always)]
+pub fn is_on() -> bool {
+    IS_ON.load(Relaxed)
+}
+
+/// From here on no tensor is sampled, and the tracker keeps a trace.
+pub fn begin() {
+    super::TRACKER.with(|tracker| tracker.trace = Some(Box::default()));
+    IS_ON.store(true, Relaxed);
+}
+
+/// For the child of a fork: a worker's tensors are not the step's.
+pub fn end() {
+    IS_ON.store(false, Relaxed);
+}
+
+/// What PyTorch's CUDA allocator does not pass on with the block that it reports.
+#[derive(Clone, Copy, Default)]
+pub struct CudaRequest {
+    /// While this thread is in its `allocate`.
+    pub requested: Option<u64>,
+    pub reserved: u64,
+}
+
+thread_local! {
+    /// Only the hooks on CUDA use it, since the first use of thread-local storage calls `malloc`.
+    pub static CUDA_REQUEST: Cell<CudaRequest> = const { Cell::new(CudaRequest { requested: None, reserved: 0 }) };
+}
+
+/// Where the program's steps begin.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Boundary {
+    Backward,
+    /// At each call of the module at this address.
+    Pass(usize),
+}
+
+/// The calls of one module from outside any other.
+#[derive(Default)]
+struct Passes {
+    /// The stack and the innermost module of its first allocation. When they come again, so has the module.
+    opening: (u64, usize),
+    steps: Steps,
+}
+
+/// Where a traced block was allocated.
+pub(super) struct Origin {
+    pub device: Device,
+    pub phase: Phase,
+    pub stack: u64,
+    pub outermost_module: usize,
+}
+
+#[derive(Default)]
+pub struct Trace {
+    /// Those that are not yet in the recording.
+    pub events: Vec<TraceEvent>,
+    pub training: Steps,
+    passes: FxHashMap<usize, Passes>,
+    /// The size of each live block.
+    live: FxHashMap<u64, u64>,
+    live_bytes: u64,
+    latest: (u64, usize),
+    /// How many steps of any kind have begun.
+    pub boundaries: u32,
+    /// Set by the probe's thread once it has seen enough.
+    pub stop_at: Option<Boundary>,
+    pub has_stopped: bool,
+}
+
+impl Trace {
+    pub(super) fn allocated(&mut self, block: &Block, origin: &Origin, request: CudaRequest) {
+        let place = (origin.stack, block.module);
+        if origin.outermost_module != 0 && origin.phase == Phase::Forward {
+            let new = || Passes { opening: place, ..Passes::default() };
+            let passes = self.passes.entry(origin.outermost_module).or_insert_with(new);
+            // One call of an operator may allocate several times in a row.
+            if passes.opening == place && self.latest != place {
+                passes.steps.begin_next();
+                self.cross(Boundary::Pass(origin.outermost_module), TraceEventKind::Pass, origin.stack);
+            }
+        }
+        self.latest = place;
+        // A block can be larger than the request, but a larger request is not this block's.
+        let requested = request.requested.filter(|&bytes| bytes <= block.size).unwrap_or(block.size);
+        self.live.insert(block.serial, requested);
+        self.live_bytes += requested;
+        if matches!(origin.phase, Phase::Backward | Phase::Optimizer) {
+            self.training.note(origin.stack, requested, self.live_bytes);
+        }
+        if let Some(passes) = self.passes.get_mut(&origin.outermost_module) {
+            passes.steps.note(origin.stack, requested, self.live_bytes);
+        }
+        self.push(TraceEvent {
+            kind: TraceEventKind::Allocate as i32,
+            block: block.serial,
+            device: origin.device.0,
+            requested,
+            granted: block.size,
+            reserved: request.reserved,
+            site: block.site,
+            stack: origin.stack,
+        });
+    }
+
+    pub(super) fn freed(&mut self, block: &Block) {
+        if let Some(bytes) = self.live.remove(&block.serial) {
+            (self.live_bytes, self.latest) = (self.live_bytes - bytes, (0, 0));
+            self.push(TraceEvent { kind: TraceEventKind::Free as i32, block: block.serial, ..TraceEvent::default() });
+        }
+    }
+
+    pub(super) fn called_backward(&mut self) {
+        self.training.begin_next();
+        self.cross(Boundary::Backward, TraceEventKind::Backward, 0);
+    }
+
+    pub fn emptied_cache(&mut self, device: Device) {
+        let event = TraceEvent { kind: TraceEventKind::EmptyCache as i32, device: device.0, ..TraceEvent::default() };
+        if self.events.last() != Some(&event) {
+            self.push(event);
+        }
+    }
+
+    /// Each module that has been called from outside any other, by address.
+    pub fn passes(&self) -> impl Iterator<Item = (usize, &Steps)> {
+        self.passes.iter().map(|(&module, passes)| (module, &passes.steps))
+    }
+
+    fn cross(&mut self, boundary: Boundary, kind: TraceEventKind, stack: u64) {
+        let is_last = self.stop_at == Some(boundary);
+        let kind = if is_last { TraceEventKind::Stop } else { kind };
+        self.push(TraceEvent { kind: kind as i32, stack, ..TraceEvent::default() });
+        self.boundaries += 1;
+        self.has_stopped |= is_last;
+    }
+
+    fn push(&mut self, event: TraceEvent) {
+        if !self.has_stopped {
+            self.events.push(event);
+        }
+    }
+}

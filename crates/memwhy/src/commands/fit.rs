@@ -1,0 +1,155 @@
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use memwhy_fit::{Ending, HostRoom, LimitKind, Question, Run, Search};
+use memwhy_record::Recording;
+use memwhy_system::limits::Limits;
+
+use super::{last_lines, read_recording, seconds, tell};
+use crate::progress;
+use crate::render::{self, Stream};
+use crate::supervisor::{Halt, Program, Rerun, Stop};
+
+const PLACEHOLDER: &str = "{}";
+
+/// Find the largest batch, length or other size that fits, from a few steps at small sizes
+#[derive(clap::Args)]
+#[command(override_usage = "memwhy fit [OPTIONS] (SCRIPT | -m MODULE | -- COMMAND) [ARG...]", after_help = EXAMPLES)]
+pub struct Arguments {
+    /// The memory of the GPU or machine to fit in, such as 24GiB [default: this card, its cap, or this cgroup]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    limit: Option<u64>,
+    /// Only predict what this size would need, without running it; may be repeated
+    #[arg(long, value_name = "N", value_parser = count())]
+    at: Vec<u64>,
+    /// Use only multiples of this, such as 32 for an image's side
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = count())]
+    step: u64,
+    /// Consider no larger size than this
+    #[arg(long, value_name = "N", default_value_t = 1 << 24, value_parser = count())]
+    max: u64,
+    /// Stop each run after this long; 0 for no limit
+    #[arg(short, long, value_name = "SECONDS", default_value_t = 900.0, value_parser = seconds)]
+    time_limit: f64,
+    /// The Python for SCRIPT or MODULE, as for `run`
+    #[arg(long, value_name = "PATH")]
+    python: Option<PathBuf>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+const EXAMPLES: &str = "\
+{} stands for the size. The program runs several times, with no input and its output hidden.
+
+Examples:
+  memwhy fit train.py --batch-size {}
+  memwhy fit --limit 24GiB train.py data.max_length={}   for a card that you do not have
+  memwhy fit --at 512 --at 1024 --step 32 train.py --side {}
+  memwhy fit -- env BATCH={} torchrun --nproc-per-node 8 train.py";
+
+fn size(text: &str) -> Result<u64, &'static str> {
+    let bytes = parse_size::parse_size(text).ok().filter(|bytes| (1 << 20..1 << 50).contains(bytes));
+    bytes.ok_or("expected a size with its unit, such as 24GiB")
+}
+
+fn count() -> clap::builder::RangedU64ValueParser {
+    clap::value_parser!(u64).range(1..=1 << 40)
+}
+
+pub fn main(arguments: Arguments, words: Vec<OsString>) -> Result<u8> {
+    const EXAMPLE: &str = "as in `memwhy fit train.py --batch-size {}`";
+    ensure!(!words.is_empty(), "nothing to run; give a script, `-m MODULE` or `-- COMMAND`, {EXAMPLE}");
+    ensure!(words[0] != "-", "a script on stdin can be run only once; save it to a file");
+    ensure!(at_size(&words, 1) != words, "the command has no {{}}; write that where the size goes, {EXAMPLE}");
+    ensure!(arguments.max >= arguments.step, "--max is below --step, which leaves no size to run; raise --max");
+    let program_at = |size| Program::from_words(at_size(&words, size), arguments.python.as_deref());
+    program_at(arguments.step)?;
+    let folder =
+        tempfile::tempdir().context("cannot make a temporary folder; set TMPDIR to one that you can write to")?;
+    let rerun = Rerun::new(Duration::try_from_secs_f64(arguments.time_limit).ok().filter(|limit| !limit.is_zero()))?;
+    let Arguments { limit, step, max: most, .. } = arguments;
+    let mut search = Search::new(Question { at: arguments.at.clone(), limit, step, most, host: host_room()? });
+    tell(&render::fit::announcement(Stream::Err.width()));
+
+    let (mut interruption, mut first_failure) = (None, Vec::new());
+    while let Some((size, purpose)) = search.next() {
+        let title = render::fit::title(search.runs().len() + 1, size, purpose);
+        progress::begin(&title, Duration::ZERO);
+        let [file, log] = ["memwhy", "log"].map(|end| folder.path().join(format!("size-{size}.{end}")));
+        let began = Instant::now();
+        let (halt, host_bytes) = rerun.traced(&program_at(size)?, &file, &log, search.ceiling())?;
+        if let Halt::Stopped(Stop::Interrupted(signal)) = halt {
+            interruption = Some(signal);
+            break;
+        }
+        let recording = take_recording(&file, &log)?;
+        let mut run = Run::new(size, ending(&halt, &recording), began.elapsed().as_secs_f64(), host_bytes, &recording);
+        if run.ending == Ending::Failed {
+            let lines = last_lines(&log);
+            run.last_words = lines.iter().rfind(|line| !line.trim().is_empty()).cloned();
+            first_failure = if first_failure.is_empty() { lines } else { first_failure };
+        }
+        tell(&render::fit::step(&title, &search.need_of(&run), Stream::Err.width()));
+        search.add(run, purpose);
+    }
+    let exit_code = interruption.map_or(0, |signal| 128 + signal as u8);
+    match search.answer() {
+        Some(Ok(mut answer)) => {
+            answer
+                .caveats
+                .extend(interruption.map(|_| "It was interrupted, so this is from the runs so far.".to_owned()));
+            let text =
+                if arguments.json { render::json(&answer)? } else { render::fit::answer(&answer, Stream::Out.width()) };
+            Stream::Out.print(&text)?;
+        }
+        Some(Err(refusal)) if interruption.is_none() => {
+            tell(&render::trials::last_words(&first_failure));
+            bail!(render::fit::refusal(&refusal, !first_failure.is_empty()));
+        }
+        _ => tell("Interrupted before there were runs enough for an answer.\n"),
+    }
+    Ok(exit_code)
+}
+
+fn at_size(words: &[OsString], size: u64) -> Vec<OsString> {
+    let replace = |word: &OsString| {
+        let replaced = bstr::ByteSlice::replace(word.as_bytes(), PLACEHOLDER, size.to_string());
+        std::ffi::OsStr::from_bytes(&replaced).to_owned()
+    };
+    words.iter().map(replace).collect()
+}
+
+/// A trace is large, and the temporary folder may be in the memory that is being measured.
+fn take_recording(file: &Path, log: &Path) -> Result<Recording> {
+    let last_words = || last_lines(log).pop().map_or(String::new(), |line| format!(" ({line})"));
+    let recording = read_recording(file).with_context(|| format!("a run left no recording{}", last_words()))?;
+    let _ = std::fs::remove_file(file);
+    Ok(recording)
+}
+
+fn ending(halt: &Halt, recording: &Recording) -> Ending {
+    let has_succeeded = recording.end.as_ref().is_some_and(|end| end.exit_code == Some(0));
+    match halt {
+        Halt::AtCeiling => Ending::OutOfMemory,
+        Halt::Settled => Ending::Settled,
+        Halt::Stopped(_) => Ending::TimeLimit,
+        Halt::Ended if memwhy_analysis::ran_out_of_memory(recording) => Ending::OutOfMemory,
+        Halt::Ended if has_succeeded => Ending::Finished,
+        Halt::Ended => Ending::Failed,
+    }
+}
+
+fn host_room() -> Result<HostRoom> {
+    let limits = Limits::of(std::process::id());
+    let found = limits.as_ref().and_then(|limits| limits.tightest_in_ram().zip(limits.available_on_machine()));
+    let (tightest, free_on_machine) =
+        found.context("cannot read /proc/meminfo, so a run could fill the machine; mount /proc")?;
+    let kind =
+        if tightest.kind() == memwhy_record::LimitKind::Machine { LimitKind::Machine } else { LimitKind::Cgroup };
+    let taken = tightest.bytes.saturating_sub(tightest.headroom);
+    Ok(HostRoom { kind, bytes: tightest.bytes, taken, free_on_machine })
+}

@@ -1,0 +1,194 @@
+//! What `fit` prints.
+
+use memwhy_fit::{Answer, Ending, LimitKind, Method, Need, Purpose, Refusal};
+use memwhy_record::Device;
+use memwhy_report::Part;
+use memwhy_report::units::{self, bytes};
+
+use super::page::{BOLD, DIM, GREEN, Page, RED, YELLOW, paint};
+use super::place_of;
+
+pub fn announcement(width: usize) -> String {
+    let mut page = Page::new(width);
+    let text = "The command will run several times, with all its side effects: at a few small sizes, then at larger ones. \
+        Each run is ended once its steps repeat. Ctrl-C gives the answer so far.";
+    page.wrapped("", 0, text);
+    page.gap();
+    page.finish()
+}
+
+pub fn title(number: usize, size: u64, purpose: Purpose) -> String {
+    let why = match purpose {
+        Purpose::Trace => "to trace it",
+        Purpose::Check => "to check the model",
+        Purpose::Prove => "to prove the answer",
+        Purpose::Search => "to search without a model",
+    };
+    format!("run {number}: size {size}, {why}")
+}
+
+fn outcome(need: &Need) -> &'static str {
+    match need.ending {
+        Some(Ending::OutOfMemory) => "ran out of memory",
+        Some(Ending::Failed) => "failed",
+        _ if need.fits => "fits",
+        _ => "does not fit",
+    }
+}
+
+fn is_cut_short(need: &Need) -> bool {
+    matches!(need.ending, Some(Ending::OutOfMemory | Ending::Failed))
+}
+
+pub fn step(title: &str, run: &Need, width: usize) -> String {
+    let mut page = Page::new(width);
+    let result = if is_cut_short(run) { outcome(run).to_owned() } else { bytes(run.total_bytes) };
+    page.with_aside("", 2, title, &format!("{result}, {}", units::duration(run.seconds.unwrap_or(0.0))));
+    page.finish()
+}
+
+/// `has_failed` says that a run failed, and not for memory.
+pub fn refusal(refusal: &Refusal, has_failed: bool) -> String {
+    const SIZES: &str = "if it takes only some sizes, give --step, such as --step 32 for sizes from 64 on";
+    match refusal {
+        Refusal::FailsAtSmallest(run) if run.ending == Ending::Failed => {
+            format!("the program fails at size {}, and not for memory; make it run first, or, {SIZES}", run.size)
+        }
+        Refusal::FailsAtSmallest(run) => format!(
+            "the program runs out of memory even at size {}; `memwhy run` at that size says what the step needs, and what else to change",
+            run.size
+        ),
+        Refusal::NoEffect(small, large) => {
+            format!(
+                "the program takes the same memory at sizes {small} and {large}; put {{}} where the batch or the length goes"
+            )
+        }
+        Refusal::OneRun(size) if has_failed => {
+            format!("the program ran only at size {size}, and a prediction needs two; {SIZES}")
+        }
+        Refusal::OneRun(size) => {
+            format!(
+                "only size {size} could be run here, and a prediction needs two; use a larger machine, or raise --max"
+            )
+        }
+    }
+}
+
+fn limit_in_words(answer: &Answer) -> String {
+    let (limit, place) = (bytes(answer.limit_bytes), place_of(answer.device));
+    let rank = answer.rank.map_or(String::new(), |rank| format!(" (rank {rank} is the fullest)"));
+    match answer.limit_kind {
+        LimitKind::Card => format!("the {limit} that {place} has for it{rank}"),
+        LimitKind::Cap => format!("the {limit} that `set_per_process_memory_fraction` allows on {place}{rank}"),
+        LimitKind::Cgroup => format!("the cgroup's {limit}"),
+        LimitKind::Machine => format!("the machine's {limit}"),
+        LimitKind::Given if answer.device == Device::HOST => format!("{limit} of RAM"),
+        LimitKind::Given => format!("a GPU of {limit}{rank}"),
+    }
+}
+
+pub fn answer(answer: &Answer, width: usize) -> String {
+    let mut page = Page::new(width);
+    page.gap();
+    write_headline(&mut page, answer);
+    page.gap();
+    page.line(paint(DIM, &format!("{:>10}  {:>9}  {:>9}", "size", "tensors", "in all")));
+    let is_run = |need: &&Need| answer.runs.iter().any(|run| run.size == need.size && !is_cut_short(run));
+    let mut rows: Vec<&Need> =
+        answer.runs.iter().chain(answer.predictions.iter().filter(|need| !is_run(need))).collect();
+    rows.sort_by_key(|need| need.size);
+    for need in rows {
+        let figure = |count| if is_cut_short(need) { "-".to_owned() } else { bytes(count) };
+        let source = paint(DIM, if need.ending.is_some() { "run      " } else { "predicted" });
+        let (size, tensors, total) = (need.size, figure(need.allocated_bytes), figure(need.total_bytes));
+        page.line(format!("{size:>10}  {tensors:>9}  {total:>9}  {source}  {}", outcome(need)));
+    }
+    page.gap();
+    if let Some(formula) = formula(answer) {
+        page.field("tensors", &formula);
+    }
+    let listed = |parts: &[Part]| {
+        let large = parts.iter().filter(|part| 50 * part.bytes >= answer.peak_by_role[0].bytes);
+        units::list(large.map(|part| format!("{} {}", part.name, bytes(part.bytes))))
+    };
+    for (label, lead, parts) in [
+        ("peak", format!("at {}: ", answer.peak_size), &answer.peak_by_role),
+        ("grows at", String::new(), &answer.peak_by_line),
+    ] {
+        if !parts.is_empty() && !listed(parts).is_empty() {
+            page.field(label, &(lead + &listed(parts)));
+        }
+    }
+    if let Some(check) = answer.checks.last() {
+        let (size, error) = (check.size, 100.0 * check.error);
+        page.field("checked", &format!("at {size}, which the model had not seen, it was off by {error:+.1}%"));
+    }
+    page.gap();
+    if answer.method == Method::RealRuns {
+        let rest = if answer.verified { "real runs found the answer" } else { "the predictions are rough" };
+        page.wrapped(
+            &format!("{}: ", paint(YELLOW, "caveat")),
+            2,
+            &format!("The runs' allocations do not line up, so {rest}."),
+        );
+    }
+    answer.caveats.iter().for_each(|caveat| page.wrapped(&format!("{}: ", paint(YELLOW, "caveat")), 2, caveat));
+    page.finish().trim_end().to_owned() + "\n"
+}
+
+fn write_headline(page: &mut Page, answer: &Answer) {
+    let limit = limit_in_words(answer);
+    match answer.largest {
+        Some(size) if answer.verified => {
+            page.wrapped(
+                &format!("{} ", paint(GREEN, &format!("{size} is the largest size"))),
+                2,
+                &format!("that fits in {limit}. A real run proved it."),
+            );
+        }
+        Some(size) => {
+            let text = format!("that should fit in {limit}. That is a prediction: it was not run.");
+            page.wrapped(&format!("{} ", paint(YELLOW, &format!("{size} is the largest size"))), 2, &text);
+        }
+        None if answer.is_search => {
+            page.wrapped(&format!("{} ", paint(RED, "No size")), 2, &format!("fits in {limit}."))
+        }
+        None => {
+            for need in &answer.predictions {
+                let verdict = if need.fits { "which fits in" } else { "more than" };
+                let lead =
+                    format!("{} ", paint(BOLD, &format!("Size {} needs {}", need.size, bytes(need.total_bytes))));
+                page.wrapped(&format!("{}, ", lead.trim_end()), 2, &format!("{verdict} {limit}."));
+            }
+        }
+    }
+}
+
+/// A line or a parabola through the three largest sizes, for the reader to work with.
+fn formula(answer: &Answer) -> Option<String> {
+    let mut points: Vec<&Need> = answer.predictions.iter().chain(&answer.runs).filter(|it| !is_cut_short(it)).collect();
+    points.sort_by_key(|need| need.size);
+    let top = points.last()?;
+    let below = |need: &Need| points.iter().rfind(|it| 3 * it.size <= 2 * need.size).copied();
+    let middle = below(top)?;
+    let point = |need: &Need| (need.size as f64, need.allocated_bytes as f64);
+    let ((x1, y1), (x2, y2)) = (point(middle), point(top));
+    let slope = (y2 - y1) / (x2 - x1);
+    let fixed = y2 - slope * x2;
+    let amount = |count: f64| bytes(count.max(0.0) as u64);
+    let curved = below(middle).map(point).filter(|_| fixed < -0.02 * y2).map(|(x0, y0)| {
+        let square = (slope - (y1 - y0) / (x1 - x0)) / (x2 - x0);
+        let linear = slope - square * (x1 + x2);
+        (
+            x0,
+            format!(
+                "{} + {} x size + {} x size^2",
+                amount(y2 - (linear + square * x2) * x2),
+                amount(linear),
+                amount(square)
+            ),
+        )
+    });
+    let (from, terms) = curved.unwrap_or_else(|| (x1, format!("{} + {} x size", amount(fixed), amount(slope))));
+    (slope > 0.0).then(|| format!("about {terms}, for sizes from {from} to {x2}"))
+}
