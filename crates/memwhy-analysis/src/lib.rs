@@ -1,6 +1,6 @@
 //! From recordings to a [`memwhy_report::Report`]. A pure function: nothing here reads a file or prints.
 //!
-//! Each layer uses only those before it: `evidence`, `growth`, `attribution`, `libraries`, `rules`, `accounting`, `views`.
+//! Each layer uses only those before it: `evidence`, `growth`, `attribution`, `libraries`, `step`, `rules`, `accounting`, `views`.
 
 mod accounting;
 mod attribution;
@@ -8,6 +8,7 @@ mod evidence;
 mod growth;
 mod libraries;
 mod rules;
+mod step;
 mod thresholds;
 mod views;
 

@@ -17,7 +17,6 @@ mod torch;
 
 use std::path::Path;
 
-pub use installer::quoted;
 pub use interpreter::NotAPython;
 
 use crate::interpreter::Interpreter;

@@ -39,6 +39,15 @@ pub struct Finding {
     /// What it will come to at its bound, or at the end of its loop.
     pub final_bytes: Option<u64>,
     pub keeping: Option<Keeping>,
+    /// After running out: what the whole step would have needed, and the largest batch that is expected to fit.
+    pub needs_bytes: Option<u64>,
+    pub largest_batch: Option<u64>,
+    /// The best first, which is also the `fix`.
+    pub remedies: Option<Vec<Remedy>>,
+    /// The command that would settle what is only estimated, in a sentence.
+    pub next_step: Option<String>,
+    /// The memory ran out, and this is the finding whose fix would have prevented that.
+    pub caused_failure: bool,
     pub bytes_per_second: Option<f64>,
     /// From the end of the recording, at that rate.
     pub seconds_to_limit: Option<f64>,
@@ -48,6 +57,28 @@ pub struct Finding {
     pub evidence: Vec<Evidence>,
     /// The other processes with the same finding.
     pub also_in: Vec<u32>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Remedy {
+    pub text: String,
+    /// With it applied.
+    pub needs_bytes: u64,
+    /// `None` if `needs_bytes` would fit, but is only a lower bound.
+    pub fits: Option<bool>,
+}
+
+impl Remedy {
+    /// Its text and its outcome.
+    pub fn in_full(&self) -> String {
+        let needs = units::bytes(self.needs_bytes);
+        let outcome = match self.fits {
+            Some(true) => format!("about {needs}, which fits"),
+            Some(false) => format!("about {needs}, which is still too much"),
+            None => format!("at least {needs}, which may fit"),
+        };
+        format!("{} The step then needs {}.", self.text, outcome)
+    }
 }
 
 /// What a program repeats.
@@ -104,6 +135,13 @@ pub enum Keeping {
 impl Finding {
     pub fn is_leak(&self) -> bool {
         self.keeping == Some(Keeping::Unexplained)
+    }
+
+    /// The lines that follow the fix, each with its label.
+    pub fn further_advice(&self) -> impl Iterator<Item = Evidence> {
+        let others = self.remedies.iter().flatten().filter(|remedy| !self.fix.contains(&remedy.text));
+        let others = others.map(|remedy| Evidence { label: "or", text: remedy.in_full() });
+        others.chain(self.next_step.clone().map(|text| Evidence { label: "next", text }))
     }
 
     /// Adds a line of proof.

@@ -6,6 +6,7 @@ mod ledger;
 mod path;
 mod peak;
 mod report;
+pub mod shell;
 pub mod units;
 
 pub use cause::{Cause, EAGER_MODULE_LOADING};

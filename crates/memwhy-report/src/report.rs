@@ -11,7 +11,7 @@ use crate::{
 #[derive(Debug, Default, Serialize)]
 pub struct Report {
     pub outcome: Outcome,
-    /// Problems first, then by bytes.
+    /// Problems first, what caused a failure first among those, and then by bytes.
     pub findings: Vec<Finding>,
     /// What grew and then stopped, which is normal.
     pub settled: Vec<Settled>,
@@ -31,7 +31,8 @@ pub struct Report {
 
 impl Report {
     pub fn sort_findings(&mut self) {
-        self.findings.sort_by_key(|finding| (finding.severity, std::cmp::Reverse(finding.bytes)));
+        self.findings
+            .sort_by_key(|finding| (finding.severity, !finding.caused_failure, std::cmp::Reverse(finding.bytes)));
     }
 
     pub fn has_problem(&self) -> bool {

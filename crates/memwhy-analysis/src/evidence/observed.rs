@@ -2,7 +2,7 @@
 
 use std::cell::OnceCell;
 
-use memwhy_record::{Device, FailedAllocation, GpuCensus, Look, LookReason, Process, Tick};
+use memwhy_record::{Device, FailedAllocation, GpuCensus, Look, LookReason, ModelCensus, Process, Tick};
 use memwhy_report::{Cause, Finding, Severity};
 
 use super::exhaustion::{self, Exhaustion};
@@ -93,6 +93,16 @@ impl<'a> Observed<'a> {
         Some((failure, look?, look?.gpus.iter().find(|gpu| gpu.device == device.0)?))
     }
 
+    /// The census of models that goes with that failed allocation or, for a process that was killed, its last.
+    pub fn models_at_failure(&self, device: Device) -> Option<&'a ModelCensus> {
+        let mut all = self.process.models.iter().filter(|census| census.device == device.0);
+        if device == Device::HOST && self.run.outcome.killed_for_memory {
+            return all.next_back().filter(|_| self.was_refused_on(device));
+        }
+        let (failure, _) = self.post_mortem(device)?;
+        all.find(|census| census.time >= failure.time)
+    }
+
     pub fn rank(&self) -> Option<u32> {
         ranks::of(self.run.recording, self.process)
     }
@@ -181,6 +191,11 @@ impl<'a> Observed<'a> {
             bytes_per_iteration: None,
             final_bytes: None,
             keeping: None,
+            needs_bytes: None,
+            largest_batch: None,
+            remedies: None,
+            next_step: None,
+            caused_failure: false,
             bytes_per_second: None,
             seconds_to_limit: None,
             members: None,

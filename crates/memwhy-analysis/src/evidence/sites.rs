@@ -67,6 +67,12 @@ impl<'a> Observed<'a> {
         by_place.into_iter().max_by_key(|&(_, bytes)| bytes).map(|(place, _)| place)
     }
 
+    /// The largest sites, each with the most that it had around some time.
+    pub fn sites_at(&self, time: f64) -> impl Iterator<Item = SiteBytes> + use<'a> {
+        let levels = self.tick_at(time).into_iter().flat_map(|tick| &tick.sites);
+        levels.map(|level| SiteBytes { site: level.of, bytes: level.highest })
+    }
+
     /// For each tick, the sum of the sites' levels.
     pub fn levels(&self, sites: &BTreeSet<u32>) -> Vec<Level> {
         let ticks = &self.process.ticks;

@@ -5,6 +5,7 @@ use memwhy_report::units::bytes;
 use super::{Detector, Rule};
 use crate::attribution::{Found, Verdict};
 use crate::evidence::{Held, HolderTree, Observed};
+use crate::step::Step;
 
 pub static CAUSE: Cause = Cause {
     name: "cuda-fragmentation",
@@ -15,8 +16,9 @@ a small tensor that lives on keeps a large segment. A request can then fail alth
 
 ## How memwhy decides
 
-At the moment of an out-of-memory error, the free bytes in partly used segments exceed the request and are a fifth of
-what is reserved, and no leak explains the error.
+At the moment of an out-of-memory error, the free bytes in partly used segments exceed the request, and no leak
+explains the error. If a model was at work, its whole step must be expected to fit without them; otherwise they must be a
+fifth of what is reserved.
 
 ## What to change
 
@@ -36,7 +38,9 @@ fn detect(observed: &Observed, verdict: &Verdict) -> Vec<Found> {
         .iter()
         .find(|part| part.region() == Region::Cache && part.label == cache::STRANDED)
         .map_or(0, |part| part.bytes);
-    if stranded < failure.bytes || 5 * stranded < gpu.reserved || verdict.has_problem_on(device) {
+    let step = Step::of(observed, device);
+    let is_decisive = step.as_ref().map_or(5 * stranded >= gpu.reserved, |step| step.shortfall() == 0);
+    if stranded < failure.bytes || !is_decisive || verdict.has_problem_on(device) {
         return Vec::new();
     }
     let mut finding = observed.finding(&CAUSE, observed.severity_of_running_out(), device, stranded);
@@ -61,6 +65,7 @@ fn detect(observed: &Observed, verdict: &Verdict) -> Vec<Found> {
         finding.holder = Some(held.to_path()).filter(|_| !observed.run.recording.is_snapshot);
         finding.prove("pinned by", format!("{} blocks of {} in all", held.holder.members, bytes(held.bytes())));
     }
+    step.inspect(|step| step.add_figures(&mut finding));
     finding.why = "PyTorch can give a segment back only when all of it is free, and these long-lived blocks were each cut from a much larger one.".to_owned();
     let reorder =
         "long-lived tensors before the large temporaries, or call `torch.cuda.empty_cache()` just before making them.";

@@ -5,6 +5,7 @@ use super::{Detector, Rule};
 use crate::attribution::{Found, Verdict, lasted, size_and_place};
 use crate::evidence::{Held, HolderTree, MODULE, OPTIMIZER, Observed, peaks};
 use crate::growth::Subject;
+use crate::step::Step;
 
 pub static CAUSE: Cause = Cause {
     name: "duplicate-checkpoint",
@@ -42,7 +43,8 @@ fn detect(observed: &Observed, _: &Verdict) -> Vec<Found> {
         let bytes: u64 = copies().map(|share| share.bytes_like_weights).sum();
         let weights: u64 =
             peak.shares.iter().filter(|share| share.role() == Role::Parameters).map(|share| share.bytes).sum();
-        let exhausted = observed.ran_out_on(device) && 5 * bytes >= peak.bytes;
+        let took_the_room = || Step::of(observed, device).is_some_and(|step| bytes >= step.shortfall());
+        let exhausted = observed.ran_out_on(device) && (5 * bytes >= peak.bytes || took_the_room());
         // A dataset can have a few tensors of the same sizes by chance.
         if bytes < observed.thresholds().growth || 2 * bytes < weights && !exhausted {
             continue;

@@ -1,13 +1,15 @@
-use memwhy_record::{Device, Site, SiteKind};
+use memwhy_record::{Device, Region, Site, SiteBytes, SiteKind};
+use memwhy_report::units::bytes;
 use memwhy_report::{Cause, Finding};
 
 use super::{Detector, Rule};
 use crate::attribution::{Found, Verdict, growing_unheld};
 use crate::evidence::Observed;
+use crate::step::{Room, Step};
 
 pub static CAUSE: Cause = Cause {
     name: "foreign-gpu-memory",
-    mechanism: "GPU memory grows outside PyTorch's allocator.",
+    mechanism: "GPU memory outside PyTorch's allocator grows, or takes the room that PyTorch needed.",
     page: "\
 Another library in the process, such as CuPy, JAX or an inference engine, takes memory from the CUDA driver itself.
 nvidia-smi climbs while `torch.cuda.memory_reserved()` stays flat, and `torch.cuda.empty_cache()` does nothing.
@@ -17,17 +19,47 @@ nvidia-smi climbs while `torch.cuda.memory_reserved()` stays flat, and `torch.cu
 It sees each library's calls to the driver's allocation functions, with the Python line behind them, and reports a library
 whose live blocks keep growing. That includes the virtual memory functions, which NCCL uses, but not managed memory.
 
+After an out-of-memory error it also reports libraries that had a twentieth of the card or more, growing or not, unless the
+limit was a cap on PyTorch's own share.
+
 ## What to change
 
 - Drop that library's arrays or handles once they have been used.
 - Empty or bound its own cache. For CuPy, that is `cupy.get_default_memory_pool().free_all_blocks()` and `set_limit`.
+- JAX takes three quarters of the card at its first use, unless `XLA_PYTHON_CLIENT_PREALLOCATE=false`. TensorFlow takes nearly
+  all, unless `TF_FORCE_GPU_ALLOW_GROWTH=true`.
 ",
 };
 
-pub(super) static RULE: Rule = Rule { cause: &CAUSE, detectors: &[Detector::Process(detect)] };
+pub(super) static RULE: Rule =
+    Rule { cause: &CAUSE, detectors: &[Detector::Process(detect), Detector::Process(took_the_room)] };
 
 fn detect(observed: &Observed, verdict: &Verdict) -> Vec<Found> {
     growing_unheld(observed, verdict, &CAUSE, library_on_gpu, |finding, library, _| explain(finding, library))
+}
+
+fn took_the_room(observed: &Observed, verdict: &Verdict) -> Vec<Found> {
+    let Some((failure, look, gpu)) = observed.gpu_post_mortem() else { return Vec::new() };
+    let device = Device(gpu.device);
+    let largest = gpu.parts.iter().filter(|part| part.region() == Region::Foreign).max_by_key(|part| part.bytes);
+    let Some((room, largest)) = Room::of_gpu(observed, device).zip(largest) else { return Vec::new() };
+    let (taken, step, library) = (room.other_libraries, Step::of(observed, device), largest.label.as_str());
+    let is_reported = verdict.findings.iter().any(|other| other.device == device && *other.cause == CAUSE);
+    if 20 * taken < room.whole() || is_reported || step.is_none() && !room.would_grant(failure.bytes, taken) {
+        return Vec::new();
+    }
+    let is_its = |site: &SiteBytes| observed.site(site.site).is_some_and(|site| library_on_gpu(site) == Some(library));
+    let sites: Vec<SiteBytes> = observed.sites_at(look.time).filter(is_its).collect();
+    let mut finding = observed.finding(&CAUSE, observed.severity_of_running_out(), device, taken);
+    finding.summary =
+        format!("{library} had {} of {device}'s {} when PyTorch ran out", bytes(largest.bytes), bytes(room.whole()));
+    (finding.library, finding.allocated_at) = (Some(library.to_owned()), observed.main_place(sites.iter().cloned()));
+    finding.why = mechanism(library);
+    finding.fix = advice(library)
+        .unwrap_or("Bound that library's pool or cache, free what it no longer needs, or give it another GPU.")
+        .to_owned();
+    step.inspect(|step| step.add_figures(&mut finding));
+    vec![Found { finding, sites }]
 }
 
 fn library_on_gpu(site: &Site) -> Option<&str> {
@@ -36,13 +68,36 @@ fn library_on_gpu(site: &Site) -> Option<&str> {
 
 fn explain(finding: &mut Finding, library: &str) {
     finding.summary += &format!(", in {library}");
-    finding.why = format!(
-        "{library} takes this from the CUDA driver itself, so PyTorch's counters do not show it and `empty_cache()` cannot free it."
-    );
+    finding.why = mechanism(library);
     finding.fix =
         "Drop what this line makes once it has been used, and empty or bound that library's own cache.".to_owned();
-    if library.starts_with("cupy") {
-        finding.fix +=
-            " For CuPy, `cupy.get_default_memory_pool().free_all_blocks()` gives back what is no longer referred to.";
-    }
+    finding.fix.extend(advice(library).map(|advice| format!(" {advice}")));
 }
+
+fn mechanism(library: &str) -> String {
+    format!(
+        "{library} takes this from the CUDA driver itself, so PyTorch's counters do not show it and `empty_cache()` cannot free it."
+    )
+}
+
+fn advice(library: &str) -> Option<&'static str> {
+    let known = [
+        (
+            "cupy",
+            "For CuPy, `cupy.get_default_memory_pool().free_all_blocks()` gives back what is no longer referred to.",
+        ),
+        (
+            "tensorflow",
+            "Set `TF_FORCE_GPU_ALLOW_GROWTH=true`, or hide the GPU from TensorFlow: `tf.config.set_visible_devices([], \"GPU\")`.",
+        ),
+        ("xla", JAX_ADVICE),
+        ("jax", JAX_ADVICE),
+        (
+            "onnxruntime",
+            "Give ONNX Runtime's CUDA provider a `gpu_mem_limit`, and `arena_extend_strategy=\"kSameAsRequested\"`.",
+        ),
+    ];
+    known.into_iter().find(|(name, _)| library.contains(name)).map(|(_, advice)| advice)
+}
+
+const JAX_ADVICE: &str = "Set `XLA_PYTHON_CLIENT_PREALLOCATE=false`, so that JAX takes only what it uses, or keep it off the GPU with `JAX_PLATFORMS=cpu`.";

@@ -29,6 +29,7 @@ rules! {
     growing_holder,
     native_leak,
     foreign_gpu_memory,
+    other_processes,
     malloc_retention,
     worker_copy_on_read,
     cuda_fragmentation,
@@ -80,6 +81,7 @@ pub fn within_process(observed: &Observed) -> Verdict {
     }
     conclude_unheld(observed, &mut verdict);
     fold(&mut verdict.findings);
+    peak::mark_cause_of_failure(observed, &mut verdict.findings);
     let Verdict { findings, settled, .. } = &mut verdict;
     let is_blamed =
         |settled: &Settled| findings.iter().flat_map(|finding| &finding.holder).any(|it| it.is_within(&settled.holder));

@@ -1,31 +1,42 @@
 use memwhy_record::{Device, Look, Role, SiteBytes};
 use memwhy_report::units::{self, bytes};
-use memwhy_report::{Cause, Finding, Part, PeakBreakdown};
+use memwhy_report::{Cause, Evidence, Finding, Part, PeakBreakdown, Severity};
 
-use super::{Detector, Rule, cuda_fragmentation};
+use super::{Detector, Rule, cuda_fragmentation, foreign_gpu_memory, other_processes};
 use crate::attribution::{Found, Verdict, size_and_place};
 use crate::evidence::{Held, HolderTree, Observed, peaks};
+use crate::step::Step;
 
 pub static CAUSE: Cause = Cause {
     name: "peak",
     mechanism: "The memory ran out with no leak: what was alive at that moment.",
     page: "\
-Nothing piled up; one step needs more than there is. What helps depends on what takes the room.
-
-| Mostly | Remedy |
-| --- | --- |
-| activations | A smaller batch with gradient accumulation; `torch.utils.checkpoint`; `torch.autocast`; `torch.no_grad()` if no gradient is needed |
-| optimizer state | SGD or Adafactor, an 8-bit optimizer, or sharding with FSDP or ZeRO |
-| parameters and gradients | bfloat16 weights, freezing layers, or sharding |
-| other | Whatever the named line makes: process it in pieces |
+Nothing piled up; one step needs more than there is.
 
 ## How memwhy decides
 
-The kernel killed the process for memory, or an allocation failed and the program did not go on, and no other problem
-explains it. The breakdown is of the tensors and arrays that were alive at their high-water mark. `memwhy why` and the
-JSON give it for every run, by role, by module and by line. After a refused allocation the finding also names the largest
-holders, and says so if other processes had filled the GPU. An error that the program caught and recovered from gives
-a note.
+The kernel killed the process for memory, or an allocation failed and the program did not go on, and no other problem took
+the room that it lacked. An error that the program caught and recovered from gives a note. The breakdown is of the tensors
+and arrays that were alive at their high-water mark. `memwhy why` and the JSON give it for every run, by role, by module and
+by line. After a refused allocation the finding also names the largest holders.
+
+If a model was at work, memwhy estimates what the whole step needs: the layers that had not yet run, the logits, the gradients
+and the optimizer's state. It says how sure that is, and which limit was met.
+
+## What to change
+
+The finding ranks the changes that are not already made, each with what the step would then need. `memwhy fit` measures
+what is only estimated here.
+
+| Mostly | Remedy |
+| --- | --- |
+| activations | A smaller batch with gradient accumulation; checkpointing; `torch.autocast`; `torch.no_grad()` if no gradient is needed |
+| logits | A smaller batch, or the head and the loss in chunks |
+| attention scores | `scaled_dot_product_attention`, with inputs that its efficient kernels take |
+| the optimizer's temporaries | `fused=True` or `foreach=False` |
+| optimizer state | Adafactor or SGD, an 8-bit optimizer, or sharding with FSDP or ZeRO |
+| weights and gradients | bfloat16 weights, LoRA or frozen layers, or sharding |
+| other | Whatever the named line makes: process it in pieces |
 ",
 };
 
@@ -34,12 +45,9 @@ pub(super) static RULE: Rule = Rule { cause: &CAUSE, detectors: &[Detector::Proc
 fn detect(observed: &Observed, verdict: &Verdict) -> Vec<Found> {
     let refusing = observed.process.failures.last().map(|failure| Device(failure.device));
     let devices = refusing.into_iter().chain([Device::HOST]);
-    let is_explained = |device| {
-        let is_stranded = |other: &Finding| other.device == device && *other.cause == cuda_fragmentation::CAUSE;
-        verdict.has_problem_on(device) || verdict.findings.iter().any(is_stranded)
-    };
-    let Some(device) = devices.into_iter().find(|&device| observed.was_refused_on(device) && !is_explained(device))
-    else {
+    let mut refused_on =
+        devices.filter(|&device| observed.was_refused_on(device)).map(|it| (it, Step::of(observed, it)));
+    let Some((device, step)) = refused_on.find(|(device, step)| !is_explained(verdict, *device, step.as_ref())) else {
         return Vec::new();
     };
     let post_mortem = observed.post_mortem(device).filter(|_| !observed.run.outcome.killed_for_memory);
@@ -82,14 +90,49 @@ fn detect(observed: &Observed, verdict: &Verdict) -> Vec<Found> {
             makes such a request, or work on it in pieces."
             .to_owned(),
     };
-    if let Some(taken) = taken_by_others(observed) {
-        finding.why = format!(
-            "Other processes had {} of the card, and without them the request would have fitted.",
-            bytes(taken)
-        );
-        finding.fix = format!("End them or use another GPU; `nvidia-smi` lists them. Failing that: {}", finding.fix);
-    }
+    step.inspect(|step| explain_step(observed, step, &mut finding));
     vec![finding.into()]
+}
+
+/// Whether the fixes of other findings would have left the room that was lacking.
+fn is_explained(verdict: &Verdict, device: Device, step: Option<&Step>) -> bool {
+    // After an error that was caught, these are only notes.
+    let takes_room = [&cuda_fragmentation::CAUSE, &foreign_gpu_memory::CAUSE, &other_processes::CAUSE];
+    let on_device = verdict.findings.iter().filter(|other| other.device == device);
+    let mut causes = on_device.filter(|other| other.severity == Severity::Problem || takes_room.contains(&other.cause));
+    // A leak's tensors are among those that the estimate is made from, and may inflate it.
+    let freed = |other: &Finding| if other.keeping.is_some() { 2 * other.bytes } else { other.bytes };
+    causes.clone().next().is_some()
+        && step.is_none_or(|step| causes.by_ref().map(freed).sum::<u64>() >= step.shortfall())
+}
+
+/// That is the peak if there is one, since then the others would not have been enough.
+pub(super) fn mark_cause_of_failure(observed: &Observed, findings: &mut [Finding]) {
+    let is_candidate = |finding: &Finding| finding.severity == Severity::Problem && observed.ran_out_on(finding.device);
+    let candidates = findings.iter_mut().filter(|finding| is_candidate(finding));
+    candidates
+        .max_by_key(|finding| (*finding.cause == CAUSE, finding.bytes))
+        .into_iter()
+        .for_each(|it| it.caused_failure = true);
+}
+
+fn explain_step(observed: &Observed, step: &Step, finding: &mut Finding) {
+    const MOST_PARTS: usize = 4;
+    let (mut parts, remedies) = (step.parts(), step.remedies());
+    parts.retain(|part| 30 * part.bytes >= step.needs());
+    parts.truncate(MOST_PARTS);
+    let alive = std::mem::replace(&mut finding.summary, format!("{} ran out: {}", finding.device, step.against_room()));
+    let lines = [("needs", listed(&parts)), ("estimate", step.sureness()), ("so far", alive)];
+    finding.evidence.splice(0..0, lines.map(|(label, text)| Evidence { label, text }));
+    finding.why = step.mechanism();
+    finding.fix = match remedies.first().filter(|best| best.fits != Some(false)) {
+        Some(best) => best.in_full(),
+        None => "No one setting of this program is expected to make it fit. Train fewer weights (LoRA), quantize them, shard them over \
+            several GPUs (FSDP), or use shorter inputs."
+            .to_owned(),
+    };
+    (finding.needs_bytes, finding.largest_batch) = (Some(step.needs()), step.largest_batch());
+    (finding.remedies, finding.next_step) = (Some(remedies), step.how_to_settle(&observed.run.recording.start.command));
 }
 
 /// The largest few that had at least `least` bytes.
@@ -104,26 +147,13 @@ fn holders_when_refused(observed: &Observed, look: Option<&Look>, device: Device
     parts
 }
 
-/// What other processes had of the GPU, if that is why it was full.
-fn taken_by_others(observed: &Observed) -> Option<u64> {
-    let (failure, _, gpu) = observed.gpu_post_mortem()?;
-    // In a container NVML has no figure for this process, so its context is taken to be as large as they come.
-    let own = gpu.reported.unwrap_or_else(|| gpu.parts.iter().map(|part| part.bytes).sum::<u64>() + units::GIB);
-    let (free, others) = (gpu.card_bytes?.saturating_sub(gpu.card_used?), gpu.card_used?.saturating_sub(own));
-    // The driver keeps up to a GiB for itself, and a cap set in the program fails requests on a card that has room.
-    (free < failure.bytes + units::GIB
-        && others > units::GIB.max(gpu.card_bytes? / 10)
-        && free + others > failure.bytes)
-        .then_some(others)
-}
-
 fn listed(parts: &[Part]) -> String {
     units::list(
         parts.iter().filter(|part| part.bytes >= units::MIB).map(|part| format!("{} {}", part.name, bytes(part.bytes))),
     )
 }
 
-/// For each role that has a fifth of the peak, largest first.
+/// Where no model was seen at work, or the recording has no census of it. For each role that has a fifth of the peak.
 fn remedies(breakdown: &PeakBreakdown) -> String {
     let remedy = |part: &Part| {
         let (half, all) = (bytes(part.bytes / 2), bytes(part.bytes));

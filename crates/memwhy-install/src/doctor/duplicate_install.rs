@@ -1,12 +1,12 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
+use memwhy_report::shell::{quoted, words};
 use memwhy_report::{Cause, units};
 
 use super::Fault;
 use super::imports::Imports;
 use crate::cuda_packages::cuda_major;
-use crate::installer::{quoted, words};
 use crate::loader::Loader;
 use crate::package::Package;
 use crate::torch::{self, Torch};

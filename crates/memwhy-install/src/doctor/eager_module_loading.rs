@@ -1,9 +1,11 @@
 //! What can be told of this cause before a run.
 
+use memwhy_report::shell::words;
+
 use super::Fault;
 use super::driver_too_old::Driver;
 use crate::Installation;
-use crate::installer::{Installer, pytorch_index, words};
+use crate::installer::{Installer, pytorch_index};
 use crate::torch::Torch;
 
 const FIRST_TO_SAVE_HOST_MEMORY: (u32, u32) = (11, 8);

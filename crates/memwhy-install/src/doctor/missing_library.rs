@@ -1,11 +1,12 @@
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
+use memwhy_report::shell::quoted;
 use memwhy_report::{Cause, units};
 
 use super::Fault;
 use super::imports::{Imports, Tried};
-use crate::installer::{Installer, quoted};
+use crate::installer::Installer;
 use crate::loader::{Failure, Lack};
 use crate::package::Package;
 use crate::torch::is_torch_library;

@@ -3,12 +3,12 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
+use memwhy_report::shell::quoted;
 use memwhy_report::units::MIB;
 use serde::Serialize;
 use walkdir::WalkDir;
 
 use super::disk::Disk;
-use crate::installer::quoted;
 use crate::{Installation, conda};
 
 #[derive(Serialize)]

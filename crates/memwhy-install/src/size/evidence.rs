@@ -81,7 +81,7 @@ impl<'a> Evidence<'a> {
             let python = software().map(|software| &software.python_executable).find(|python| !python.is_empty());
             return Err(OtherInstallation {
                 difference,
-                python: python.map_or("PATH".to_owned(), crate::installer::quoted),
+                python: python.map_or("PATH".to_owned(), memwhy_report::shell::quoted),
             });
         }
         let cut_off = recording.processes.iter().filter(|process| is_unaccounted(process, recording)).count();

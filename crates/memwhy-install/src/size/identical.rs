@@ -7,8 +7,9 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
+use memwhy_report::shell::words;
+
 use super::disk::{Disk, Entry};
-use crate::installer::words;
 
 const SMALLEST: u64 = 256 << 10;
 

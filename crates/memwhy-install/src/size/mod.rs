@@ -13,13 +13,14 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use memwhy_record::Recording;
+use memwhy_report::shell::words;
 use memwhy_report::units::MIB;
 use serde::{Serialize, Serializer};
 
 use self::disk::Disk;
 use self::evidence::Evidence;
 use self::usage::{Standing, Usage};
-use crate::installer::{Installer, words};
+use crate::installer::Installer;
 use crate::package::is_library_name;
 use crate::torch::Accelerator;
 use crate::{Installation, name_of};

@@ -121,12 +121,12 @@ fn unwind(aligned: bool) -> (SiteKind, NativeStack) {
     (kind, stack)
 }
 
-/// Return addresses as far as the interpreter, innermost first.
-pub fn callers(most: usize) -> Vec<usize> {
+/// Return addresses, innermost first. `past_python` says whether to go on where the interpreter is met.
+pub fn callers(most: usize, past_python: bool) -> Vec<usize> {
     let mut callers = Vec::with_capacity(most);
     for_each_caller(|address| {
         callers.push(address);
-        callers.len() < most && !PYTHON.contains(address)
+        callers.len() < most && (past_python || !PYTHON.contains(address))
     });
     callers
 }

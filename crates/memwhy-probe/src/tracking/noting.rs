@@ -63,7 +63,7 @@ pub fn track_from(caller: Option<usize>, address: usize, size: usize, via: Via, 
         let allocation = Allocation { address, size: size as u64, weight, via, device, kind, native };
         let python = PythonStack::of_this_thread();
         if may_be_traced && kind == SiteKind::Tensor {
-            let callers = native_stack::callers(TRACED_CALLERS);
+            let callers = native_stack::callers(TRACED_CALLERS, false);
             let request = if via == Via::Cuda { CUDA_REQUEST.get() } else { CudaRequest::default() };
             while_tracing(|tracker| {
                 tracker.allocate(&allocation, &python);

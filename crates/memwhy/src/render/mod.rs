@@ -112,7 +112,7 @@ pub fn whereabouts(recording: Option<&Path>, trouble: Option<&str>) -> String {
     if let Some(trouble) = trouble {
         page.line(format!("{}: {}", paint(RED, "memwhy"), page::plain(trouble)));
     }
-    if let Some(name) = recording.map(memwhy_install::quoted) {
+    if let Some(name) = recording.map(memwhy_report::shell::quoted) {
         page.gap();
         page.line(paint(DIM, &format!("Recorded. For every holder: memwhy why {name}")));
     }

@@ -160,8 +160,8 @@ fn write_best(page: &mut Page, comparison: &Comparison, best: &Trial, command: &
         &format!("{} {story}. To use it:", name(best.setting.as_ref())),
     );
     let variables = best.setting.iter().flat_map(|setting| &setting.variables);
-    let assignments = variables.map(|(name, value)| format!("{name}={}", memwhy_install::quoted(value)));
-    let words = assignments.chain(command.iter().map(memwhy_install::quoted));
+    let assignments = variables.map(|(name, value)| format!("{name}={}", memwhy_report::shell::quoted(value)));
+    let words = assignments.chain(command.iter().map(memwhy_report::shell::quoted));
     page.gap();
     page.line(format!("  {}", paint(BOLD, &words.collect::<Vec<_>>().join(" "))));
 }

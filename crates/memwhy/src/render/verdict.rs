@@ -105,6 +105,7 @@ pub fn write_finding(page: &mut Page, finding: &Finding, outcome: &Outcome) {
     }
     page.field("why", &finding.why);
     page.field("fix", &finding.fix);
+    finding.further_advice().for_each(|advice| page.field(advice.label, &advice.text));
 }
 
 fn write_processes(page: &mut Page, report: &Report, most_ledgers: usize) {

@@ -17,6 +17,8 @@ pub fn warning(forecast: &Forecast, recording: Option<&Path>, width: usize) -> S
     page.field("cause", &format!("{}: {}", finding.cause.name, finding.summary));
     finding.holder.iter().for_each(|holder| page.field("held by", holder));
     finding.allocated_at.iter().for_each(|place| page.field("allocated", &format!("at {}", place.short())));
-    recording.iter().for_each(|path| page.field("more", &format!("memwhy report {}", memwhy_install::quoted(path))));
+    recording
+        .iter()
+        .for_each(|path| page.field("more", &format!("memwhy report {}", memwhy_report::shell::quoted(path))));
     page.finish()
 }

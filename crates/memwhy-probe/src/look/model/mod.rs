@@ -55,7 +55,8 @@ pub fn take(device: Device, time: f64, gil: Gil) -> Option<Models> {
 /// PyTorch's operators on this thread's native stack, innermost first. It waits for the loader.
 pub fn running_operators() -> Vec<String> {
     const DEEPEST: usize = 128;
-    let names = native_stack::callers(DEEPEST).into_iter().filter_map(|address| libraries::exported_name(address - 1));
+    let names =
+        native_stack::callers(DEEPEST, true).into_iter().filter_map(|address| libraries::exported_name(address - 1));
     let operator =
         |name: String| Some(symbols::demangle(&name).strip_prefix("at::native::")?.split('(').next()?.to_owned());
     names.filter_map(operator).collect()

@@ -1,0 +1,127 @@
+//! Each change in words: those of the framework, where one is in use.
+
+use memwhy_record::Device;
+
+use super::attention::{Kernel, Obstacle};
+use super::changes::Change;
+use super::estimate::Step;
+use super::setup::{Checkpointing, Framework};
+
+impl Step<'_> {
+    /// `batch` is the one to suggest.
+    pub(super) fn advice(&self, change: Change, batch: u64) -> String {
+        use Framework::*;
+        let setup = &self.setup;
+        let advice = match (change, setup.framework) {
+            (Change::SmallerBatch, _) => return self.advice_on_batch(batch),
+            (Change::NoGradients, _) => "If no gradient is needed, call the model within `torch.no_grad()`.",
+            (Change::FusedUpdate, Trainer) => "Set `optim=\"adamw_torch_fused\"`, which updates in place.",
+            (Change::FusedUpdate, _)
+                if self
+                    .census
+                    .optimizers
+                    .iter()
+                    .flat_map(|it| &it.configuration)
+                    .all(|it| it.is(".Adam") || it.is(".AdamW")) =>
+            {
+                "Pass `fused=True` to the optimizer, which then updates in place."
+            }
+            (Change::FusedUpdate, _) => {
+                "Pass `foreach=False` to the optimizer, which then updates one tensor at a time."
+            }
+            (Change::EfficientAttention, _) => self.advice_on_attention(),
+            (Change::ReturnFreedHeap, _) => {
+                "Run with `MALLOC_MMAP_THRESHOLD_=65536`, so that freed tensors go back to the system."
+            }
+            (Change::Checkpointing, _) if setup.checkpointing == Checkpointing::Dormant => {
+                "Call `model.train()`: gradient checkpointing is switched on, but does nothing in evaluation mode."
+            }
+            (Change::Checkpointing, Trainer) => {
+                "Set `gradient_checkpointing=True`, which recomputes each layer in the backward pass."
+            }
+            (Change::Checkpointing, _) => match setup.model_library.as_str() {
+                "transformers" => {
+                    "Call `model.gradient_checkpointing_enable()`, which recomputes each layer in the backward pass."
+                }
+                "timm" => "Call `model.set_grad_checkpointing()`, which recomputes each layer in the backward pass.",
+                _ => "Call the layers through `torch.utils.checkpoint`, which recomputes them in the backward pass.",
+            },
+            (Change::ChunkedLogits, _) if !setup.records_graph => {
+                "Apply the head to 1,024 tokens at a time, or only to those that you need."
+            }
+            (Change::ChunkedLogits, Trainer) if self.device() != Device::HOST => {
+                "Set `use_liger_kernel=True`, which for the models that Liger supports never makes all the logits at once."
+            }
+            (Change::ChunkedLogits, _) => {
+                "Compute the head and the loss for 1,024 tokens at a time, each within `torch.utils.checkpoint`, or use a fused linear cross-entropy."
+            }
+            (Change::DataOffDevice, _) if self.device() == Device::HOST => {
+                "Load the data outside the model a batch at a time, or map it from a file."
+            }
+            (Change::DataOffDevice, _) => "Keep the data outside the model on the host, and move one batch at a time.",
+            (Change::Autocast, Trainer) => "Set `bf16=True`.",
+            (Change::Autocast, Lightning) => "Give the Trainer `precision=\"bf16-mixed\"`.",
+            (Change::Autocast, Plain) => "Run the forward pass within `torch.autocast(\"cuda\", torch.bfloat16)`.",
+            (Change::SmallerOptimizer, Trainer) => {
+                "Set `optim=\"adafactor\"`, which keeps almost no state. Its learning rate may need tuning."
+            }
+            (Change::SmallerOptimizer, _) => {
+                "Use `torch.optim.Adafactor`, which keeps almost no state. Its learning rate may need tuning."
+            }
+            (Change::HalfWeights, Lightning) => {
+                "Give the Trainer `precision=\"bf16-true\"`. Small updates may then be rounded away."
+            }
+            (Change::HalfWeights, _) if setup.trains => {
+                "Keep the weights in bfloat16 (`model.bfloat16()`). Small updates may then be rounded away."
+            }
+            (Change::HalfWeights, _) => "Keep the weights in bfloat16 (`model.bfloat16()`).",
+        };
+        advice.to_owned()
+    }
+
+    fn advice_on_batch(&self, batch: u64) -> String {
+        let present = self.setup.batch.unwrap_or(batch);
+        let steps = present.div_ceil(batch).saturating_mul(self.setup.accumulation);
+        match (self.setup.framework, self.setup.trains) {
+            (Framework::Trainer, true) => {
+                format!("Set `per_device_train_batch_size={batch}` and `gradient_accumulation_steps={steps}`.")
+            }
+            (Framework::Trainer, false) => format!("Set `per_device_eval_batch_size={batch}`."),
+            (Framework::Lightning, true) => {
+                format!("Use a batch of {batch}, and give the Trainer `accumulate_grad_batches={steps}`.")
+            }
+            (Framework::Plain, true) => format!(
+                "Use a batch of {batch} rather than {present}, and accumulate the gradients of {steps} for each update."
+            ),
+            (_, false) => format!("Use a batch of {batch} rather than {present}."),
+        }
+    }
+
+    fn advice_on_attention(&self) -> &'static str {
+        match self.attention.as_ref().map_or(Kernel::HandWritten, |attention| attention.kernel) {
+            Kernel::Eager => {
+                "Load the model with `attn_implementation=\"sdpa\"`, which never makes the attention scores."
+            }
+            Kernel::HandWritten => {
+                "Use `torch.nn.functional.scaled_dot_product_attention`, which never makes the attention scores."
+            }
+            Kernel::Math(Obstacle::GroupedHeads) => {
+                "Repeat the keys' and values' heads to match the queries' (`repeat_interleave`) and drop `enable_gqa`, which the \
+                 memory-efficient attention kernel does not take."
+            }
+            Kernel::Math(Obstacle::Float64) => {
+                "Compute the attention in float32, since only the math kernel takes float64."
+            }
+            Kernel::Math(Obstacle::HeadWidth) => {
+                "Pad each attention head to a multiple of 8, which the memory-efficient kernel needs."
+            }
+            Kernel::Math(Obstacle::DropoutOnHost) => {
+                "Turn off dropout within attention, which the CPU's efficient kernel does not take."
+            }
+            Kernel::Math(Obstacle::Unknown) => {
+                "Let attention use an efficient kernel: within `torch.nn.attention.sdpa_kernel(SDPBackend.EFFICIENT_ATTENTION)`, PyTorch says \
+                 what rules that out."
+            }
+        }
+    }
+}

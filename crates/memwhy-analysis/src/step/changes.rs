@@ -1,0 +1,114 @@
+//! What could be changed, given what is already on, and what each change does to the budget.
+
+use memwhy_record::Device;
+
+use super::budget::Budget;
+use super::estimate::{OUTPUTS_PER_LAYER, Step};
+use super::optimizers;
+use super::setup::Checkpointing;
+
+const TOKENS_PER_CHUNK: f64 = 1024.0;
+/// Norms, softmax and the residual stream stay in float32.
+const LEFT_BY_AUTOCAST: f64 = 0.6;
+
+/// In the order of how little they change: first the results stay the same, then only the time, then the numerics.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Change {
+    NoGradients,
+    FusedUpdate,
+    EfficientAttention,
+    ReturnFreedHeap,
+    SmallerBatch,
+    Checkpointing,
+    ChunkedLogits,
+    DataOffDevice,
+    Autocast,
+    SmallerOptimizer,
+    HalfWeights,
+}
+
+impl Step<'_> {
+    pub(super) fn possible_changes(&self) -> Vec<Change> {
+        let (setup, budget, on_gpu) = (&self.setup, &self.budget, self.device() != Device::HOST);
+        let is_foreach = self.census.optimizers.iter().any(|it| optimizers::updates_all_at_once(it, self.device()));
+        let has_layers = self.forest.blocks().len() > 1;
+        let applicable = [
+            (Change::NoGradients, setup.records_graph && !setup.trains),
+            (Change::FusedUpdate, setup.trains && is_foreach),
+            (Change::EfficientAttention, self.attention.is_some()),
+            (Change::ReturnFreedHeap, budget.freed_heap > 0.0),
+            (Change::SmallerBatch, setup.batch.is_some_and(|batch| batch > 1)),
+            (Change::Checkpointing, setup.trains && has_layers && setup.checkpointing != Checkpointing::On),
+            (Change::ChunkedLogits, self.logits.is_some()),
+            (Change::DataOffDevice, budget.other > 0.1 * budget.needs()),
+            (Change::Autocast, on_gpu && setup.has_float32_weights && setup.autocasts == Some(false)),
+            (Change::SmallerOptimizer, setup.trains && budget.optimizer_state >= budget.gradients),
+            (Change::HalfWeights, setup.has_float32_weights),
+        ];
+        applicable.into_iter().filter(|(_, applies)| *applies).map(|(change, _)| change).collect()
+    }
+
+    /// The batch is left as it is, since how small it must be depends on the other changes.
+    pub(super) fn apply(&self, change: Change, mut budget: Budget) -> Budget {
+        let (blocks, per_batch) = (self.forest.blocks(), &mut budget.per_batch);
+        let layer_count = blocks.len().max(1) as f64;
+        let largest_parameter = self.census.optimizers.iter().map(|it| it.largest_parameter_bytes).max().unwrap_or(0);
+        match change {
+            Change::NoGradients => {
+                per_batch.temporaries = per_batch.temporaries.max(per_batch.activations / layer_count / 2.0);
+                (per_batch.activations, per_batch.kept_scores) = (per_batch.activations / layer_count / 2.0, 0.0);
+                per_batch.logits *= 2.0 / 3.0;
+            }
+            Change::FusedUpdate => budget.optimizer_temporaries = 0.0,
+            Change::EfficientAttention => (per_batch.kept_scores, per_batch.passing_scores) = (0.0, 0.0),
+            Change::ReturnFreedHeap => budget.freed_heap = 0.0,
+            Change::SmallerBatch => {}
+            Change::Checkpointing => {
+                let in_layers =
+                    self.in_layers.min(self.budget.per_batch.activations) / self.budget.per_batch.activations.max(1.0);
+                let (layers, rest) = (per_batch.activations * in_layers, per_batch.activations * (1.0 - in_layers));
+                // Layers of one operator each are checkpointed in runs.
+                let is_leaf = self.forest.children[blocks[0]].is_empty();
+                let (inputs_share, runs) = if is_leaf {
+                    (1.0 / layer_count.sqrt(), layer_count.sqrt())
+                } else {
+                    (1.0 / OUTPUTS_PER_LAYER, layer_count)
+                };
+                let recomputed = (layers + per_batch.kept_scores) / runs;
+                per_batch.temporaries += recomputed;
+                per_batch.passing_scores += if per_batch.passing_scores > 0.0 { recomputed } else { 0.0 };
+                (per_batch.activations, per_batch.kept_scores, budget.cast_weights) =
+                    (rest + layers * inputs_share, 0.0, 0.0);
+            }
+            Change::ChunkedLogits => {
+                let tokens = self.logits.as_ref().map_or(0.0, |logits| logits.elements / logits.vocabulary as f64);
+                per_batch.logits *= (TOKENS_PER_CHUNK / tokens).min(1.0);
+            }
+            Change::DataOffDevice => budget.other = 0.0,
+            Change::Autocast => {
+                (per_batch.activations, per_batch.temporaries) =
+                    (per_batch.activations * LEFT_BY_AUTOCAST, per_batch.temporaries * LEFT_BY_AUTOCAST);
+                budget.cast_weights = self.forest.parameters[self.forest.model] / 2.0;
+            }
+            Change::SmallerOptimizer => {
+                (budget.optimizer_state, budget.optimizer_temporaries) =
+                    (0.0, optimizers::TEMPORARIES_OF_ONE * largest_parameter as f64);
+            }
+            Change::HalfWeights => {
+                let activations_left = 2.0 / self.setup.activation_bytes();
+                (per_batch.activations, per_batch.temporaries) =
+                    (per_batch.activations * activations_left, per_batch.temporaries * activations_left);
+                budget.cast_weights = 0.0;
+                for bytes in [
+                    &mut budget.weights,
+                    &mut budget.gradients,
+                    &mut budget.optimizer_state,
+                    &mut budget.optimizer_temporaries,
+                ] {
+                    *bytes /= 2.0;
+                }
+            }
+        }
+        budget
+    }
+}

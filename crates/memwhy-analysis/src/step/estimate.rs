@@ -1,0 +1,250 @@
+//! Fills in a step's budget from the census that was taken as it ran out.
+
+use memwhy_record::{Device, LiveTensors, ModelCensus, Phase, Region};
+
+use super::activations::Extrapolation;
+use super::attention::{self, Attention};
+use super::budget::{Budget, PerBatch};
+use super::forest::Forest;
+use super::logits::{self, Logits};
+use super::optimizers;
+use super::room::Room;
+use super::setup::{Checkpointing, Setup, elements, tensors};
+use crate::evidence::Observed;
+
+/// A transformer's layer keeps about this many tensors the size of its output.
+pub const OUTPUTS_PER_LAYER: f64 = 17.0;
+/// An operator's backward pass has the gradient of its output and that of its input.
+const GRADIENTS_IN_FLIGHT: f64 = 2.0;
+/// The math kernel has the scores, their softmax and its copy with the empty rows zeroed.
+const SCORES_IN_FLIGHT: f64 = 2.25;
+
+/// How much of the forward pass the estimate rests on.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Seen {
+    Whole,
+    /// The rest is taken to be like these.
+    Layers {
+        finished: usize,
+        all: usize,
+    },
+    /// So the estimate is a lower bound.
+    TooLittle,
+}
+
+pub struct Step<'a> {
+    pub(super) census: &'a ModelCensus,
+    pub(super) forest: Forest<'a>,
+    pub(super) setup: Setup,
+    pub(super) budget: Budget,
+    pub(super) seen: Seen,
+    pub(super) logits: Option<Logits>,
+    pub(super) attention: Option<Attention>,
+    /// What the activations come to in the layers alone.
+    pub(super) in_layers: f64,
+    pub room: Room,
+}
+
+impl<'a> Step<'a> {
+    /// `None` unless the device ran out while a model was at work on it, or was being moved to it.
+    pub fn of(observed: &Observed<'a>, device: Device) -> Option<Self> {
+        let census = observed.models_at_failure(device)?;
+        let (forest, live) = (Forest::of(census)?, census.live?);
+        let room =
+            if device == Device::HOST { Room::of_host(observed, census) } else { Room::of_gpu(observed, device) }?;
+        let is_in = |function: &str| {
+            census.calls.iter().any(|call| call.frame.as_ref().is_some_and(|it| it.function == function))
+        };
+        let is_moving = census.phase() == Phase::Other && is_in("_apply");
+        // A loss may be computed outside any module.
+        let is_at_work = census.phase() != Phase::Other || 5 * live.forward >= live.all;
+        let is_here = forest.in_model().any(|(_, module)| module.parameter_bytes > module.bytes_elsewhere);
+        if !(is_moving || is_at_work && is_here) {
+            return None;
+        }
+        let failure = observed.post_mortem(device).filter(|_| !observed.run.outcome.killed_for_memory);
+        let request = failure.map_or(0, |(failure, _)| failure.bytes);
+        let setup = Setup::of(census, &forest);
+        let (logits, attention) =
+            (logits::find(census, &forest, &setup), attention::find(census, &forest, &setup, request));
+        let mut step = Self {
+            census,
+            forest,
+            setup,
+            budget: Budget::default(),
+            seen: Seen::TooLittle,
+            logits,
+            attention,
+            in_layers: 0.0,
+            room,
+        };
+        step.count_fixed(live, freed_heap(observed, census));
+        if is_moving {
+            step.budget.weights += step.forest.in_model().map(|(_, module)| module.bytes_elsewhere as f64).sum::<f64>();
+        } else {
+            step.count_per_batch(live, request as f64);
+        }
+        // Whatever the model of the step says, this much was asked for.
+        let asked = (room.overhead + live.all) as f64 + request as f64;
+        let unexplained = (asked - step.budget.needs()).max(0.0);
+        let (budget, is_update) = (&mut step.budget, census.phase() == Phase::Optimizer);
+        *(if is_update { &mut budget.optimizer_temporaries } else { &mut budget.per_batch.activations }) += unexplained;
+        Some(step)
+    }
+
+    pub fn needs(&self) -> u64 {
+        self.budget.needs() as u64
+    }
+
+    /// How much more room it would have taken. Zero if only fragmentation can have made it fail.
+    pub fn shortfall(&self) -> u64 {
+        self.needs().saturating_sub(self.room.bytes)
+    }
+
+    pub fn is_lower_bound(&self) -> bool {
+        self.seen == Seen::TooLittle
+    }
+
+    fn count_fixed(&mut self, live: LiveTensors, freed_heap: u64) {
+        let (census, device) = (self.census, Device(self.census.device));
+        let sum = |bytes: fn(&memwhy_record::Module) -> u64| census.modules.iter().map(bytes).sum::<u64>() as f64;
+        let weights = sum(|module| module.parameter_bytes.saturating_sub(module.bytes_elsewhere));
+        // A model may be split between devices.
+        let elsewhere: f64 = self.forest.in_model().map(|(_, module)| module.bytes_elsewhere as f64).sum();
+        let share_here = (1.0 - elsewhere / self.forest.parameters[self.forest.model]).max(0.0);
+        let of_optimizers =
+            |bytes: &dyn Fn(&memwhy_record::Optimizer) -> f64| census.optimizers.iter().map(bytes).sum::<f64>();
+        let (state_now, gradients_now) =
+            (of_optimizers(&|it| it.state_bytes as f64), share_here * sum(|it| it.gradient_bytes));
+        let trainable = match of_optimizers(&|it| it.parameter_bytes as f64) {
+            0.0 => self.forest.in_model().map(|(_, module)| module.trainable_bytes as f64).sum(),
+            optimized => optimized,
+        };
+        // State from a checkpoint, and gradients in DDP's buckets, were not made by the phase that usually makes them.
+        let in_phases =
+            live.forward as f64 + (live.backward as f64).max(gradients_now) + (live.optimizer as f64).max(state_now);
+        let other = (live.all as f64 - in_phases - weights).max(0.0);
+        let (inputs, trains) = (self.setup.input_bytes.min(other), self.setup.trains);
+        let is_in_forward = matches!(census.phase(), Phase::Forward | Phase::Other);
+        self.budget = Budget {
+            overhead: self.room.overhead.saturating_sub(freed_heap) as f64,
+            freed_heap: freed_heap.min(self.room.overhead) as f64,
+            weights,
+            other: other - inputs,
+            optimizer_state: if trains {
+                (share_here * of_optimizers(&optimizers::state)).max(state_now)
+            } else {
+                state_now
+            },
+            optimizer_temporaries: if trains {
+                share_here * of_optimizers(&|it| optimizers::temporaries(it, device))
+            } else {
+                0.0
+            },
+            gradients: if trains { share_here * trainable } else { gradients_now },
+            accumulates: self.setup.accumulation > 1 || is_in_forward && gradients_now > 0.0,
+            cast_weights: 0.0,
+            per_batch: PerBatch { inputs, ..PerBatch::default() },
+        };
+    }
+
+    fn count_per_batch(&mut self, live: LiveTensors, request: f64) {
+        let (census, setup, blocks) = (self.census, &self.setup, self.forest.blocks());
+        let (logit_count, scores) =
+            (self.logits.as_ref().map_or(0.0, |it| it.elements), self.attention.as_ref().map_or(0.0, |it| it.bytes));
+        let keeps = setup.records_graph && setup.checkpointing != Checkpointing::On;
+        let is_accounted = request > 0.0
+            && (request >= 0.99 * setup.activation_bytes() * logit_count && logit_count > 0.0
+                || request >= scores / 4.0 && scores > 0.0);
+        let plain_request = if is_accounted { 0.0 } else { request };
+        let largest_tensor =
+            tensors(census).filter(|it| it.has_graph).map(|it| elements(it) * f64::from(it.element_bytes));
+        let largest_tensor = largest_tensor
+            .filter(|&bytes| bytes <= live.forward as f64 && (logit_count == 0.0 || bytes < logit_count))
+            .fold(0.0, f64::max);
+
+        let (mut kept, mut temporaries);
+        if matches!(census.phase(), Phase::Backward | Phase::Optimizer) {
+            let whole = live.forward_at_backward() as f64;
+            kept = (whole - logits::BYTES_KEPT_BY_LOSS * logit_count).max(whole / 10.0);
+            let in_backward = (live.backward as f64 - self.gradients_now() - 2.0 * 4.0 * logit_count).max(0.0);
+            temporaries = if census.phase() == Phase::Backward { in_backward + plain_request } else { 0.0 };
+            (self.seen, self.in_layers) = (Seen::Whole, kept);
+        } else {
+            (kept, self.in_layers, self.seen) = self.extrapolate(live, if keeps { plain_request } else { 0.0 });
+            kept -= self.logits.as_ref().map_or(0.0, |logits| logits.alive);
+            let running = blocks
+                .iter()
+                .find(|&&block| self.forest.is_running[block])
+                .map_or(0.0, |&block| self.forest.kept[block]);
+            // A layer that keeps nothing has all that it has made so far as temporaries.
+            let passing = if keeps { 0.0 } else { running % if scores > 0.0 { scores } else { f64::INFINITY } };
+            temporaries = passing + GRADIENTS_IN_FLIGHT * plain_request.max(largest_tensor);
+        }
+        let layer_count = blocks.len().max(1) as f64;
+        if setup.records_graph && !keeps {
+            temporaries = temporaries.max(OUTPUTS_PER_LAYER * self.in_layers / layer_count);
+        }
+        let casts = setup.autocasts == Some(true) && setup.has_float32_weights && keeps;
+        let cast_weights = if casts { (self.forest.parameters[self.forest.model] / 2.0).min(kept / 2.0) } else { 0.0 };
+        let kept_scores = if keeps { (scores * layer_count).min(0.9 * (kept - cast_weights)) } else { 0.0 };
+        kept = (kept - cast_weights - kept_scores).max(0.0);
+        let each_logit = if setup.records_graph { logits::BYTES_IN_TRAINING } else { setup.activation_bytes() };
+        let logits_now =
+            self.logits.as_ref().map_or(0.0, |it| it.alive + if is_accounted && scores == 0.0 { request } else { 0.0 });
+        self.budget.cast_weights = cast_weights.max(0.0);
+        self.budget.per_batch = PerBatch {
+            activations: kept,
+            kept_scores: kept_scores.max(0.0),
+            logits: (each_logit * logit_count).max(logits_now),
+            passing_scores: if scores > 0.0 { SCORES_IN_FLIGHT * scores + temporaries } else { 0.0 },
+            temporaries,
+            ..self.budget.per_batch
+        };
+    }
+
+    fn gradients_now(&self) -> f64 {
+        self.census.modules.iter().map(|module| module.gradient_bytes as f64).sum()
+    }
+
+    /// What the whole forward pass keeps, the part of that in the layers, and what that rests on.
+    fn extrapolate(&self, live: LiveTensors, request: f64) -> (f64, f64, Seen) {
+        let (forest, blocks, setup) = (&self.forest, self.forest.blocks(), &self.setup);
+        let whole = Extrapolation::new(forest, request);
+        let (finished, is_in_layer) =
+            (whole.finished(blocks).len(), blocks.iter().any(|&block| forest.is_running[block]));
+        let in_layers = |bytes: &dyn Fn(usize) -> f64| blocks.iter().map(|&block| bytes(block)).sum::<f64>();
+        let has_returned = !forest.is_running[forest.model] || !is_in_layer && finished == blocks.len() && finished > 0;
+        let seen = match () {
+            () if has_returned => Seen::Whole,
+            () if finished > 0 => Seen::Layers { finished, all: blocks.len() },
+            () => Seen::TooLittle,
+        };
+        let attributed: f64 = forest.roots().map(|root| forest.kept[root]).sum();
+        let passing = in_layers(&|block| if forest.is_running[block] { forest.kept[block] } else { 0.0 });
+        let keeps_every_layer = setup.records_graph && (finished > 0 || setup.checkpointing != Checkpointing::On);
+        if attributed == 0.0 && keeps_every_layer && is_in_layer {
+            // Python 3.10 does not tell which module made a tensor, so each layer that ran gets an equal share.
+            let all = live.forward as f64 * blocks.len() as f64 / (finished as f64 + 0.5);
+            (all, all, seen)
+        } else if keeps_every_layer || setup.has_key_value_cache && finished > 1 {
+            (
+                live.forward as f64 - forest.kept[forest.model] + whole.of(forest.model),
+                in_layers(&|block| whole.of(block)),
+                seen,
+            )
+        } else {
+            // Without a graph each layer needs what the one that failed did.
+            let seen =
+                if is_in_layer && !setup.records_graph { Seen::Layers { finished, all: blocks.len() } } else { seen };
+            (live.forward as f64 - passing, 0.0, seen)
+        }
+    }
+}
+
+/// What malloc had free and resident at the look that followed the census.
+fn freed_heap(observed: &Observed, census: &ModelCensus) -> u64 {
+    let look = observed.process.looks.iter().find(|look| look.time >= census.time && census.device == Device::HOST.0);
+    let parts = look.iter().flat_map(|look| &look.census).flat_map(|census| &census.parts);
+    parts.filter(|part| part.region() == Region::AllocatorFree).map(|part| part.bytes).sum()
+}

@@ -1,0 +1,21 @@
+//! What the whole of a step needs, from the one run that died in it, and what would make it fit.
+//!
+//! Each module uses only those before it: `forest`, `setup`, `optimizers`, `room`, `budget`, `activations`,
+//! `attention`, `logits`, `estimate`, `wording`, `changes`, `advice`, `remedies`.
+
+mod activations;
+mod advice;
+mod attention;
+mod budget;
+mod changes;
+mod estimate;
+mod forest;
+mod logits;
+mod optimizers;
+mod remedies;
+mod room;
+mod setup;
+mod wording;
+
+pub use estimate::Step;
+pub use room::Room;

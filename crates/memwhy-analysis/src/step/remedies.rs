@@ -1,0 +1,96 @@
+//! Ranks the changes, alone or together, by whether the step would then fit.
+
+use memwhy_report::{Finding, Remedy};
+
+use super::budget::Budget;
+use super::changes::Change;
+use super::estimate::Step;
+
+/// The allocator cannot fill its limit to the last byte.
+const USABLE_SHARE: f64 = 0.97;
+/// What grows with the batch is the estimated part, and the part that fragments.
+const MARGIN_PER_BATCH: f64 = 1.08;
+const LEAST_SAVING: f64 = 0.05;
+const MOST_REMEDIES: usize = 5;
+
+impl Step<'_> {
+    /// For whichever finding explains the failure.
+    pub fn add_figures(&self, finding: &mut Finding) {
+        (finding.needs_bytes, finding.largest_batch) = (Some(self.needs()), self.largest_batch());
+        finding.prove("step", self.against_room());
+    }
+
+    /// The best first.
+    pub fn remedies(&self) -> Vec<Remedy> {
+        let changes = self.possible_changes();
+        let mut singles: Vec<Remedy> = changes.iter().filter_map(|&change| self.remedy(&[change])).collect();
+        singles.sort_by_key(|remedy| if remedy.fits == Some(false) { remedy.needs_bytes } else { 0 });
+        if singles.first().is_none_or(|best| best.fits == Some(false)) {
+            // Sets of changes, as bits: the fewest first, and then the mildest.
+            let mut sets: Vec<u32> = (1..1 << changes.len()).filter(|set: &u32| set.count_ones() > 1).collect();
+            sets.sort_by_key(|&set| (set.count_ones(), set));
+            let members = |set: u32| {
+                (0..).zip(&changes).filter(|(bit, _)| set >> bit & 1 == 1).map(|(_, &it)| it).collect::<Vec<_>>()
+            };
+            let combined =
+                sets.into_iter().filter_map(|set| self.remedy(&members(set))).find(|it| it.fits != Some(false));
+            singles.splice(0..0, combined);
+        }
+        singles.truncate(MOST_REMEDIES);
+        singles
+    }
+
+    /// With nothing else changed.
+    pub fn largest_batch(&self) -> Option<u64> {
+        self.largest_batch_for(&self.budget).filter(|_| !self.is_lower_bound())
+    }
+
+    fn fits(&self, budget: &Budget) -> bool {
+        let padded = Budget { per_batch: budget.per_batch.times(MARGIN_PER_BATCH), ..*budget };
+        // What it is now did not fit, whatever the estimate says.
+        padded.needs() <= USABLE_SHARE * (self.room.bytes as f64).min(self.budget.needs())
+    }
+
+    fn with_batch(&self, budget: &Budget, batch: u64) -> Budget {
+        let share = batch as f64 / self.setup.batch.unwrap_or(batch) as f64;
+        Budget {
+            per_batch: budget.per_batch.times(share),
+            accumulates: budget.accumulates || self.setup.trains,
+            ..*budget
+        }
+    }
+
+    fn largest_batch_for(&self, budget: &Budget) -> Option<u64> {
+        let (mut fitting, mut failing) = (0, self.setup.batch?);
+        while failing - fitting > 1 {
+            let middle = fitting.midpoint(failing);
+            *(if self.fits(&self.with_batch(budget, middle)) { &mut fitting } else { &mut failing }) = middle;
+        }
+        Some(fitting).filter(|&batch| batch > 0)
+    }
+
+    /// One that divides the present batch, so that accumulation gives the same updates. One, if none fits.
+    fn batch_to_suggest(&self, budget: &Budget) -> u64 {
+        const MOST_TRIED: usize = 4096;
+        let (present, largest) = (self.setup.batch.unwrap_or(1), self.largest_batch_for(budget).unwrap_or(1));
+        let largest = if self.is_lower_bound() { largest.div_ceil(2) } else { largest };
+        (largest.div_ceil(2)..=largest).rev().take(MOST_TRIED).find(|batch| present % batch == 0).unwrap_or(largest)
+    }
+
+    /// `None` if it saves next to nothing.
+    fn remedy(&self, changes: &[Change]) -> Option<Remedy> {
+        if changes.contains(&Change::Autocast) && changes.contains(&Change::HalfWeights) {
+            return None;
+        }
+        let changed = changes.iter().fold(self.budget, |budget, &change| self.apply(change, budget));
+        let batch = self.batch_to_suggest(&changed);
+        let budget = if changes.contains(&Change::SmallerBatch) { self.with_batch(&changed, batch) } else { changed };
+        let texts: Vec<String> = changes.iter().map(|&change| self.advice(change, batch)).collect();
+        let fits = self.fits(&budget);
+        (fits || budget.needs() <= (1.0 - LEAST_SAVING) * self.budget.needs()).then(|| Remedy {
+            text: format!("{}{}", if texts.len() > 1 { "Do these together. " } else { "" }, texts.join(" ")),
+            needs_bytes: budget.needs() as u64,
+            fits: Some(fits).filter(|&fits| !fits || !self.is_lower_bound()),
+        })
+    }
+}

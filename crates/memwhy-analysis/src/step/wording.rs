@@ -1,0 +1,133 @@
+//! A step in words: what it needs, how sure that is, and the command that would settle it.
+
+use memwhy_record::{Device, Phase, file_name};
+use memwhy_report::units::{self, bytes};
+use memwhy_report::{Part, shell};
+
+use super::attention::Kernel;
+use super::budget::Kind;
+use super::estimate::{Seen, Step};
+use super::optimizers;
+use crate::evidence::peaks;
+
+impl Step<'_> {
+    pub(super) fn device(&self) -> Device {
+        Device(self.census.device)
+    }
+
+    pub(super) fn in_words(&self, needs: f64) -> String {
+        format!("{} {}", if self.is_lower_bound() { "at least" } else { "about" }, bytes(needs as u64))
+    }
+
+    /// `the step needs about 30.1 GiB, and the card has 12.0 GiB`.
+    pub fn against_room(&self) -> String {
+        let close = if self.shortfall() == 0 { ", which leaves too little for the allocator" } else { "" };
+        format!("the step needs {}, and {}{close}", self.in_words(self.budget.needs()), self.room.in_words())
+    }
+
+    /// Of the peak that it would have reached, largest first.
+    pub fn parts(&self) -> Vec<Part> {
+        peaks::largest_first(self.budget.at_peak().into_iter().map(|(kind, bytes)| (self.name_of(kind), bytes as u64)))
+    }
+
+    fn name_of(&self, kind: Kind) -> String {
+        let is_foreach = self.census.optimizers.iter().any(|it| optimizers::updates_all_at_once(it, self.device()));
+        let name = match kind {
+            Kind::Overhead if self.device() == Device::HOST => "Python and its libraries",
+            Kind::Overhead => "the CUDA context",
+            Kind::FreedHeap => "freed heap",
+            Kind::Weights => "weights",
+            Kind::Other => "data outside the model",
+            Kind::OptimizerState => "optimizer state",
+            Kind::OptimizerTemporaries if is_foreach => "the optimizer's `foreach` temporaries",
+            Kind::OptimizerTemporaries => "the optimizer's temporaries",
+            Kind::Gradients => "gradients",
+            Kind::Activations if self.setup.has_key_value_cache && !self.setup.records_graph => {
+                "the KV cache and activations"
+            }
+            Kind::Activations => "activations",
+            Kind::Logits => "logits and their float32 copies",
+            Kind::Scores => "attention scores",
+        };
+        name.to_owned()
+    }
+
+    /// Why the largest part is as large as it is.
+    pub fn mechanism(&self) -> String {
+        let is_movable = |kind| !matches!(kind, Kind::Overhead | Kind::Weights);
+        let parts = self.budget.at_peak();
+        let total = |kind: &Kind| parts.iter().filter(|part| part.0 == *kind).map(|part| part.1).sum::<f64>() as u64;
+        // The update's temporaries may be the smallest part, and still all that is over.
+        let is_over = |kind: &Kind| *kind == Kind::OptimizerTemporaries && total(kind) > self.shortfall();
+        let kinds = || parts.iter().map(|part| part.0).filter(|&kind| is_movable(kind));
+        let largest =
+            kinds().find(is_over).or(kinds().max_by_key(total)).filter(|kind| 10 * total(kind) >= self.needs());
+        let batch = self.setup.batch.map_or(String::new(), |batch| format!(" of {batch}"));
+        match (largest, &self.logits, self.attention.as_ref().map(|it| it.kernel)) {
+            (Some(Kind::Logits), Some(logits), _) => format!(
+                "The logits have {} numbers for each of {} tokens, and the loss makes several float32 copies of them.",
+                units::count(logits.vocabulary),
+                units::count((logits.elements / logits.vocabulary as f64) as u64)
+            ),
+            (Some(Kind::Scores), _, Some(Kernel::Math(_))) => {
+                "`scaled_dot_product_attention` fell back to the math kernel, which makes a score for each pair of tokens in each head.".to_owned()
+            }
+            (Some(Kind::Scores), ..) => "This attention makes a score for each pair of tokens in each head.".to_owned(),
+            (Some(Kind::OptimizerTemporaries), ..) => "The update needs temporaries beside the weights, their gradients and its state.".to_owned(),
+            (Some(Kind::OptimizerState | Kind::Gradients), ..) => {
+                "Each weight that is trained has a gradient and the optimizer's state, whatever the batch.".to_owned()
+            }
+            (Some(Kind::Activations), ..) if self.setup.records_graph => {
+                format!("Every layer keeps its activations for the backward pass, for the whole batch{batch}.")
+            }
+            (Some(Kind::Activations), ..) => format!("A layer's activations are made for the whole batch{batch} at once."),
+            (Some(Kind::Other), ..) => "Data that was made outside the model takes the room that the step needs.".to_owned(),
+            (Some(Kind::FreedHeap), ..) => "malloc keeps the pages of freed tensors, and cannot reuse them for larger ones.".to_owned(),
+            _ => "The weights leave too little for the step.".to_owned(),
+        }
+    }
+
+    /// What the estimate rests on.
+    pub fn sureness(&self) -> String {
+        match self.seen {
+            Seen::Whole if self.census.phase() == Phase::Optimizer => {
+                "It ran out in the update, so nearly all of this was measured; expect it to be within 10%.".to_owned()
+            }
+            Seen::Whole => {
+                "The forward pass was seen through its layers, and the rest is calculated; expect it to be within 20%."
+                    .to_owned()
+            }
+            Seen::Layers { finished, all } => format!(
+                "It got through {finished} of {all} layers, and the rest are taken to be alike; expect it to be within 25%."
+            ),
+            Seen::TooLittle => "It did not get through one layer, so this is only a lower bound.".to_owned(),
+        }
+    }
+
+    /// `command` is the program's.
+    pub fn how_to_settle(&self, command: &[String]) -> Option<String> {
+        let batch = self.setup.batch.filter(|&batch| batch > 1);
+        let (what, size) =
+            batch.map(|batch| ("batch", batch)).or(self.setup.length.map(|length| ("length", length)))?;
+        let is_python = command.first().is_some_and(|word| file_name(word).starts_with("python"));
+        let is_script = command.get(1).is_some_and(|word| !word.starts_with('-') || word == "-m");
+        let (lead, words) =
+            if is_python && is_script { ("memwhy fit", &command[1..]) } else { ("memwhy fit --", command) };
+        let mut words: Vec<String> = words.iter().map(shell::quoted).collect();
+        let has_size = |word: &String| word.rsplit('=').next() == Some(&size.to_string());
+        let places: Vec<usize> = (0..words.len()).filter(|&place| has_size(&words[place])).collect();
+        let is_named =
+            |&&place: &&usize| words[place.saturating_sub(1)..=place].concat().to_lowercase().contains(&what[..3]);
+        Some(match places.iter().find(is_named).or(places.first().filter(|_| places.len() == 1)) {
+            Some(&place) => {
+                let kept = words[place].len() - size.to_string().len();
+                words[place].replace_range(kept.., "{}");
+                format!("`{lead} {}` finds the largest {what} that fits, and proves it.", words.join(" "))
+            }
+            None => format!(
+                "If the program takes its {what} as a flag, `{lead} {} --{what} {{}}` finds the largest that fits.",
+                words.join(" ")
+            ),
+        })
+    }
+}
