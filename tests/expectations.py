@@ -1,14 +1,23 @@
 """Holds a report against cases/expected.toml."""
 
+import contextlib
 import re
 from pathlib import Path
 
 import tomli
-from support import MIB, TESTS, assert_explained, free_port, ledger, mib_of, problems
+from cgroups import limited_to
+from support import HAS_GPU, MEMWHY, MIB, TESTS, assert_explained, free_port, ledger, mib_of, problems
 
 CASES = tomli.loads((TESTS / "cases/expected.toml").read_text())
 # glibc really does keep freed blocks around a leak, so this may be reported beside one.
 SIDE_EFFECT = "malloc-retention"
+FIGURES = {
+    "mib": ("bytes", MIB),
+    "mib_each": ("bytes_per_iteration", MIB),
+    "final_mib": ("final_bytes", MIB),
+    "needs_mib": ("needs_bytes", MIB),
+    "batch": ("largest_batch", 1),
+}
 
 
 def script_of(name):
@@ -23,11 +32,19 @@ def variants(names):
     return [(name, fixed) for name in names for fixed in ([False, True] if has_twin(CASES[name]) else [False])]
 
 
-def run_case(work, name, fixed):
+def folder_of(case):
+    """Within tests/recordings."""
+    return "gpu" if case.get("needs_gpu") else "mock" if case.get("mock_gpu") else "cpu"
+
+
+def run_case(work, name, fixed, mock_card):
     case = CASES[name]
     launch = ["--", *case["launch"].format(port=free_port()).split()] if "launch" in case else []
     env = {**case.get("env", {}), **(case.get("fixed_env", {}) if fixed else {})}
-    return work.run(*launch, script_of(name), *case.get("args", []), *["--fixed"] * fixed, env=env)
+    env |= mock_card if case.get("mock_gpu") and not HAS_GPU else {}
+    command = [MEMWHY, "run", "--quiet", "-o", "run.memwhy", *launch, script_of(name), *case.get("args", [])]
+    with limited_to(case["cgroup_mib"]) if "cgroup_mib" in case else contextlib.nullcontext() as cgroup:
+        return work.call(*(cgroup.prefix if cgroup else []), *command, *["--fixed"] * fixed, env=env)
 
 
 def text_of(finding):
@@ -57,9 +74,9 @@ def assert_as_expected(report, name, fixed, on_gpu):
 
 
 def assert_figures(finding, case):
-    for key, field in [("mib", "bytes"), ("mib_each", "bytes_per_iteration"), ("final_mib", "final_bytes")]:
+    for key, (field, unit) in FIGURES.items():
         if key in case:
-            assert case[key][0] <= (finding[field] or 0) / MIB <= case[key][1], (field, finding["summary"])
+            assert case[key][0] <= (finding[field] or 0) / unit <= case[key][1], (field, finding["summary"])
 
 
 def assert_ledgers(report, case):
@@ -81,6 +98,10 @@ def assert_fault(report, name, on_gpu):
     assert_figures(finding, case)
     assert re.search(case.get("holder", ""), finding["holder"] or "")
     assert re.search(case.get("says", ""), text_of(finding))
+    if "never" in case:
+        assert not re.search(
+            case["never"], " ".join([finding["fix"], *(each["text"] for each in finding["remedies"] or [])])
+        )
     if "line" in case:
         place = finding["allocated_at"]
         assert Path(place["file"]).parts[-2:] == script_of(name).parts[-2:]

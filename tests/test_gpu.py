@@ -110,7 +110,7 @@ def test_another_process_on_the_card_is_blamed(work):
         other.stdout.readline()
         assert work.run(work.write(source)).returncode == 1
     (finding,) = problems(work.report())
-    assert "Other processes had" in finding["why"]
+    assert finding["cause"] == "other-processes"
 
 
 def test_the_python_calls_see_the_gpu_and_release_gives_it_back(work):

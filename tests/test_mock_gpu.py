@@ -119,7 +119,44 @@ def test_the_fatal_error_has_its_post_mortem_after_many_that_were_caught(on_card
 @pytest.mark.parametrize("pid_offset", [0, 1_000_000], ids=["on the host", "in a container"])
 def test_another_job_on_the_card_is_blamed(on_card, pid_offset):
     report, _ = on_card("kept = mib(1000); mib(1000)", exit_code=1, others_mib=80_000, pid_offset=pid_offset)
-    assert problems(report)[0]["why"].startswith("Other processes had 7")
+    (finding,) = problems(report)
+    assert (finding["cause"], finding["bytes"] / MIB) == ("other-processes", pytest.approx(80_000, abs=600))
+
+
+TRAINING = """
+    net = torch.nn.Sequential(*(torch.nn.Sequential(torch.nn.Linear(2048, 2048), torch.nn.GELU()) for _ in range(16))).cuda()
+    optimizer = torch.optim.SGD(net.parameters(), 0.1)
+    net(torch.empty({}, 2048, device="cuda")).sum().backward()
+"""
+# Like JAX, it takes three quarters of the card as it starts.
+RESERVATION = """
+    open("pool.c", "w").write("int cuMemAlloc_v2(void *, long); int reserve(long n) { long at; return cuMemAlloc_v2(&at, n); }")
+    os.system("cc -shared -fPIC pool.c -o xla_cuda_plugin.so -L$LD_LIBRARY_PATH -l:libcuda.so.1")
+    ctypes.CDLL("./xla_cuda_plugin.so").reserve(ctypes.c_long(6000 << 20))
+"""
+
+
+@pytest.mark.parametrize(
+    ("rows", "causes"), [(16_384, ["foreign-gpu-memory"]), (65_536, ["peak", "foreign-gpu-memory"])]
+)
+def test_another_librarys_reservation_leads_if_the_step_would_fit_without_it(on_card, rows, causes):
+    found = problems(on_card(RESERVATION + TRAINING.format(rows), exit_code=1, card_mib=8000)[0])
+    assert [each["cause"] for each in found] == causes
+    assert "XLA_PYTHON_CLIENT_PREALLOCATE" in found[-1]["fix"]
+    # Each layer keeps two tensors of that many rows.
+    assert found[0]["needs_bytes"] == pytest.approx(32 * rows * 2048 * 4 + 800 * MIB, rel=0.15)
+
+
+def test_a_small_leak_does_not_hide_the_step_that_is_too_large(on_card):
+    leak = LEAK.replace("mib(64)", "mib(24)")
+    found = problems(on_card(leak + TRAINING.format(65_536), exit_code=1, card_mib=6000)[0])
+    assert (found[0]["cause"], [each["caused_failure"] for each in found[1:]].count(True)) == ("peak", 0)
+
+
+def test_validation_with_gradients_on_is_told_to_turn_them_off(on_card):
+    validation = "    optimizer.step(); net.eval()(torch.empty(65_536, 2048, device='cuda'))"
+    (finding,) = problems(on_card(TRAINING.format(64) + validation, exit_code=1, card_mib=8000)[0])
+    assert "torch.no_grad()" in finding["fix"]
 
 
 def test_under_mig_the_time_left_is_that_of_the_slice(on_card):

@@ -1,12 +1,12 @@
-"""Every case and twin, replayed. recordings/cpu and recordings/gpu have call paths and outlines; those directly in
-recordings/ are from an H100 under the first release, which had neither."""
+"""Every case and twin, replayed. recordings/cpu, gpu and mock (the made-up card) have call paths and outlines; those
+directly in recordings/ are from an H100 under the first release, which had neither."""
 
 import pytest
-from expectations import CASES, assert_as_expected, variants
-from support import TESTS, problems
+from expectations import CASES, assert_as_expected, folder_of, variants
+from support import TESTS, ledger, problems
 
 RECORDINGS = TESTS / "recordings"
-FILES = [file for folder in ("cpu", "gpu", ".") for file in sorted((RECORDINGS / folder).glob("*.memwhy"))]
+FILES = [file for folder in ("cpu", "gpu", "mock", ".") for file in sorted((RECORDINGS / folder).glob("*.memwhy"))]
 
 
 def recording_of(name, fixed=False, folder="."):
@@ -21,9 +21,24 @@ def test_a_recording_gives_its_verdict(work, file):
 
 def test_every_case_and_twin_has_a_recording():
     def is_recorded(name, fixed):
-        return recording_of(name, fixed, "gpu" if CASES[name].get("needs_gpu") else "cpu").exists()
+        return recording_of(name, fixed, folder_of(CASES[name])).exists()
 
     assert [job for job in variants(CASES) if not is_recorded(*job)] == []
+
+
+@pytest.mark.parametrize(
+    "name", [name for name, case in CASES.items() if name.startswith("step_") and case["cause"] == "peak"]
+)
+def test_the_first_remedy_keeps_its_promise(work, name):
+    failed, cured = (work.report(recording_of(name, fixed, folder_of(CASES[name]))) for fixed in (False, True))
+    (finding,) = problems(failed)
+    if finding["device"] == "host":
+        rows = ledger(cured, moment="peak")["rows"]
+        taken = sum(row["bytes"] for row in rows if row["kind"] != "mapped-files")
+    else:
+        (taken,) = (each["bytes"] for each in cured["processes"][0]["peaks"] if each["device"] == finding["device"])
+    assert (finding["caused_failure"], finding["remedies"][0]["fits"]) == (True, True)
+    assert finding["remedies"][0]["needs_bytes"] == pytest.approx(taken, rel=0.25)
 
 
 def test_cudas_cost_is_told_by_stage_beside_the_size_of_the_model(work):

@@ -54,6 +54,7 @@ def build(folder):
         "LD_PRELOAD": str(folder / "libruntime.so"),
         "CUDA_VISIBLE_DEVICES": "0",
         "MOCK_POOL": str(folder / "libpool.so"),
+        "USE_PYTORCH_KERNEL_CACHE": "0",
         # cuDNN's graph API, which convolutions and attention would use, is not mocked.
         "TORCH_CUDNN_V8_API_DISABLED": "1",
         "TORCH_CUDNN_SDPA_DEPRIORITIZED": "1",

@@ -7,7 +7,7 @@
 
 #include "card.h"
 
-enum { SUCCESS, OUT_OF_MEMORY = 2, NOT_INITIALIZED };
+enum { SUCCESS, OUT_OF_MEMORY = 2, NOT_INITIALIZED, NOT_SUPPORTED = 801 };
 
 /* Each block has a run of windows of addresses to itself, so its address tells which it is. */
 #define FIRST_ADDRESS (1ull << 45)
@@ -85,6 +85,9 @@ int cuDeviceGetUuid(char *uuid) { memset(uuid, 1, 16); return SUCCESS; }
 int cuDeviceGetUuid_v2(char *uuid) { memset(uuid, getenv("MOCK_SLICE_MIB") ? 2 : 1, 16); return SUCCESS; }
 int cuCtxGetDevice(int *device) { *device = 0; return SUCCESS; }
 int cuCtxGetCurrent(const void **context) { *context = &is_initialized; return SUCCESS; }
+
+/* NVRTC asks for the driver's private tables, and does without them. */
+int cuGetExportTable(const void **table) { *table = NULL; return NOT_SUPPORTED; }
 
 static int succeed(void) { return SUCCESS; }
 

@@ -44,6 +44,8 @@ export interface Finding {
   fix: string;
   seconds_to_limit: number | null;
   evidence: { label: string; text: string }[];
+  /** A comparison has none. */
+  further_advice?: { label: string; text: string }[];
   /** Indices of the processes that have it, the one that the figures are for first. */
   processes: number[];
 }

@@ -44,7 +44,11 @@ export function findingCard(finding: Finding, { place, tone, fate, hostLimit, ac
     ["time left", timeLeft(finding, hostLimit)],
   );
   const footer = el("footer", {}, action, el("code.dim", {}, `memwhy explain ${cause}`));
-  const advice = fields(["why", prose(finding.why)], ["fix", el("div.fix", {}, prose(finding.fix))]);
+  const advice = fields(
+    ["why", prose(finding.why)],
+    ["fix", el("div.fix", {}, prose(finding.fix))],
+    ...(finding.further_advice ?? []).map(({ label, text }): [string, Child] => [label, prose(text)]),
+  );
   return el(
     `details.card.finding.${tone}.${severity === "note" ? "minor" : ""}`,
     { open: tone === "problem" ? "" : undefined },

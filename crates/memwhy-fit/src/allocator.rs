@@ -24,6 +24,14 @@ pub struct Replay {
     pub peak_at: usize,
 }
 
+/// Of two free blocks of one size PyTorch takes the lower, and the driver places segments in no order that can be foreseen.
+/// That choice can decide whether a huge segment is pinned, so a replay is made with rising and with falling addresses.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Luck {
+    Good,
+    Bad,
+}
+
 /// A request of the program's.
 #[derive(Clone, Copy)]
 pub struct Request {
@@ -34,8 +42,28 @@ pub struct Request {
 
 /// `allocator` is `None` for the host, where `reserved` is only the tensors. If `reserved` is over `limit`, the program
 /// would have failed, and that is what it needs with all of the cache given back.
-pub fn replay(events: &[Event], requests: &[Request], allocator: Option<CudaAllocator>, limit: u64) -> Replay {
-    let mut caching = Caching { limit, ..Caching::default() };
+pub fn replay(
+    events: &[Event],
+    requests: &[Request],
+    allocator: Option<CudaAllocator>,
+    limit: u64,
+    luck: Luck,
+) -> Replay {
+    let orders: &[bool] = if allocator == Some(CudaAllocator::Native) { &[false, true] } else { &[false] };
+    let replays = orders.iter().map(|&descends| {
+        replay_through(Caching { limit, descends, ..Caching::default() }, events, requests, allocator)
+    });
+    let chosen =
+        if luck == Luck::Good { replays.min_by_key(|it| it.reserved) } else { replays.max_by_key(|it| it.reserved) };
+    chosen.unwrap_or_default()
+}
+
+fn replay_through(
+    mut caching: Caching,
+    events: &[Event],
+    requests: &[Request],
+    allocator: Option<CudaAllocator>,
+) -> Replay {
     let (mut replay, mut allocated, mut needed) = (Replay::default(), 0, 0);
     let mut live: Vec<(u64, Option<u64>)> = vec![(0, None); requests.len()];
     for (index, &event) in events.iter().enumerate() {
@@ -48,7 +76,7 @@ pub fn replay(events: &[Event], requests: &[Request], allocator: Option<CudaAllo
                     Some(CudaAllocator::Native) => {
                         caching.allocate(rounded, is_optional).map_or((0, None), |(at, size)| (size, Some(at)))
                     }
-                    Some(_) if is_optional && with_pages(allocated + rounded) > limit => (0, None),
+                    Some(_) if is_optional && with_pages(allocated + rounded) > caching.limit => (0, None),
                     Some(_) => (rounded, None),
                 };
                 allocated += live[block].0;
@@ -88,6 +116,8 @@ struct Chunk {
 #[derive(Default)]
 struct Caching {
     limit: u64,
+    /// Each new segment lies below the others.
+    descends: bool,
     reserved: u64,
     /// By address. Segments lie apart, so chunks that touch are of one segment.
     chunks: BTreeMap<u64, Chunk>,
@@ -128,7 +158,12 @@ impl Caching {
         if is_optional && self.reserved + size > self.limit {
             return None;
         }
-        let address = self.segments.last_key_value().map_or(0, |(start, size)| start + size + GRANULE);
+        let address = match self.descends {
+            true => {
+                self.segments.first_key_value().map_or(u64::MAX / 2, |(&start, _)| start).saturating_sub(size + GRANULE)
+            }
+            false => self.segments.last_key_value().map_or(0, |(start, size)| start + size + GRANULE),
+        };
         self.segments.insert(address, size);
         self.reserved += size;
         Some((size, address))
@@ -174,7 +209,7 @@ mod tests {
     fn native(events: &[Event], sizes: &[i64], limit: u64) -> (u64, u64) {
         let requests: Vec<Request> =
             sizes.iter().map(|size| Request { bytes: size.unsigned_abs() * MIB, is_optional: *size < 0 }).collect();
-        let replay = replay(events, &requests, Some(CudaAllocator::Native), limit * MIB);
+        let replay = replay(events, &requests, Some(CudaAllocator::Native), limit * MIB, Luck::Bad);
         (replay.allocated / MIB, replay.reserved / MIB)
     }
 
@@ -188,6 +223,15 @@ mod tests {
     fn a_small_block_in_a_large_segment_keeps_it_past_the_limit() {
         let events = [Allocate(0), Free(0), Allocate(1), Allocate(2)];
         assert_eq!(native(&events, &[100, 2, 200], 250), (202, 300));
+    }
+
+    #[test]
+    fn the_order_of_addresses_can_decide_which_segment_is_pinned() {
+        let requests = [200, 100, 100, 50, 190].map(|size| Request { bytes: size * MIB, is_optional: false });
+        // The 50 MiB go into a free segment of 100, or into the free half of the segment of 200.
+        let events = [Allocate(0), Allocate(1), Free(0), Allocate(2), Free(1), Allocate(3), Free(2), Allocate(4)];
+        let reserved = |luck| replay(&events, &requests, Some(CudaAllocator::Native), 300 * MIB, luck).reserved / MIB;
+        assert_eq!([Luck::Good, Luck::Bad].map(reserved), [300, 390]);
     }
 
     #[test]

@@ -6,6 +6,7 @@ use memwhy_record::{Device, Phase, Site, file_name};
 use memwhy_report::{Part, as_text};
 use serde::Serialize;
 
+use crate::allocator::Luck;
 use crate::model::{self, LimitKind, Model, Usage};
 use crate::run::{Ending, Run};
 use crate::search::{Comparison, Search};
@@ -118,7 +119,8 @@ impl Search {
         let largest = if self.is_proved(model.as_ref(), expected) { fitting } else { expected };
         let sizes = if is_search { self.sizes_around(largest) } else { self.question.at.clone() };
         let peak_size = if is_search { largest.max(self.question.step) } else { *sizes.iter().max()? };
-        let predict = |size| Some(model.as_ref()?.predict(size, self.bounds()));
+        let luck_at = |size| if size <= fitting { Luck::Good } else { Luck::Bad };
+        let predict = |size| Some(model.as_ref()?.predict_with(luck_at(size), size, self.bounds()));
         // At the answer all fit, so the next size shows which device it is that runs out.
         let usage = predict(peak_size + u64::from(is_search) * (self.question.step + peak_size / 16));
         let usage = usage.unwrap_or_else(|| model::measured(whole, self.bounds()));
@@ -184,9 +186,9 @@ impl Search {
         if last_whole.is_some_and(|run| run.tracks.values().any(|track| track.sequence.has_uneven_steps())) {
             caveats.push("The steps differ in size, so a later one may need more. Pad every batch to the longest for a safe answer.".to_owned());
         }
-        if let Some(run) = self.runs.iter().find(|run| run.has_recovered) {
+        if let Some(run) = self.runs.iter().find(|run| run.was_refused_by_gpu && run.is_whole()) {
             caveats.push(format!(
-                "At {} an allocation was refused and the program went on: cuDNN chose a leaner plan, or the program made do with less.",
+                "At {} cuDNN was refused a workspace and chose a leaner plan, which may be slower.",
                 run.size
             ));
         }

@@ -3,7 +3,7 @@
 use memwhy_record::{Card, Device};
 use serde::Serialize;
 
-use crate::allocator::{self, Replay, Request};
+use crate::allocator::{self, Luck, Replay, Request};
 use crate::run::{Run, Track, TrackId};
 use crate::scaling::Scaling;
 use crate::sequence::Block;
@@ -119,7 +119,7 @@ pub fn measured(run: &Run, bounds: Bounds) -> Usage {
             Bounds::Given(_) if sequence.most_reserved > room => {
                 let request = |block: &Block| Request { bytes: block.requested, is_optional: false };
                 let requests: Vec<Request> = sequence.blocks.iter().map(request).collect();
-                allocator::replay(&sequence.events, &requests, Some(card.allocator()), room).reserved
+                allocator::replay(&sequence.events, &requests, Some(card.allocator()), room, Luck::Bad).reserved
             }
             _ => sequence.most_reserved,
         };
@@ -157,10 +157,14 @@ impl<'a> Model<'a> {
     }
 
     pub fn predict(&self, size: u64, bounds: Bounds) -> Usage {
+        self.predict_with(Luck::Bad, size, bounds)
+    }
+
+    pub fn predict_with(&self, luck: Luck, size: u64, bounds: Bounds) -> Usage {
         let (mut usages, mut tensors) = (Vec::new(), 0);
         for (id, track, scaling) in &self.tracks {
             let (requests, kind) = (scaling.requests(size as f64), track.card.map(|card| card.allocator()));
-            let replay = |room| allocator::replay(scaling.events, &requests, kind, room);
+            let replay = |room| allocator::replay(scaling.events, &requests, kind, room, luck);
             match &track.card {
                 Some(card) => usages.push(on_gpu(*id, card, bounds, replay)),
                 None => tensors += replay(u64::MAX).allocated,
@@ -173,11 +177,11 @@ impl<'a> Model<'a> {
     }
 
     /// The largest multiple of `step`, up to `most`, that is expected to fit; zero if none is.
-    pub fn largest_size(&self, bounds: Bounds, step: u64, most: u64) -> u64 {
+    pub fn largest_size(&self, luck: Luck, bounds: Bounds, step: u64, most: u64) -> u64 {
         let (mut fitting, mut failing) = (0, most / step + 1);
         while failing - fitting > 1 {
             let middle = (2 * fitting).clamp(fitting + 1, fitting.midpoint(failing));
-            *(if self.predict(middle * step, bounds).fits { &mut fitting } else { &mut failing }) = middle;
+            *(if self.predict_with(luck, middle * step, bounds).fits { &mut fitting } else { &mut failing }) = middle;
         }
         fitting * step
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use memwhy_record::{Card, Device, Process, Recording, Site, TraceEventKind};
+use memwhy_record::{Card, Device, Phase, Process, Recording, Site, TraceEventKind};
 use serde::Serialize;
 
 use crate::sequence::Sequence;
@@ -44,8 +44,7 @@ pub struct Run {
     pub host_bytes: u64,
     /// The last line of its output, if it failed.
     pub last_words: Option<String>,
-    /// An allocation was refused, and the program went on.
-    pub(crate) has_recovered: bool,
+    pub(crate) was_refused_by_gpu: bool,
     pub(crate) tracks: BTreeMap<TrackId, Track>,
 }
 
@@ -81,9 +80,17 @@ impl Run {
                 }
             }
         }
-        let was_refused = |process: &&Process| process.failures.iter().any(|it| it.device != Device::HOST.0);
-        let has_recovered = ending != Ending::OutOfMemory && working.iter().any(was_refused);
-        Self { size, ending, seconds, host_bytes, last_words: None, has_recovered, tracks }
+        let was_refused_by_gpu =
+            recording.processes.iter().flat_map(|it| &it.failures).any(|it| it.device != Device::HOST.0);
+        // cuDNN goes on with a leaner plan. A program that catches the error skips the batch, or makes it smaller.
+        let mut refusals = working.iter().flat_map(|process| &process.models).filter(|it| it.device != Device::HOST.0);
+        let was_caught = refusals.any(|census| !census.operators.iter().any(|name| name.contains("convolution")));
+        let ending = if was_caught { Ending::OutOfMemory } else { ending };
+        Self { size, ending, seconds, host_bytes, last_words: None, was_refused_by_gpu, tracks }
+    }
+
+    pub(crate) fn has_run_model(&self) -> bool {
+        self.tracks.values().flat_map(|track| track.sites.values()).any(|site| site.phase() == Phase::Forward)
     }
 
     /// Whether it went far enough to learn from.

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::allocator::{self, Request};
+use crate::allocator::{self, Luck, Request};
 use crate::curve::{Curve, Point};
 use crate::sequence::{Event, Sequence};
 
@@ -115,7 +115,7 @@ impl<'a> Scaling<'a> {
     /// The blocks that are alive at the peak, with their bytes.
     pub fn alive_at_peak(&self, size: u64) -> impl Iterator<Item = (usize, u64)> + use<> {
         let requests = self.requests(size as f64);
-        let peak_at = allocator::replay(self.events, &requests, None, u64::MAX).peak_at;
+        let peak_at = allocator::replay(self.events, &requests, None, u64::MAX, Luck::Bad).peak_at;
         let mut is_alive = vec![false; requests.len()];
         for event in self.events.iter().take(peak_at + 1) {
             match *event {

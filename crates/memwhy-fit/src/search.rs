@@ -1,5 +1,6 @@
 //! Which size to run next: a few small ones, a larger one to check the model on, then the answer, to prove it.
 
+use crate::allocator::Luck;
 use crate::model::{self, Bounds, HostRoom, Model, Usage};
 use crate::run::{Ending, Run};
 
@@ -76,13 +77,17 @@ impl Search {
         Bounds::Runnable(self.question.host, self.ceiling())
     }
 
-    pub fn add(&mut self, run: Run, purpose: Purpose) {
+    pub fn add(&mut self, mut run: Run, purpose: Purpose) {
+        // A loader that drops its last batch has none to give, once that is larger than the dataset.
+        if run.is_whole() && !run.has_run_model() && self.runs.iter().any(Run::has_run_model) {
+            (run.ending, run.last_words) = (Ending::Failed, Some("it never called its model".to_owned()));
+        }
         if let Some(model) = Model::fit(&self.runs).filter(|_| run.is_whole()) {
             let bounds = Bounds::Given(u64::MAX / 2);
             let (predicted, measured) = (model.predict(run.size, bounds), model::measured(&run, bounds));
             // A program that computes with NumPy has no tensors to compare.
-            let is_mostly_untraced = !run.uses_gpu() && 10 * measured.allocated < measured.total;
-            let figure = |usage: Usage| if is_mostly_untraced { usage.total } else { usage.allocated };
+            let is_untraced = measured.allocated == 0;
+            let figure = |usage: Usage| if is_untraced { usage.total } else { usage.allocated };
             self.comparisons.push(Comparison {
                 size: run.size,
                 predicted: figure(predicted),
@@ -127,8 +132,13 @@ impl Search {
     /// The largest size that can be run on this machine, as far as is known.
     fn largest_runnable(&self, model: &Model) -> u64 {
         let Question { step, most, .. } = self.question;
-        let failed = self.runs.iter().filter(|run| !run.is_whole()).map(|run| run.size - step).min();
-        model.largest_size(self.runnable(), step, failed.unwrap_or(most))
+        let failed = self
+            .runs
+            .iter()
+            .filter(|run| !run.is_whole() && run.size > model.largest.size)
+            .map(|run| run.size - step)
+            .min();
+        model.largest_size(Luck::Bad, self.runnable(), step, failed.unwrap_or(most))
     }
 
     fn next_check(&self, model: &Model) -> Option<u64> {
@@ -153,7 +163,7 @@ impl Search {
                     .iter()
                     .copied()
                     .max()
-                    .unwrap_or_else(|| model.largest_size(self.bounds(), step, most));
+                    .unwrap_or_else(|| model.largest_size(Luck::Bad, self.bounds(), step, most));
                 (wanted.min(self.largest_runnable(model)) / 2).min(FURTHEST_CHECK * small)
             }
             // Kernels and padding change with the size, so the curves need two points among the large ones.
@@ -186,31 +196,51 @@ impl Search {
 
     /// The largest size that has fitted, or zero, and the smallest that is known not to, if any.
     pub(crate) fn known_range(&self) -> (u64, Option<u64>) {
-        // This machine's running out says nothing of a larger one.
-        let is_telling = |run: &&Run| {
-            let limit_here = || model::measured(run, self.runnable()).limit;
-            let limit = || self.question.limit.unwrap_or_else(|| model::measured(run, self.bounds()).limit);
-            run.ending != Ending::OutOfMemory || limit() <= limit_here()
-        };
         let fits = |run: &&Run| model::measured(run, self.bounds()).fits;
+        // A batch of one may break what larger ones do not.
+        let is_too_small = |run: &Run| self.runs.iter().filter(fits).any(|other| other.size > run.size);
+        let is_telling = |run: &&Run| match run.ending {
+            Ending::OutOfMemory => self.would_run_out_there_too(run),
+            Ending::Failed => !is_too_small(run),
+            _ => true,
+        };
         let failing = self.runs.iter().filter(is_telling).filter(|run| !fits(run)).map(|run| run.size).min();
         let fitting =
             self.runs.iter().filter(fits).map(|run| run.size).filter(|&size| failing.is_none_or(|it| size < it));
         (fitting.max().unwrap_or(0), failing)
     }
 
+    /// This machine's running out says nothing of a larger one, and the ceiling on runs nothing of the machine.
+    fn would_run_out_there_too(&self, run: &Run) -> bool {
+        let (host, whole) = (self.question.host, self.runs.iter().find(|run| run.is_whole()));
+        match (self.question.limit, run.was_refused_by_gpu) {
+            (None, true) => true,
+            (None, false) => host.taken + self.ceiling() >= host.bytes,
+            (Some(limit), true) => whole.is_some_and(|whole| limit <= model::measured(whole, self.runnable()).limit),
+            (Some(limit), false) => limit <= self.ceiling() && !whole.is_some_and(Run::uses_gpu),
+        }
+    }
+
     /// What the model gives, within what real runs have shown.
     pub(crate) fn expected_largest(&self, model: &Model) -> u64 {
         let (Question { step, most, .. }, (fitting, failing)) = (&self.question, self.known_range());
-        model.largest_size(self.bounds(), *step, failing.map_or(*most, |size| size - step)).max(fitting)
+        model.largest_size(Luck::Bad, self.bounds(), *step, failing.map_or(*most, |size| size - step)).max(fitting)
     }
 
     fn next_towards_largest(&self, model: &Model) -> Option<(u64, Purpose)> {
         let (Question { step, most, .. }, (fitting, failing)) = (&self.question, self.known_range());
         let (expected, lines_up) = (self.expected_largest(model), self.lines_up());
         let is_contradicted = failing.is_some_and(|size| model.predict(size, self.bounds()).fits);
+        let is_gain = |size: u64, least: f64| size as f64 > (1.0 + least) * fitting as f64;
         let (size, least_gain) = match failing {
-            _ if lines_up && !is_contradicted => (expected, LEAST_GAIN),
+            _ if lines_up && !is_contradicted && is_gain(expected, LEAST_GAIN) => (expected, LEAST_GAIN),
+            // Only real runs can tell where fragmentation ends it, between the unlucky case and the lucky one.
+            _ if lines_up && !is_contradicted => {
+                let lucky =
+                    model.largest_size(Luck::Good, self.bounds(), *step, failing.map_or(*most, |size| size - step));
+                let is_here = self.is_limit_this_machines(model);
+                (if is_here { fitting.midpoint(lucky + step) } else { fitting }, LEAST_GAIN / 2.0)
+            }
             None => ((2 * fitting).max(expected).min(*most), LEAST_GAIN),
             // The model is seldom far out, so each retreat is twice the last, until that is as good as bisection.
             Some(failing) => {
@@ -228,7 +258,7 @@ impl Search {
             false => self.runs.iter().all(|run| run.is_whole() || run.size > size),
         };
         let purpose = if lines_up { Purpose::Prove } else { Purpose::Search };
-        (size as f64 > (1.0 + least_gain) * fitting as f64 && may_run && self.is_new(size)).then_some((size, purpose))
+        (is_gain(size, least_gain) && may_run && self.is_new(size)).then_some((size, purpose))
     }
 
     /// Whether a run that fails here would fail under the limit that was asked about.

@@ -64,7 +64,7 @@ pub struct Remedy {
     pub text: String,
     /// With it applied.
     pub needs_bytes: u64,
-    /// `None` if `needs_bytes` would fit, but is only a lower bound.
+    /// `None` if it is too close to tell, or the estimate is rough.
     pub fits: Option<bool>,
 }
 
@@ -75,7 +75,7 @@ impl Remedy {
         let outcome = match self.fits {
             Some(true) => format!("about {needs}, which fits"),
             Some(false) => format!("about {needs}, which is still too much"),
-            None => format!("at least {needs}, which may fit"),
+            None => format!("about {needs}, which may fit"),
         };
         format!("{} The step then needs {}.", self.text, outcome)
     }

@@ -41,7 +41,7 @@ pub fn describe_growth(observed: &Observed, finding: &mut Finding, parts: &[&Dec
     let pace = pace_of(parts).map(|(iteration, each)| (iteration, scale * each));
     let words = pace.as_ref().map_or_else(|| units::rate(rate), |(iteration, each)| iteration.pace(*each));
     finding.summary += &if is_done { format!(", collected at {words}") } else { format!(", growing by {words}") };
-    finding.bytes_per_second = Some(rate);
+    finding.bytes_per_second = Some(rate).filter(|&rate| rate > 0.0 || pace.is_none());
     if let Some((iteration, each)) = pace {
         finding.iterations = Some((finding.bytes as f64 / each).round() as u64);
         (finding.iteration, finding.bytes_per_iteration) = (Some(iteration), Some(each));

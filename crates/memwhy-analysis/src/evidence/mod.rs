@@ -3,6 +3,7 @@
 
 mod exhaustion;
 mod holders;
+mod loaders;
 mod observed;
 pub mod peaks;
 mod progress;

@@ -12,8 +12,10 @@ use crate::evidence::{Held, MODULE, PARAMETER};
 impl Case<'_> {
     /// Why a rise is one piece of work that gets larger, rather than many that pile up.
     pub fn is_no_accumulation(&self) -> Option<Reason> {
-        if self.is_replaced() {
+        if self.subject.is_in_refused_operator(self.observed) || self.is_replaced() {
             Some(Reason::Replaced)
+        } else if self.subject.held.is_some_and(|held| held.is_prefetched(self.observed)) {
+            Some(Reason::Prefetched)
         } else if self.is_being_built() {
             Some(Reason::BeingBuilt)
         } else {

@@ -11,7 +11,7 @@ use super::pace::{self, Pace};
 use super::rise::Rise;
 use super::trend::{Shape, Trend};
 use super::tuning::*;
-use super::{Reason, Subject};
+use super::{Reason, Subject, appending};
 use crate::evidence::Observed;
 
 #[derive(Clone)]
@@ -85,6 +85,27 @@ impl Decision {
 /// `is_wasteful` says that the bytes are not the data itself but what it drags along, such as graphs or the storages
 /// behind views. No use of the data excuses those.
 pub fn decide(observed: &Observed, subject: &Subject, trend: &Trend, is_wasteful: bool) -> Decision {
+    let mut by_trend = decide_by_trend(observed, subject, trend, is_wasteful);
+    let Some(pace) = appending::pace(observed, subject) else { return by_trend };
+    if let Course::Growing(growing) = &mut by_trend.course {
+        growing.pace.get_or_insert(pace);
+        return by_trend;
+    }
+    let growing = Growing {
+        grown: subject.bytes,
+        keeping: Keeping::Unexplained,
+        bound: None,
+        used_at: None,
+        is_open_ended: true,
+        pace: Some(pace),
+        bytes_per_second: 0.0,
+        final_bytes: None,
+        is_over: false,
+    };
+    Decision { largest: subject.bytes, course: Course::Growing(growing), reasons: vec![Reason::Appended] }
+}
+
+fn decide_by_trend(observed: &Observed, subject: &Subject, trend: &Trend, is_wasteful: bool) -> Decision {
     let largest = trend.series.largest;
     let settled = |settling, rise: &Rise, reason| Decision {
         largest,

@@ -9,6 +9,7 @@
 //! thing known is that it grew. Every threshold is in `tuning.rs`.
 
 mod accumulation;
+mod appending;
 mod bound;
 mod case;
 mod clock;

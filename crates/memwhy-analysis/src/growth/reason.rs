@@ -12,6 +12,7 @@ pub enum Reason {
     LevelledOff,
     NotRepeated,
     Replaced,
+    Prefetched,
     OnePass,
     BeingBuilt,
     Loaded,
@@ -19,6 +20,7 @@ pub enum Reason {
     WorkerIsReplaced,
     /// With the place of the loop, where that is known.
     RoseWithItsLoop(u64, Option<String>),
+    Appended,
     StoppedByFailure,
     WaitsForCollector,
     GraphsNeverUsed,
@@ -47,6 +49,7 @@ impl fmt::Display for Reason {
             Self::LevelledOff => "the code that fed it went on, and it grew no further",
             Self::NotRepeated => "it was made in one or two goes, not by code that repeats",
             Self::Replaced => "each step replaces it, and nothing old is kept",
+            Self::Prefetched => "it is the batches that a DataLoader has ready, whose number is fixed",
             Self::OnePass => "it is one pass through a model",
             Self::BeingBuilt => "it grew only while its owner was being built",
             Self::Loaded => "it was loaded before the work that uses it",
@@ -58,6 +61,7 @@ impl fmt::Display for Reason {
             Self::RoseWithItsLoop(grown, None) => {
                 return write!(out, "it grew by {} for as long as the code that feeds it ran", bytes(*grown));
             }
+            Self::Appended => "the refused request was for a copy of it with one more piece",
             Self::StoppedByFailure => "only a failed allocation stopped it",
             Self::WaitsForCollector => "it piles up again after each run of the cycle collector",
             Self::GraphsNeverUsed => "it is emptied now and then, but no backward() ever uses its graphs",

@@ -2,7 +2,7 @@
 
 use memwhy_record::{Device, HolderKind, Look, Origins, SiteBytes, Unheld};
 
-use super::tuning::{BLAME_SHARE, share};
+use super::tuning::{BLAME_SHARE, MOST_TEMPORARIES, share};
 use crate::evidence::{Held, HolderTree, Observed};
 
 pub struct Subject<'a> {
@@ -52,6 +52,16 @@ impl<'a> Subject<'a> {
 
     pub fn may_have_exhausted(&self, observed: &Observed) -> bool {
         may_have_exhausted(observed, self.device, self.bytes)
+    }
+
+    /// Whether it is the few large temporaries of the operator that was running out of memory during the walk.
+    pub fn is_in_refused_operator(&self, observed: &Observed) -> bool {
+        let failure =
+            observed.post_mortem(self.device).filter(|(_, look)| look.is_some_and(|it| std::ptr::eq(it, self.look)));
+        let is_its_site = failure.is_some_and(|(failure, _)| self.sites().any(|site| site.site == failure.site));
+        // Births are quantiles by bytes, so a large block has several.
+        let large_blocks = self.origins.map_or(0, |origins| origins.births.chunk_by(|a, b| a == b).count());
+        self.held.is_none() && is_its_site && large_blocks <= MOST_TEMPORARIES
     }
 
     /// Whether it is a local of a function that is not the user's, or not among those that allocated it.

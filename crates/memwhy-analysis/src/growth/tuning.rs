@@ -40,6 +40,10 @@ pub const LEVELLED_PACE_SHARE: f64 = 0.15;
 pub const EMPTIED_SHARE: f64 = 0.125;
 /// What has happened this often is a habit. Twice may be a model and its average, or the weights and their gradients.
 pub const FEWEST_REPEATS: u64 = 3;
+/// A tensor that is this many times the piece being added to it was built up so, and is no batch that got longer.
+pub const FEWEST_PIECES: f64 = 6.0;
+/// An operator that is made of others has up to this many large temporaries at once.
+pub const MOST_TEMPORARIES: usize = 5;
 
 // What the evidence of old recordings and snapshots must show instead of call paths.
 

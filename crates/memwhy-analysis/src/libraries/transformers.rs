@@ -3,7 +3,10 @@ use super::{Advice, Chain, find, is_fixed_in_number};
 const OUTPUT: &str = "transformers.utils.generic.ModelOutput";
 
 pub fn advise(chain: &Chain) -> Option<Advice> {
-    if find(chain, "transformers.trainer_pt_utils.EvalLoopContainer").is_some() {
+    // While the logits are being joined, a local of the function that does that is the nearest name for them.
+    let is_being_joined =
+        chain.first().is_some_and(|root| matches!(root.name(), "nested_concat" | "torch_pad_and_concatenate"));
+    if is_being_joined || find(chain, "transformers.trainer_pt_utils.EvalLoopContainer").is_some() {
         return Advice::new(
             "To call `compute_metrics`, the `Trainer` gathers the logits of the whole evaluation set.",
             "Pass `preprocess_logits_for_metrics=lambda logits, labels: logits.argmax(-1)` to the `Trainer`, or set `batch_eval_metrics=True`.",

@@ -4,6 +4,7 @@ use memwhy_report::{Cause, Severity};
 use super::{Detector, Rule};
 use crate::attribution::{Found, Verdict, size_and_place};
 use crate::evidence::{ANY_WORK, Observed};
+use crate::step::Step;
 
 pub static CAUSE: Cause = Cause {
     name: "malloc-retention",
@@ -104,8 +105,12 @@ fn detect(observed: &Observed, verdict: &Verdict) -> Vec<Found> {
         return Vec::new();
     };
     let total = observed.total_on(Device::HOST, look);
-    let caused_failure =
-        observed.ran_out_on(Device::HOST) && 3 * bytes >= total && !verdict.has_problem_on(Device::HOST);
+    // Within a step none of it is idle, and it may still be all that the step lacked.
+    let step = Step::of(observed, Device::HOST).filter(|step| step.lacked_only_freed_heap());
+    let bytes = if step.is_some() { bytes.max(observed.process.looks.last().map_or(0, free_at)) } else { bytes };
+    let caused_failure = observed.ran_out_on(Device::HOST)
+        && (3 * bytes >= total || step.is_some())
+        && !verdict.has_problem_on(Device::HOST);
     if !observed.is_waste(bytes, total) && !caused_failure {
         return Vec::new();
     }
@@ -116,6 +121,7 @@ fn detect(observed: &Observed, verdict: &Verdict) -> Vec<Found> {
     let mut finding =
         observed.finding(&CAUSE, if is_side_effect { Severity::Note } else { Severity::Problem }, Device::HOST, bytes);
     finding.summary = format!("{} that has been freed is still resident", size_and_place(&finding));
+    step.inspect(|step| step.add_figures(&mut finding));
     let allocator = observed.process.probe.as_ref().map_or("", |probe| probe.allocator.as_str());
     let settings = observed.run.recording.start.variables.iter().filter(|variable| variable.value.is_some());
     let has_threshold = settings.clone().any(|variable| variable.name == "MALLOC_MMAP_THRESHOLD_");

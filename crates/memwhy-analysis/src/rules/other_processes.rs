@@ -22,6 +22,7 @@ was met is the card's own, not a cap. If the step would not have fitted on an em
 ## What to change
 
 - End them. `nvidia-smi` lists them, though in a container only those of the same container.
+- If they are the job's own ranks, give each its card with `torch.cuda.set_device(local_rank)`.
 - Or choose another card, with `CUDA_VISIBLE_DEVICES`.
 ",
 };
@@ -44,11 +45,21 @@ fn detect(observed: &Observed, verdict: &Verdict) -> Vec<Found> {
     finding.allocated_at = observed.place_of(failure.site);
     let outcome = match &step {
         Some(step) if step.shortfall() > taken => "though the step would not have fitted without them either",
-        Some(step) if !step.is_lower_bound() => "and without them the step should fit",
+        Some(step) if !step.is_rough() => "and without them the step should fit",
         _ => "and without them the request would have fitted",
     };
     finding.why = format!("Other processes had {} of the card, {outcome}.", bytes(taken));
     finding.fix = "End them or use another GPU; `nvidia-smi` lists them.".to_owned();
+    let is_colleague = |other: Observed| {
+        other.process.pid != finding.pid && other.process.sites.values().any(|site| site.device == device.0)
+    };
+    if observed.run.processes().any(is_colleague) {
+        finding.fix = format!(
+            "If this job's processes are meant to have a GPU each, call `torch.cuda.set_device(local_rank)` first and give `torch.load` a \
+             `map_location`: several of them use {device}. If the processes are not this job's: {}",
+            finding.fix
+        );
+    }
     step.inspect(|step| step.add_figures(&mut finding));
     vec![finding.into()]
 }

@@ -121,8 +121,12 @@ fn explain_step(observed: &Observed, step: &Step, finding: &mut Finding) {
     let (mut parts, remedies) = (step.parts(), step.remedies());
     parts.retain(|part| 30 * part.bytes >= step.needs());
     parts.truncate(MOST_PARTS);
-    let alive = std::mem::replace(&mut finding.summary, format!("{} ran out: {}", finding.device, step.against_room()));
+    let place = if finding.device == Device::HOST { "the host".to_owned() } else { finding.device.to_string() };
+    let alive = std::mem::replace(&mut finding.summary, format!("{place} ran out: {}", step.against_room()));
     let lines = [("needs", listed(&parts)), ("estimate", step.sureness()), ("so far", alive)];
+    // These tell of the part of the step that ran, and the JSON's `peaks` has them.
+    let is_partial = |label| matches!(label, "by module" | "by line") || label == "by holder" && !step.has_other_data();
+    finding.evidence.retain(|evidence| !is_partial(evidence.label));
     finding.evidence.splice(0..0, lines.map(|(label, text)| Evidence { label, text }));
     finding.why = step.mechanism();
     finding.fix = match remedies.first().filter(|best| best.fits != Some(false)) {

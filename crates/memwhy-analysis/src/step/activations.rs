@@ -1,7 +1,11 @@
 //! What the whole forward pass would have kept, from the part of it that ran.
 //!
-//! A module that has not run is taken to keep what its peers did: the layers before it. Where no peer has finished, the
-//! result is only a lower bound.
+//! A module that has not run is taken to keep what its peers did: the layers before it. Where no peer has finished, it
+//! goes by as much as the running one has got to.
+
+use std::cell::OnceCell;
+
+use rustc_hash::FxHashSet;
 
 use super::forest::Forest;
 
@@ -9,11 +13,20 @@ pub struct Extrapolation<'a> {
     forest: &'a Forest<'a>,
     /// The refused request, which the innermost running module would have kept too.
     request: f64,
+    /// The modules that the layers are in.
+    stages: FxHashSet<usize>,
+    /// Each layer that has not run asks about the one that is running.
+    known: Vec<OnceCell<f64>>,
 }
 
 impl<'a> Extrapolation<'a> {
     pub fn new(forest: &'a Forest<'a>, request: f64) -> Self {
-        Self { forest, request }
+        Self {
+            forest,
+            known: vec![OnceCell::new(); forest.modules.len()],
+            request,
+            stages: forest.blocks().iter().flat_map(|&block| forest.ancestors(block)).collect(),
+        }
     }
 
     /// Those of its peers that have run to their end. A later one may still have something from the step before.
@@ -24,14 +37,23 @@ impl<'a> Extrapolation<'a> {
     }
 
     pub fn of(&self, module: usize) -> f64 {
+        self.known[module].get().copied().unwrap_or_else(|| {
+            let bytes = self.work_out(module);
+            *self.known[module].get_or_init(|| bytes)
+        })
+    }
+
+    fn work_out(&self, module: usize) -> f64 {
         let (forest, peers) = (self.forest, self.forest.peers(module));
         let finished = self.finished(peers);
         let running_peer = peers.get(finished.len()).filter(|&&peer| peer != module && forest.is_running[peer]);
+        // Stages differ in how many layers they have, so each is the sum of its own.
+        let is_stage = self.stages.contains(&module);
         match running_peer {
             _ if finished.binary_search(&module).is_ok() => forest.kept[module],
-            _ if !finished.is_empty() => self.like(module, finished),
-            Some(&peer) => self.scaled(self.of(peer), peer, module),
-            None => {
+            _ if !finished.is_empty() && !is_stage => self.like(module, finished),
+            Some(&peer) if !is_stage => self.scaled(self.of(peer), peer, module),
+            _ => {
                 let children = &forest.children[module];
                 let is_innermost = forest.is_running[module] && !children.iter().any(|&child| forest.is_running[child]);
                 let own = forest.modules[module].kept_bytes as f64 + if is_innermost { self.request } else { 0.0 };

@@ -8,7 +8,7 @@ use super::estimate::Step;
 use super::setup::{Checkpointing, Framework};
 
 impl Step<'_> {
-    /// `batch` is the one to suggest.
+    /// `batch` is the one to suggest, or a percentage where the present one is not known.
     pub(super) fn advice(&self, change: Change, batch: u64) -> String {
         use Framework::*;
         let setup = &self.setup;
@@ -36,10 +36,10 @@ impl Step<'_> {
             (Change::Checkpointing, _) if setup.checkpointing == Checkpointing::Dormant => {
                 "Call `model.train()`: gradient checkpointing is switched on, but does nothing in evaluation mode."
             }
-            (Change::Checkpointing, Trainer) => {
+            (Change::Checkpointing, Trainer) if setup.checkpointing_library.is_some() => {
                 "Set `gradient_checkpointing=True`, which recomputes each layer in the backward pass."
             }
-            (Change::Checkpointing, _) => match setup.model_library.as_str() {
+            (Change::Checkpointing, _) => match setup.checkpointing_library.as_deref().unwrap_or_default() {
                 "transformers" => {
                     "Call `model.gradient_checkpointing_enable()`, which recomputes each layer in the backward pass."
                 }
@@ -80,7 +80,11 @@ impl Step<'_> {
     }
 
     fn advice_on_batch(&self, batch: u64) -> String {
-        let present = self.setup.batch.unwrap_or(batch);
+        let Some(present) = self.setup.batch else {
+            let accumulate =
+                if self.setup.trains { ", and accumulate the gradients of several for each update" } else { "" };
+            return format!("Use a batch that is at most {batch}% of the present one{accumulate}.");
+        };
         let steps = present.div_ceil(batch).saturating_mul(self.setup.accumulation);
         match (self.setup.framework, self.setup.trains) {
             (Framework::Trainer, true) => {

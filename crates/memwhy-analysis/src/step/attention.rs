@@ -65,15 +65,10 @@ pub fn find(census: &ModelCensus, forest: &Forest, setup: &Setup, request: u64) 
         });
     }
     // A feature map is square too, so the shapes alone prove nothing.
-    let has_convolution = forest.blocks().first().is_none_or(|&block| has_convolution(forest, block));
+    let has_convolution = forest.blocks().first().is_none_or(|&block| forest.has_convolution(block));
     let is_scores = |bytes: &f64| [2.0, 4.0].iter().any(|each| (bytes * each / request as f64 - 1.0).abs() < 0.01);
     let square = tensors(census)
         .filter(|it| matches!(it.sizes[..], [_, _, rows, columns] if rows == columns && rows >= LEAST_LENGTH));
     let is_refused = queries().map(scores_of).chain(square.map(super::setup::elements)).any(|count| is_scores(&count));
     (is_refused && !has_convolution).then_some(Attention { kernel: Kernel::HandWritten, bytes: request as f64 })
-}
-
-fn has_convolution(forest: &Forest, module: usize) -> bool {
-    forest.modules[module].class.starts_with("torch.nn.modules.conv.")
-        || forest.children[module].iter().any(|&child| has_convolution(forest, child))
 }

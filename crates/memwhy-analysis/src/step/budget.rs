@@ -80,7 +80,8 @@ impl Budget {
             (Kind::OptimizerState, self.optimizer_state),
         ];
         parts.extend(moments.into_iter().max_by(|a, b| total(a).total_cmp(&total(b))).unwrap_or_default());
-        parts
+        // An expanded view can have any shape, and the parts are added up as integers.
+        parts.into_iter().map(|(kind, bytes)| (kind, bytes.min((1u64 << 52) as f64))).collect()
     }
 
     pub fn needs(&self) -> f64 {

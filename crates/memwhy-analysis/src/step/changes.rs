@@ -7,6 +7,8 @@ use super::estimate::{OUTPUTS_PER_LAYER, Step};
 use super::optimizers;
 use super::setup::Checkpointing;
 
+/// A convolutional block keeps about this many tensors the size of its output.
+const OUTPUTS_PER_RESIDUAL_BLOCK: f64 = 3.0;
 const TOKENS_PER_CHUNK: f64 = 1024.0;
 /// Norms, softmax and the residual stream stay in float32.
 const LEFT_BY_AUTOCAST: f64 = 0.6;
@@ -37,10 +39,10 @@ impl Step<'_> {
             (Change::FusedUpdate, setup.trains && is_foreach),
             (Change::EfficientAttention, self.attention.is_some()),
             (Change::ReturnFreedHeap, budget.freed_heap > 0.0),
-            (Change::SmallerBatch, setup.batch.is_some_and(|batch| batch > 1)),
+            (Change::SmallerBatch, setup.batch != Some(1)),
             (Change::Checkpointing, setup.trains && has_layers && setup.checkpointing != Checkpointing::On),
             (Change::ChunkedLogits, self.logits.is_some()),
-            (Change::DataOffDevice, budget.other > 0.1 * budget.needs()),
+            (Change::DataOffDevice, self.has_other_data()),
             (Change::Autocast, on_gpu && setup.has_float32_weights && setup.autocasts == Some(false)),
             (Change::SmallerOptimizer, setup.trains && budget.optimizer_state >= budget.gradients),
             (Change::HalfWeights, setup.has_float32_weights),
@@ -69,11 +71,10 @@ impl Step<'_> {
                 let (layers, rest) = (per_batch.activations * in_layers, per_batch.activations * (1.0 - in_layers));
                 // Layers of one operator each are checkpointed in runs.
                 let is_leaf = self.forest.children[blocks[0]].is_empty();
-                let (inputs_share, runs) = if is_leaf {
-                    (1.0 / layer_count.sqrt(), layer_count.sqrt())
-                } else {
-                    (1.0 / OUTPUTS_PER_LAYER, layer_count)
-                };
+                let outputs =
+                    if self.forest.has_convolution(blocks[0]) { OUTPUTS_PER_RESIDUAL_BLOCK } else { OUTPUTS_PER_LAYER };
+                let (inputs_share, runs) =
+                    if is_leaf { (1.0 / layer_count.sqrt(), layer_count.sqrt()) } else { (1.0 / outputs, layer_count) };
                 let recomputed = (layers + per_batch.kept_scores) / runs;
                 per_batch.temporaries += recomputed;
                 per_batch.passing_scores += if per_batch.passing_scores > 0.0 { recomputed } else { 0.0 };
@@ -95,7 +96,7 @@ impl Step<'_> {
                     (0.0, optimizers::TEMPORARIES_OF_ONE * largest_parameter as f64);
             }
             Change::HalfWeights => {
-                let activations_left = 2.0 / self.setup.activation_bytes();
+                let activations_left = if self.setup.autocasts == Some(false) { 0.5 } else { 1.0 };
                 (per_batch.activations, per_batch.temporaries) =
                     (per_batch.activations * activations_left, per_batch.temporaries * activations_left);
                 budget.cast_weights = 0.0;

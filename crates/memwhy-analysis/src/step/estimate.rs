@@ -28,7 +28,9 @@ pub enum Seen {
         finished: usize,
         all: usize,
     },
-    /// So the estimate is a lower bound.
+    /// Without a graph each layer needs what the one that failed did.
+    OneLayer,
+    /// So the estimate may be far out.
     TooLittle,
 }
 
@@ -64,9 +66,9 @@ impl<'a> Step<'a> {
         }
         let failure = observed.post_mortem(device).filter(|_| !observed.run.outcome.killed_for_memory);
         let request = failure.map_or(0, |(failure, _)| failure.bytes);
-        let setup = Setup::of(census, &forest);
+        let setup = Setup::of(census, &forest, &observed.run.recording.start.command);
         let (logits, attention) =
-            (logits::find(census, &forest, &setup), attention::find(census, &forest, &setup, request));
+            (logits::find(census, &forest, &setup, request), attention::find(census, &forest, &setup, request));
         let mut step = Self {
             census,
             forest,
@@ -101,7 +103,13 @@ impl<'a> Step<'a> {
         self.needs().saturating_sub(self.room.bytes)
     }
 
-    pub fn is_lower_bound(&self) -> bool {
+    /// Whether it would have fitted, with room to spare, had malloc given back what was freed.
+    pub fn lacked_only_freed_heap(&self) -> bool {
+        let freed = self.budget.freed_heap as u64;
+        !self.is_rough() && freed >= (2 * self.shortfall()).max(self.room.bytes / 5)
+    }
+
+    pub fn is_rough(&self) -> bool {
         self.seen == Seen::TooLittle
     }
 
@@ -124,6 +132,8 @@ impl<'a> Step<'a> {
         let in_phases =
             live.forward as f64 + (live.backward as f64).max(gradients_now) + (live.optimizer as f64).max(state_now);
         let other = (live.all as f64 - in_phases - weights).max(0.0);
+        // Weights that are mapped from their file take no room until they are written to.
+        let weights = weights.min((live.all as f64 - in_phases).max(if self.setup.trains { trainable } else { 0.0 }));
         let (inputs, trains) = (self.setup.input_bytes.min(other), self.setup.trains);
         let is_in_forward = matches!(census.phase(), Phase::Forward | Phase::Other);
         self.budget = Budget {
@@ -214,7 +224,9 @@ impl<'a> Step<'a> {
         let (finished, is_in_layer) =
             (whole.finished(blocks).len(), blocks.iter().any(|&block| forest.is_running[block]));
         let in_layers = |bytes: &dyn Fn(usize) -> f64| blocks.iter().map(|&block| bytes(block)).sum::<f64>();
-        let has_returned = !forest.is_running[forest.model] || !is_in_layer && finished == blocks.len() && finished > 0;
+        let has_logits = self.logits.as_ref().is_some_and(|logits| logits.alive > 0.0);
+        let has_returned = !forest.is_running[forest.model]
+            || !is_in_layer && (has_logits || finished == blocks.len() && finished > 0);
         let seen = match () {
             () if has_returned => Seen::Whole,
             () if finished > 0 => Seen::Layers { finished, all: blocks.len() },
@@ -234,17 +246,15 @@ impl<'a> Step<'a> {
                 seen,
             )
         } else {
-            // Without a graph each layer needs what the one that failed did.
-            let seen =
-                if is_in_layer && !setup.records_graph { Seen::Layers { finished, all: blocks.len() } } else { seen };
+            let seen = if is_in_layer && !setup.records_graph { Seen::OneLayer } else { seen };
             (live.forward as f64 - passing, 0.0, seen)
         }
     }
 }
 
-/// What malloc had free and resident at the look that followed the census.
+/// What malloc had free and resident at the last look. A walk is given up when memory is short, so that may be earlier.
 fn freed_heap(observed: &Observed, census: &ModelCensus) -> u64 {
-    let look = observed.process.looks.iter().find(|look| look.time >= census.time && census.device == Device::HOST.0);
+    let look = observed.process.looks.last().filter(|_| census.device == Device::HOST.0);
     let parts = look.iter().flat_map(|look| &look.census).flat_map(|census| &census.parts);
     parts.filter(|part| part.region() == Region::AllocatorFree).map(|part| part.bytes).sum()
 }

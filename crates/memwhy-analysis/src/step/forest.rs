@@ -72,6 +72,11 @@ impl<'a> Forest<'a> {
         if is_container && !is_item { &[] } else { &self.groups[self.group_of[index]] }
     }
 
+    pub fn has_convolution(&self, module: usize) -> bool {
+        self.modules[module].class.starts_with("torch.nn.modules.conv.")
+            || self.children[module].iter().any(|&child| self.has_convolution(child))
+    }
+
     /// The repeated part that has most of the model's weights: its layers, in the usual sense.
     pub fn blocks(&self) -> &[usize] {
         let weights = |group: &&[usize]| group.iter().map(|&index| self.parameters[index]).sum::<f64>() as u64;
@@ -80,7 +85,7 @@ impl<'a> Forest<'a> {
             .map(|(index, _)| (index, self.peers(index)))
             .filter(|(index, peers)| peers.len() > 1 && peers[0] == *index);
         let groups: Vec<&[usize]> = firsts.map(|(_, peers)| peers).collect();
-        // Of equals, the outermost.
-        groups.into_iter().rev().max_by_key(weights).unwrap_or_default()
+        // Stages and the layers in them have the same weights.
+        groups.into_iter().rev().max_by_key(|group| (weights(group), group.len())).unwrap_or_default()
     }
 }

@@ -1,6 +1,6 @@
 //! A language model's logits: one number for each token and each word of the vocabulary.
 
-use memwhy_record::{ModelCensus, Module};
+use memwhy_record::{ModelCensus, Module, Phase};
 
 use super::forest::Forest;
 use super::setup::{Setup, elements, tensors};
@@ -16,8 +16,8 @@ pub struct Logits {
     pub alive: f64,
 }
 
-/// The head is a layer with a row for each of the largest embedding's.
-pub fn find(census: &ModelCensus, forest: &Forest, setup: &Setup) -> Option<Logits> {
+/// The head is a layer with a row for each of the largest embedding's. `request` is the size that was refused.
+pub fn find(census: &ModelCensus, forest: &Forest, setup: &Setup, request: u64) -> Option<Logits> {
     let rows =
         |module: &Module| module.weight.as_ref().filter(|weight| weight.sizes.len() == 2).map(|weight| weight.sizes[0]);
     let is_embedding = |module: &Module| module.class_name().ends_with("Embedding");
@@ -37,7 +37,11 @@ pub fn find(census: &ModelCensus, forest: &Forest, setup: &Setup) -> Option<Logi
     let is_expected = setup.records_graph || has_run || forest.is_running[head];
     let expected =
         setup.batch.zip(setup.length).map(|(batch, length)| batch as f64 * length as f64 * vocabulary as f64);
-    let elements = seen.or(expected.filter(|_| is_expected))?;
+    // By the backward pass the batch may have no name left, but the gradient that was refused has its size.
+    let tokens = request as f64 / BYTES_KEPT_BY_LOSS / vocabulary as f64;
+    let is_gradient = census.phase() == Phase::Backward && tokens >= 1.0 && (tokens - tokens.round()).abs() < 0.01;
+    let elements =
+        seen.or(expected.filter(|_| is_expected)).or(is_gradient.then_some(tokens.round() * vocabulary as f64))?;
     // The loss is computed by the modules around the head, or by one of its own.
     let losses = forest.roots().filter(|&root| forest.parameters[root] == 0.0).chain(forest.ancestors(head));
     let around = losses.filter(|_| has_run).map(|index| forest.modules[index].kept_bytes as f64).sum::<f64>();

@@ -10,6 +10,8 @@ use super::estimate::Step;
 const USABLE_SHARE: f64 = 0.97;
 /// What grows with the batch is the estimated part, and the part that fragments.
 const MARGIN_PER_BATCH: f64 = 1.08;
+/// Each is one huge block, and the segment of a freed one is soon pinned by something small.
+const MARGIN_OF_LOGITS: f64 = 1.15;
 const LEAST_SAVING: f64 = 0.05;
 const MOST_REMEDIES: usize = 5;
 
@@ -24,16 +26,20 @@ impl Step<'_> {
     pub fn remedies(&self) -> Vec<Remedy> {
         let changes = self.possible_changes();
         let mut singles: Vec<Remedy> = changes.iter().filter_map(|&change| self.remedy(&[change])).collect();
-        singles.sort_by_key(|remedy| if remedy.fits == Some(false) { remedy.needs_bytes } else { 0 });
-        if singles.first().is_none_or(|best| best.fits == Some(false)) {
+        singles.sort_by_key(|remedy| match remedy.fits {
+            Some(true) => 0,
+            None if self.is_rough() => 0,
+            _ => remedy.needs_bytes,
+        });
+        let is_enough = |remedy: &Remedy| remedy.fits.unwrap_or(self.is_rough());
+        if !singles.first().is_some_and(is_enough) {
             // Sets of changes, as bits: the fewest first, and then the mildest.
             let mut sets: Vec<u32> = (1..1 << changes.len()).filter(|set: &u32| set.count_ones() > 1).collect();
             sets.sort_by_key(|&set| (set.count_ones(), set));
             let members = |set: u32| {
                 (0..).zip(&changes).filter(|(bit, _)| set >> bit & 1 == 1).map(|(_, &it)| it).collect::<Vec<_>>()
             };
-            let combined =
-                sets.into_iter().filter_map(|set| self.remedy(&members(set))).find(|it| it.fits != Some(false));
+            let combined = sets.into_iter().filter_map(|set| self.remedy(&members(set))).find(is_enough);
             singles.splice(0..0, combined);
         }
         singles.truncate(MOST_REMEDIES);
@@ -42,17 +48,27 @@ impl Step<'_> {
 
     /// With nothing else changed.
     pub fn largest_batch(&self) -> Option<u64> {
-        self.largest_batch_for(&self.budget).filter(|_| !self.is_lower_bound())
+        self.largest_batch_for(&self.budget).filter(|_| !self.is_rough() && self.setup.batch.is_some())
     }
 
     fn fits(&self, budget: &Budget) -> bool {
-        let padded = Budget { per_batch: budget.per_batch.times(MARGIN_PER_BATCH), ..*budget };
-        // What it is now did not fit, whatever the estimate says.
-        padded.needs() <= USABLE_SHARE * (self.room.bytes as f64).min(self.budget.needs())
+        let mut padded = Budget { per_batch: budget.per_batch.times(MARGIN_PER_BATCH), ..*budget };
+        padded.per_batch.logits *= MARGIN_OF_LOGITS;
+        padded.needs() <= self.usable()
+    }
+
+    /// What the step is now did not fit, whatever the estimate says.
+    fn usable(&self) -> f64 {
+        USABLE_SHARE * (self.room.bytes as f64).min(self.budget.needs())
+    }
+
+    /// Where it is not known, batches are percentages of it.
+    fn present_batch(&self) -> u64 {
+        self.setup.batch.unwrap_or(100)
     }
 
     fn with_batch(&self, budget: &Budget, batch: u64) -> Budget {
-        let share = batch as f64 / self.setup.batch.unwrap_or(batch) as f64;
+        let share = batch as f64 / self.present_batch() as f64;
         Budget {
             per_batch: budget.per_batch.times(share),
             accumulates: budget.accumulates || self.setup.trains,
@@ -61,7 +77,7 @@ impl Step<'_> {
     }
 
     fn largest_batch_for(&self, budget: &Budget) -> Option<u64> {
-        let (mut fitting, mut failing) = (0, self.setup.batch?);
+        let (mut fitting, mut failing) = (0, self.present_batch());
         while failing - fitting > 1 {
             let middle = fitting.midpoint(failing);
             *(if self.fits(&self.with_batch(budget, middle)) { &mut fitting } else { &mut failing }) = middle;
@@ -72,8 +88,8 @@ impl Step<'_> {
     /// One that divides the present batch, so that accumulation gives the same updates. One, if none fits.
     fn batch_to_suggest(&self, budget: &Budget) -> u64 {
         const MOST_TRIED: usize = 4096;
-        let (present, largest) = (self.setup.batch.unwrap_or(1), self.largest_batch_for(budget).unwrap_or(1));
-        let largest = if self.is_lower_bound() { largest.div_ceil(2) } else { largest };
+        let (present, largest) = (self.present_batch(), self.largest_batch_for(budget).unwrap_or(1));
+        let largest = if self.is_rough() { largest.div_ceil(2) } else { largest };
         (largest.div_ceil(2)..=largest).rev().take(MOST_TRIED).find(|batch| present % batch == 0).unwrap_or(largest)
     }
 
@@ -86,11 +102,11 @@ impl Step<'_> {
         let batch = self.batch_to_suggest(&changed);
         let budget = if changes.contains(&Change::SmallerBatch) { self.with_batch(&changed, batch) } else { changed };
         let texts: Vec<String> = changes.iter().map(|&change| self.advice(change, batch)).collect();
-        let fits = self.fits(&budget);
+        let (fits, may_fit) = (self.fits(&budget), budget.needs() <= self.usable());
         (fits || budget.needs() <= (1.0 - LEAST_SAVING) * self.budget.needs()).then(|| Remedy {
             text: format!("{}{}", if texts.len() > 1 { "Do these together. " } else { "" }, texts.join(" ")),
             needs_bytes: budget.needs() as u64,
-            fits: Some(fits).filter(|&fits| !fits || !self.is_lower_bound()),
+            fits: if fits { (!self.is_rough()).then_some(true) } else { (!may_fit).then_some(false) },
         })
     }
 }

@@ -21,8 +21,8 @@ pub enum Checkpointing {
 
 pub struct Setup {
     pub framework: Framework,
-    /// The top package of the library that the model's layers are from, such as `transformers`.
-    pub model_library: String,
+    /// The top package of the library whose switch for checkpointing the model has, such as `transformers`.
+    pub checkpointing_library: Option<String>,
     pub records_graph: bool,
     /// There will be a backward pass and an update.
     pub trains: bool,
@@ -51,7 +51,8 @@ pub fn configured<'a>(census: &'a ModelCensus, class: &str) -> impl Iterator<Ite
 }
 
 impl Setup {
-    pub fn of(census: &ModelCensus, forest: &Forest) -> Self {
+    /// `command` is the program's.
+    pub fn of(census: &ModelCensus, forest: &Forest, command: &[String]) -> Self {
         let arguments = configured(census, ".TrainingArguments").next();
         let lightning =
             configured(census, ".trainer.trainer.Trainer").find(|it| it.option("accumulate_grad_batches").is_some());
@@ -63,17 +64,24 @@ impl Setup {
         let records_graph = is_past_forward
             || tensors(census).any(|tensor| tensor.has_graph)
             || has_optimizer && !is_in_evaluation_mode;
-        let trains = records_graph && (has_optimizer || has_called_backward);
+        // A model that is loaded starts in evaluation mode, so only one that has trained is taken to be validating.
+        let is_validating = is_in_evaluation_mode && has_optimizer && has_called_backward && !is_past_forward;
+        let trains = records_graph && (has_optimizer || has_called_backward) && !is_validating;
 
         let setting = if trains { "per_device_train_batch_size" } else { "per_device_eval_batch_size" };
         let of_loaders = configured(census, ".BatchSampler").filter_map(|sampler| sampler.number("batch_size"));
         let settings: Vec<u64> = arguments.and_then(|it| it.number(setting)).into_iter().chain(of_loaders).collect();
-        let input = input(census, forest);
+        // A detector takes a list of images, each with its channels first.
+        let is_one_image = |input: &&TensorShape| input.is_float() && matches!(input.sizes[..], [1 | 3, _, _]);
+        let input = input(census, forest)
+            .filter(|input| !is_one_image(input) || settings.iter().all(|it| *it == input.sizes[0]));
         // Some layouts have the sequence first.
         let set_and_seen =
             |input: &TensorShape| input.sizes.iter().take(2).copied().find(|size| settings.contains(size));
-        let batch =
-            input.and_then(|input| set_and_seen(input).or(input.sizes.first().copied())).or(settings.first().copied());
+        let batch = input
+            .and_then(|input| set_and_seen(input).or(input.sizes.first().copied()))
+            .or(settings.first().copied())
+            .or_else(|| batch_in(command));
         let tokens = input.filter(|input| !input.is_float() && input.sizes.len() == 2);
 
         let is_on = |it: &Configuration| it.is_on("_enabled");
@@ -87,13 +95,13 @@ impl Setup {
                 forest.in_model().filter(|(_, module)| module.weight.as_ref().is_some_and(|it| it.dtype == dtype));
             typed.map(|(_, module)| module.parameter_bytes as f64).sum::<f64>()
         };
-        let layer = &forest.modules[forest.blocks().first().copied().unwrap_or(forest.model)];
+        let switchable = forest.in_model().map(|(_, module)| module).find(|module| module.checkpoints.is_some());
         Self {
             framework: arguments
                 .map(|_| Framework::Trainer)
                 .or(lightning.map(|_| Framework::Lightning))
                 .unwrap_or(Framework::Plain),
-            model_library: layer.class.split('.').next().unwrap_or_default().to_owned(),
+            checkpointing_library: switchable.and_then(|module| module.class.split('.').next()).map(str::to_owned),
             records_graph,
             trains,
             batch: batch.filter(|&batch| batch > 0),
@@ -114,6 +122,14 @@ impl Setup {
     pub fn activation_bytes(&self) -> f64 {
         if self.has_float32_weights && self.autocasts != Some(true) { 4.0 } else { 2.0 }
     }
+}
+
+/// `--batch-size 48` or `data.batch=48`, if there is just one such.
+fn batch_in(command: &[String]) -> Option<u64> {
+    let words: Vec<&str> = command.iter().flat_map(|word| word.split('=')).collect();
+    let is_its_name = |name: &str| ["batch", "batchsize"].iter().any(|end| name.replace(['-', '_'], "").ends_with(end));
+    let mut found = words.windows(2).filter(|pair| is_its_name(pair[0])).filter_map(|pair| pair[1].parse::<u32>().ok());
+    found.next().filter(|_| found.next().is_none()).map(u64::from)
 }
 
 /// What the model was called with or, once it has returned, the batch that its callers still have.

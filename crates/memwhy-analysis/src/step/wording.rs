@@ -5,7 +5,7 @@ use memwhy_report::units::{self, bytes};
 use memwhy_report::{Part, shell};
 
 use super::attention::Kernel;
-use super::budget::Kind;
+use super::budget::{Budget, Kind};
 use super::estimate::{Seen, Step};
 use super::optimizers;
 use crate::evidence::peaks;
@@ -16,13 +16,18 @@ impl Step<'_> {
     }
 
     pub(super) fn in_words(&self, needs: f64) -> String {
-        format!("{} {}", if self.is_lower_bound() { "at least" } else { "about" }, bytes(needs as u64))
+        format!("{} {}", if self.is_rough() { "very roughly" } else { "about" }, bytes(needs as u64))
     }
 
     /// `the step needs about 30.1 GiB, and the card has 12.0 GiB`.
     pub fn against_room(&self) -> String {
         let close = if self.shortfall() == 0 { ", which leaves too little for the allocator" } else { "" };
         format!("the step needs {}, and {}{close}", self.in_words(self.budget.needs()), self.room.in_words())
+    }
+
+    /// Whether much of it is tensors that the model did not make.
+    pub fn has_other_data(&self) -> bool {
+        self.budget.other > 0.1 * self.budget.needs()
     }
 
     /// Of the peak that it would have reached, largest first.
@@ -100,12 +105,18 @@ impl Step<'_> {
             Seen::Layers { finished, all } => format!(
                 "It got through {finished} of {all} layers, and the rest are taken to be alike; expect it to be within 25%."
             ),
-            Seen::TooLittle => "It did not get through one layer, so this is only a lower bound.".to_owned(),
+            Seen::OneLayer => "Nothing is kept for a backward pass, so this is what the layer that failed needs; expect it to be within 25%.".to_owned(),
+            Seen::TooLittle => "It did not get through one layer, so this may be far out.".to_owned(),
         }
     }
 
     /// `command` is the program's.
     pub fn how_to_settle(&self, command: &[String]) -> Option<String> {
+        // No size helps a step whose weights, gradients and state are too much by themselves.
+        let smallest = Budget { per_batch: Default::default(), ..self.budget };
+        if smallest.needs() > self.room.bytes as f64 {
+            return None;
+        }
         let batch = self.setup.batch.filter(|&batch| batch > 1);
         let (what, size) =
             batch.map(|batch| ("batch", batch)).or(self.setup.length.map(|length| ("length", length)))?;

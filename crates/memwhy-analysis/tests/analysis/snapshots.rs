@@ -15,6 +15,7 @@ fn as_text(report: &Report) -> String {
         lines.extend(finding.allocated_at.iter().map(|place| format!("  allocated: {}", place.short())));
         lines.extend(finding.evidence.iter().map(|evidence| format!("  {}: {}", evidence.label, evidence.text)));
         lines.push(format!("  why: {}\n  fix: {}", finding.why, finding.fix));
+        lines.extend(finding.further_advice().map(|advice| format!("  {}: {}", advice.label, advice.text)));
     }
     for settled in &report.settled {
         lines.push(format!("normal: {} {} {:?}", settled.holder, units::bytes(settled.bytes), settled.trend));

@@ -166,12 +166,14 @@ impl Observer {
         self.tracing = Some(tracing);
     }
 
-    /// `operators` are those that the failing thread is in.
+    /// `operators` are those that the failing thread is in. Of the census, the result keeps only the optimizers.
     fn write_models(&mut self, device: Device, operators: Vec<String>) -> Option<Models> {
-        let models = model::take(device, self.settings.clock.now(), self.gil)?;
+        let mut models = model::take(device, self.settings.clock.now(), self.gil)?;
         if !models.census.modules.is_empty() || !models.census.cards.is_empty() {
             self.open_journal();
-            self.journal.write(Body::ModelCensus(ModelCensus { operators, ..models.census.clone() }));
+            let optimizers = models.census.optimizers.clone();
+            let census = std::mem::replace(&mut models.census, ModelCensus { optimizers, ..ModelCensus::default() });
+            self.journal.write(Body::ModelCensus(ModelCensus { operators, ..census }));
         }
         Some(models)
     }

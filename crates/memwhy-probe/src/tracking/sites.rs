@@ -9,6 +9,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap, FxHasher};
 use super::block::Allocation;
 use super::call_paths::CallPaths;
 use super::native_stack::NativeStack;
+use super::trace::Origin;
 use crate::layout::cpython::frames::{CodeIdentity, PythonStack, RunningFrame};
 use crate::platform::libraries::{self, Library};
 
@@ -170,9 +171,9 @@ impl Sites {
         (site, module.and_then(|depth| python.frames().nth(depth.into())).map_or(0, RunningFrame::first_argument))
     }
 
-    /// A hash of both stacks that is the same in every run, and the address of the outermost running module, or zero.
-    pub(super) fn signature(&mut self, callers: &[usize], python: &PythonStack) -> (u64, usize) {
-        let (mut hasher, mut outermost_module) = (FxHasher::default(), 0);
+    /// `callers` are the native ones. The hashes are the same in every run.
+    pub(super) fn origin(&mut self, site: u32, callers: &[usize], python: &PythonStack) -> Origin {
+        let (mut hasher, mut caller, mut outermost_module) = (FxHasher::default(), FxHasher::default(), 0);
         for &address in callers {
             let library = self.library_at(address).filter(|library| is_pytorch_library(library.name()));
             library.inspect(|library| (address - library.base).hash(&mut hasher));
@@ -180,13 +181,21 @@ impl Sites {
         for frame in python.frames() {
             let code = self.code(frame);
             if !code.is_generated {
-                (code.function, self.line(frame)).hash(&mut hasher);
+                let place = (code.function, self.line(frame));
+                [&mut hasher, &mut caller].into_iter().for_each(|hasher| place.hash(hasher));
             }
             if code.phase == Phase::Forward {
-                outermost_module = frame.first_argument().max(UNKNOWN_MODULE);
+                (outermost_module, caller) = (frame.first_argument().max(UNKNOWN_MODULE), FxHasher::default());
             }
         }
-        (hasher.finish(), outermost_module)
+        let site = &self.all[site as usize];
+        Origin {
+            device: Device(site.device),
+            phase: site.phase(),
+            stack: hasher.finish(),
+            outermost_module,
+            caller: caller.finish(),
+        }
     }
 
     fn digest(&self, allocation: &Allocation, python: &PythonStack) -> u64 {

@@ -7,6 +7,8 @@ use rustc_hash::FxHashSet;
 const REPEATS: u32 = 2;
 /// Where the sizes or the code differ from step to step, this many are a sample.
 const SAMPLE: u32 = 16;
+/// What rises for longer than this is a leak, and has no fullest.
+const LONGEST_FILL: u32 = 8192;
 
 #[derive(Clone, Copy, Default)]
 struct Step {
@@ -27,6 +29,9 @@ pub struct Steps {
     highest: u64,
     /// The number of the last step that took notably more memory than any before it.
     last_higher: u32,
+    /// The last step's peak, and how many in a row have each passed the one before.
+    latest: u64,
+    rises: u32,
 }
 
 impl Steps {
@@ -47,6 +52,7 @@ impl Steps {
         if self.seen.insert((step.stacks, step.bytes)) {
             self.last_new = self.finished;
         }
+        self.rises = if step.highest > std::mem::replace(&mut self.latest, step.highest) { self.rises + 1 } else { 0 };
         if step.highest > self.highest + self.highest / 100 {
             (self.highest, self.last_higher) = (step.highest, self.finished);
         }
@@ -54,7 +60,8 @@ impl Steps {
 
     /// Inputs of many lengths make every step new, and so does a key-value cache, which must be seen at its fullest.
     pub fn have_settled(&self) -> bool {
-        let is_sampled = self.finished >= SAMPLE && self.finished >= 2 * self.last_higher;
+        let is_filling = (SAMPLE / 2..LONGEST_FILL).contains(&self.rises);
+        let is_sampled = !is_filling && self.finished >= SAMPLE && self.finished >= 2 * self.last_higher;
         self.finished >= self.last_new + REPEATS && self.last_new > 0 || is_sampled
     }
 }
@@ -83,6 +90,12 @@ mod tests {
     #[test]
     fn steps_of_many_sizes_are_sampled() {
         assert_eq!(settles_after(|number| (1, 100 + number, 1000 + number % 3)), Some(16));
+    }
+
+    #[test]
+    fn a_cache_is_followed_while_it_is_still_below_the_prompts_peak() {
+        let live = |number: u64| if number == 1 { 9000 } else { 1000 + number % 200 };
+        assert_eq!(settles_after(|number| (1, number, live(number))), Some(200));
     }
 
     #[test]

@@ -48,12 +48,40 @@ pub enum Boundary {
     Pass(usize),
 }
 
+/// A stack, and the innermost module in it.
+type Place = (u64, usize);
+
 /// The calls of one module from outside any other.
 #[derive(Default)]
 struct Passes {
-    /// The stack and the innermost module of its first allocation. When they come again, so has the module.
-    opening: (u64, usize),
+    /// Its first stack, which names it in the trace.
+    name: u64,
+    /// A hash of the frames that made the latest call.
+    caller: u64,
+    /// The places of a call's first allocations. When one comes again, so has the module. The very first may be for
+    /// something that is made only once.
+    openings: Vec<Place>,
+    is_learning: bool,
     steps: Steps,
+}
+
+impl Passes {
+    const MOST_OPENINGS: usize = 4;
+
+    fn begins_at(&mut self, place: Place, caller: u64) -> bool {
+        if std::mem::replace(&mut self.caller, caller) != caller {
+            (self.openings, self.is_learning) = (vec![place], true);
+            return true;
+        }
+        let known = self.openings.iter().position(|&opening| opening == place);
+        match known {
+            Some(index) => self.openings.truncate(index + 1),
+            None if self.is_learning => self.openings.push(place),
+            None => {}
+        }
+        self.is_learning &= known.is_none() && self.openings.len() < Self::MOST_OPENINGS;
+        known.is_some()
+    }
 }
 
 /// Where a traced block was allocated.
@@ -61,7 +89,9 @@ pub(super) struct Origin {
     pub device: Device,
     pub phase: Phase,
     pub stack: u64,
+    /// Zero if none is running. `caller` is a hash of the frames outside it.
     pub outermost_module: usize,
+    pub caller: u64,
 }
 
 #[derive(Default)]
@@ -73,7 +103,7 @@ pub struct Trace {
     /// The size of each live block.
     live: FxHashMap<u64, u64>,
     live_bytes: u64,
-    latest: (u64, usize),
+    latest: Place,
     /// How many steps of any kind have begun.
     pub boundaries: u32,
     /// Set by the probe's thread once it has seen enough.
@@ -85,12 +115,13 @@ impl Trace {
     pub(super) fn allocated(&mut self, block: &Block, origin: &Origin, request: CudaRequest) {
         let place = (origin.stack, block.module);
         if origin.outermost_module != 0 && origin.phase == Phase::Forward {
-            let new = || Passes { opening: place, ..Passes::default() };
+            let new = || Passes { name: origin.stack, ..Passes::default() };
             let passes = self.passes.entry(origin.outermost_module).or_insert_with(new);
             // One call of an operator may allocate several times in a row.
-            if passes.opening == place && self.latest != place {
+            if self.latest != place && passes.begins_at(place, origin.caller) {
+                let name = passes.name;
                 passes.steps.begin_next();
-                self.cross(Boundary::Pass(origin.outermost_module), TraceEventKind::Pass, origin.stack);
+                self.cross(Boundary::Pass(origin.outermost_module), TraceEventKind::Pass, name);
             }
         }
         self.latest = place;

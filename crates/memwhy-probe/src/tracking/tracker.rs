@@ -11,7 +11,7 @@ use super::gpu_notes::GpuNotes;
 use super::high_water::{HighWater, Window};
 use super::mailbox::Mailbox;
 use super::sites::Sites;
-use super::trace::{CudaRequest, Origin, Trace};
+use super::trace::{CudaRequest, Trace};
 use crate::layout::cpython::frames::PythonStack;
 use crate::platform::arch::PAGE;
 use crate::platform::lock::Lock;
@@ -120,13 +120,7 @@ impl Tracker {
     /// Enters the tensor that has just been allocated at `address` in the trace. `callers` are its native ones.
     pub(super) fn trace(&mut self, address: usize, callers: &[usize], python: &PythonStack, request: CudaRequest) {
         let Some((trace, block)) = self.trace.as_mut().zip(self.heap.get(&address)) else { return };
-        let (stack, outermost_module) = self.sites.signature(callers, python);
-        let site = &self.sites.all[block.site as usize];
-        trace.allocated(
-            block,
-            &Origin { device: Device(site.device), phase: site.phase(), stack, outermost_module },
-            request,
-        );
+        trace.allocated(block, &self.sites.origin(block.site, callers, python), request);
     }
 
     pub(super) fn note_backward(&mut self, python: &PythonStack, for_gpu: bool) {

@@ -25,7 +25,7 @@ pub struct ModelCensus {
     /// The running frames that have a module or tensors, or that checkpoint; innermost first.
     #[prost(message, repeated, tag = "7")]
     pub calls: Vec<Call>,
-    /// PyTorch's native functions under which an allocation has just failed, innermost first.
+    /// The ATen operators within which an allocation has just failed, innermost first: `cat`, `bmm`.
     #[prost(string, repeated, tag = "8")]
     pub operators: Vec<String>,
     #[prost(message, optional, tag = "9")]

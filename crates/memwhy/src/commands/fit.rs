@@ -136,8 +136,9 @@ fn ending(halt: &Halt, recording: &Recording) -> Ending {
     match halt {
         Halt::AtCeiling => Ending::OutOfMemory,
         Halt::Settled => Ending::Settled,
+        // The other ranks may hang once one has run out.
+        _ if memwhy_analysis::ran_out_of_memory(recording) => Ending::OutOfMemory,
         Halt::Stopped(_) => Ending::TimeLimit,
-        Halt::Ended if memwhy_analysis::ran_out_of_memory(recording) => Ending::OutOfMemory,
         Halt::Ended if has_succeeded => Ending::Finished,
         Halt::Ended => Ending::Failed,
     }

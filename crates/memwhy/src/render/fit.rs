@@ -60,7 +60,7 @@ pub fn refusal(refusal: &Refusal, has_failed: bool) -> String {
         ),
         Refusal::NoEffect(small, large) => {
             format!(
-                "the program takes the same memory at sizes {small} and {large}; put {{}} where the batch or the length goes"
+                "the program takes the same memory at sizes {small} and {large}; put {{}} where the batch or the length goes, or raise --time-limit if that ended the runs"
             )
         }
         Refusal::OneRun(size) if has_failed => {

@@ -12,8 +12,8 @@ const SHARING_INTERVAL: Duration = Duration::from_millis(500);
 pub struct HostMeter {
     /// Those that were alive at the last reading, each with the most of files' pages that it has had.
     processes: BTreeMap<u32, u64>,
-    /// What the processes' own figures count more than once, and when that was read.
-    shared: Option<(Instant, u64)>,
+    /// When that was read, and for each process what its own figure counts of others' shares.
+    shared: Option<(Instant, BTreeMap<u32, u64>)>,
     pub most: u64,
 }
 
@@ -32,7 +32,14 @@ impl HostMeter {
             self.shared = None;
         }
         self.processes.retain(|pid, _| alive.contains_key(pid));
-        let mut sum = 0;
+        if self.shared.as_ref().is_none_or(|(read, _)| read.elapsed() >= SHARING_INTERVAL) {
+            let excess = |pid| if alive.len() > 1 { process::shared_excess(pid) } else { Some(0) };
+            // One that has ended meanwhile has nothing left, and would otherwise count all that it had shared.
+            let unless_gone =
+                |&pid: &u32| (pid, excess(pid).unwrap_or_else(|| process::status(pid).map_or(u64::MAX, |_| 0)));
+            self.shared = Some((Instant::now(), alive.keys().map(unless_gone).collect()));
+        }
+        let mut now = 0;
         for (&pid, status) in &alive {
             let files = self.processes.entry(pid).or_insert_with(|| {
                 on_new(pid);
@@ -42,13 +49,8 @@ impl HostMeter {
             *files = status.sample.resident.saturating_sub(own).max(*files);
             // The kernel's own mark has the peaks between two readings.
             self.most = self.most.max(status.sample.peak_resident.saturating_sub(*files));
-            sum += own;
+            now += own.saturating_sub(self.shared.as_ref().map_or(0, |(_, excess)| excess[&pid]));
         }
-        if self.shared.is_none_or(|(read, _)| read.elapsed() >= SHARING_INTERVAL) {
-            let counted_twice = alive.keys().filter(|_| alive.len() > 1).filter_map(|&pid| process::shared_excess(pid));
-            self.shared = Some((Instant::now(), counted_twice.sum()));
-        }
-        let now = sum.saturating_sub(self.shared.map_or(0, |(_, bytes)| bytes));
         self.most = self.most.max(now);
         now
     }

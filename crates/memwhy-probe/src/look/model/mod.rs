@@ -1,4 +1,4 @@
-//! The census of models, optimizers and running calls. It needs no walk, so it can be taken with no memory to spare.
+//! The census of models, optimizers and running calls. It needs no walk, so it can be taken with little memory to spare.
 
 mod calls;
 mod modules;
@@ -11,7 +11,7 @@ use pyo3::Python;
 use rustc_hash::FxHashMap;
 
 use self::reader::Reader;
-use super::{Gil, pause};
+use super::{Gil, Meter, pause};
 use crate::devices::cuda;
 use crate::layout::cpython::object::Object;
 use crate::layout::cpython::{self, class};
@@ -41,8 +41,13 @@ pub struct Models {
     pub members: Vec<Vec<usize>>,
 }
 
-/// `None` if the interpreter cannot be read.
+/// `None` if the interpreter cannot be read, or the host has no room.
 pub fn take(device: Device, time: f64, gil: Gil) -> Option<Models> {
+    // Running out must not be the census's doing.
+    const LEAST_HEADROOM: u64 = 24 << 20;
+    if Meter::new().read().bytes < LEAST_HEADROOM {
+        return None;
+    }
     gil.use_loader(|| {
         torch::find_functions();
         cuda::events::has_started().then(cuda::prepare);
@@ -54,12 +59,14 @@ pub fn take(device: Device, time: f64, gil: Gil) -> Option<Models> {
 
 /// PyTorch's operators on this thread's native stack, innermost first. It waits for the loader.
 pub fn running_operators() -> Vec<String> {
-    const DEEPEST: usize = 128;
+    const DEEPEST: usize = 160;
     let names =
         native_stack::callers(DEEPEST, true).into_iter().filter_map(|address| libraries::exported_name(address - 1));
     let operator =
-        |name: String| Some(symbols::demangle(&name).strip_prefix("at::native::")?.split('(').next()?.to_owned());
-    names.filter_map(operator).collect()
+        |name: String| Some(symbols::demangle(&name).strip_prefix("at::_ops::")?.split("::").next()?.to_owned());
+    let mut operators: Vec<String> = names.filter_map(operator).collect();
+    operators.dedup();
+    operators
 }
 
 fn read(py: Python, device: Device) -> Models {
@@ -69,7 +76,7 @@ fn read(py: Python, device: Device) -> Models {
     let (phase, calls) = calls::read(&mut reader, &forest.indices);
     let mut configurations: Vec<Configuration> = Vec::new();
     for (object, names) in found.configurations {
-        let attributes = reader.attributes(object);
+        let attributes = reader.attributes(object, names);
         let configuration = reader::configuration(object, names, |name| attributes.get(name));
         configurations.extend((!configurations.contains(&configuration)).then_some(configuration));
     }

@@ -22,8 +22,9 @@ pub struct Forest {
 
 /// `kept` has, by each module's address, what is alive of the tensors that it made.
 pub fn read<'py>(reader: &mut Reader<'py>, all: &[Object<'py>], kept: &FxHashMap<usize, u64>) -> Forest {
+    let wanted = [&["_modules", "_parameters", "training"][..], &CHECKPOINTING_SWITCHES].concat();
     let mut unread: FxHashMap<usize, Attributes> =
-        all.iter().map(|&it| (it.address(), reader.attributes(it))).collect();
+        all.iter().map(|&it| (it.address(), reader.attributes(it, &wanted))).collect();
     let children: FxHashSet<usize> =
         unread.values().flat_map(|attributes| attributes.table("_modules")).map(|(_, child)| child.address()).collect();
     let (mut forest, mut counted, mut classes) = (Forest::default(), FxHashSet::default(), FxHashMap::default());

@@ -12,7 +12,7 @@ const OPTIONS: [&str; 6] = ["amsgrad", "beta1", "centered", "foreach", "fused", 
 pub fn read<'py>(reader: &mut Reader<'py>, all: &[Object<'py>]) -> Vec<Optimizer> {
     let mut seen = FxHashSet::default();
     let describe = |&object: &Object<'py>| {
-        let attributes = reader.attributes(object);
+        let attributes = reader.attributes(object, &["param_groups", "state"]);
         // A framework's wrapper has no groups of its own, or shares those of the optimizer in it.
         let groups = attributes.get("param_groups").filter(|groups| seen.insert(groups.address()))?;
         let first = groups.items().next()?;

@@ -20,11 +20,11 @@ pub struct Reader<'py> {
     classes: FxHashMap<usize, Rc<Class>>,
 }
 
-pub struct Attributes<'py>(Vec<(String, Object<'py>)>);
+pub struct Attributes<'py>(Vec<(&'static str, Object<'py>)>);
 
 impl<'py> Attributes<'py> {
     pub fn get(&self, name: &str) -> Option<Object<'py>> {
-        self.0.iter().find(|(own, _)| own == name).map(|&(_, value)| value)
+        self.0.iter().find(|(own, _)| *own == name).map(|&(_, value)| value)
     }
 
     /// The entries of the dictionary in an attribute.
@@ -67,7 +67,8 @@ impl<'py> Reader<'py> {
         if self.shape_of(object) == Shape::Cell { self.children(object).pop() } else { Some(object) }
     }
 
-    pub fn attributes(&mut self, object: Object<'py>) -> Attributes<'py> {
+    /// Only those that are `wanted`, since a model may have a million.
+    pub fn attributes(&mut self, object: Object<'py>, wanted: &[&'static str]) -> Attributes<'py> {
         let (children, mut found) = (self.children(object), Vec::new());
         self.class_of(object).names(object, |name, address| {
             // A field's address may be stale; what `tp_traverse` reports is alive.
@@ -78,7 +79,10 @@ impl<'py> Reader<'py> {
                 Name::Slot(_) | Name::Local(_) => {}
             }
         });
-        Attributes(found.into_iter().filter_map(|(key, value)| Some((key.text()?, value))).collect())
+        let name_of = |key: Object| key.text().and_then(|text| wanted.iter().copied().find(|name| *name == text));
+        let mut kept: Vec<_> = found.into_iter().filter_map(|(key, value)| Some((name_of(key)?, value))).collect();
+        kept.shrink_to_fit();
+        Attributes(kept)
     }
 
     fn tensor_behind(&mut self, object: Object) -> Option<usize> {
@@ -91,7 +95,10 @@ impl<'py> Reader<'py> {
         let own = tensor.storage.and_then(|storage| self.torch.storage(storage)).filter(|storage| storage.bytes > 0);
         let storage = own.or_else(|| {
             // A `DTensor` has its rank's shard there.
-            let shard = self.attributes(object).get("_local_tensor").and_then(|shard| self.tensor_behind(shard))?;
+            let shard = self
+                .attributes(object, &["_local_tensor"])
+                .get("_local_tensor")
+                .and_then(|shard| self.tensor_behind(shard))?;
             self.torch.tensor(shard).storage.and_then(|storage| self.torch.storage(storage))
         })?;
         Some(Data {

@@ -39,6 +39,7 @@ struct Job<'a> {
 struct Located<'a> {
     #[serde(flatten)]
     finding: &'a Finding,
+    further_advice: Vec<memwhy_report::Evidence>,
     place: Option<usize>,
     /// Indices of the processes that have it, the one that the figures are for first.
     processes: Vec<usize>,
@@ -69,6 +70,7 @@ pub fn report(recordings: &[Recording], report: &Report) -> Result<String> {
     let mut places = Places::default();
     let locate = |finding| Located {
         finding,
+        further_advice: finding.further_advice().collect(),
         place: finding.allocated_at.clone().map(|place| places.of_place(place)),
         processes: processes_with(finding, &report.processes),
     };
