@@ -153,6 +153,11 @@ def test_a_small_leak_does_not_hide_the_step_that_is_too_large(on_card):
     assert (found[0]["cause"], [each["caused_failure"] for each in found[1:]].count(True)) == ("peak", 0)
 
 
+def test_an_error_in_the_first_moment_has_its_post_mortem(work, mock_card):
+    work.run(work.write("    import torch" + TRAINING.format(65_536)), env=mock_card | {"MOCK_CARD_MIB": "8000"})
+    assert problems(work.report())[0]["needs_bytes"] > 8000 * MIB
+
+
 def test_validation_with_gradients_on_is_told_to_turn_them_off(on_card):
     validation = "    optimizer.step(); net.eval()(torch.empty(65_536, 2048, device='cuda'))"
     (finding,) = problems(on_card(TRAINING.format(64) + validation, exit_code=1, card_mib=8000)[0])

@@ -22,6 +22,6 @@ class Classifier(lightning.LightningModule):
         return torch.optim.SGD(self.parameters(), 0.1, momentum=0.9)
 
 
-loader = torch.utils.data.DataLoader(torch.zeros(3, 224, 224).expand(4 * batch, -1, -1, -1), batch)
+loader = torch.utils.data.DataLoader(torch.zeros(3, 224, 224).expand(24 * batch, -1, -1, -1), batch)
 options = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
 lightning.Trainer(max_epochs=1, accumulate_grad_batches=accumulation, **options).fit(Classifier(), loader)

@@ -1,13 +1,13 @@
 //! The first question: is a rise many things piling up, or one piece of work getting larger?
 
-use memwhy_record::{HolderKind, Phase, SiteKind, StepKind};
+use memwhy_record::{Device, HolderKind, Phase, SiteKind, StepKind};
 
 use super::Reason;
 use super::case::Case;
 use super::passes::{self, Passes};
 use super::trend::Shape;
 use super::tuning::*;
-use crate::evidence::{Held, MODULE, PARAMETER};
+use crate::evidence::{Held, MODULE, OPTIMIZER, PARAMETER};
 
 impl Case<'_> {
     /// Why a rise is one piece of work that gets larger, rather than many that pile up.
@@ -56,6 +56,14 @@ impl Case<'_> {
             || !keeps_old && is_most(held.holding.through_graph, held.bytes())
     }
 
+    /// That makes the state of one parameter after another. State that leaks gains a little with each of many steps.
+    fn is_optimizers_first_update(&self, way: &[Held]) -> bool {
+        let steps: u64 = self.observed.work().values().map(|work| work.steps.during(self.rise.ticks())).sum();
+        self.phase() == Some(Phase::Optimizer)
+            && way.iter().any(|it| it.derives_from(OPTIMIZER) && it.holder.members == 1)
+            && self.subject.blocks() > FEWEST_REPEATS * steps
+    }
+
     /// Building one model, or reading one file, takes more and more until it is done.
     fn is_being_built(&self) -> bool {
         let Some(held) = self.subject.held else { return false };
@@ -80,7 +88,14 @@ impl Case<'_> {
         let is_librarys_value = held.container().via() == StepKind::Temporary
             && self.subject.is_in_library_call(self.observed)
             && !self.subject.may_have_exhausted(self.observed);
+        // Lightning moves a model back to the host as it ends.
+        let is_being_moved = is_one_model
+            && self.subject.device == Device::HOST
+            && self.observed.process.cuda.is_some()
+            && self.main_site().is_some_and(|site| site.frames.iter().any(|it| it.function == "_apply"));
         is_reading
+            || is_being_moved
+            || self.is_optimizers_first_update(&way)
             || is_librarys_value
             || is_one_model && is_unproven
             || !with_model && (is_one_model || is_in_constructor && !self.subject.may_have_exhausted(self.observed))

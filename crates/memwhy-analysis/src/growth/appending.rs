@@ -1,7 +1,7 @@
 //! One tensor that `torch.cat` kept extending until a request was refused.
 //!
 //! On a GPU that can fill the card between two ticks, and the tensor's one block is always new. But the refused request
-//! tells its history: it is the tensor and one more piece, and the tensor is a whole number of such pieces.
+//! tells its history: it is the tensor and one more piece, and the tensor is many such pieces.
 
 use memwhy_report::Iteration;
 
@@ -11,14 +11,13 @@ use super::tuning::*;
 use crate::evidence::Observed;
 
 pub fn pace(observed: &Observed, subject: &Subject) -> Option<Pace> {
-    let (failure, look) = observed.post_mortem(subject.device)?;
+    let (failure, _) = observed.post_mortem(subject.device)?;
     let is_in_cat = observed.models_at_failure(subject.device)?.operators.iter().any(|operator| operator == "cat");
     let is_its_successor =
         subject.held.is_some() && subject.sites().next().is_some_and(|site| site.site == failure.site);
     let piece = failure.bytes.checked_sub(subject.bytes).filter(|&piece| piece > 0)? as f64;
-    let pieces = subject.bytes as f64 / piece;
-    let is_whole = pieces.round() >= FEWEST_PIECES && (pieces - pieces.round()).abs() < NOISE_SHARE * FEWEST_PIECES;
-    let is_seen_then = look.is_some_and(|look| std::ptr::eq(look, subject.look));
-    (is_in_cat && is_its_successor && is_whole && is_seen_then)
+    let is_many_pieces = subject.bytes as f64 >= FEWEST_PIECES * piece;
+    let is_seen_then = subject.look.time >= failure.time;
+    (is_in_cat && is_its_successor && is_many_pieces && is_seen_then)
         .then_some(Pace { iteration: Iteration::Item, bytes_each: piece })
 }

@@ -57,8 +57,9 @@ impl Step<'_> {
         let largest_parameter = self.census.optimizers.iter().map(|it| it.largest_parameter_bytes).max().unwrap_or(0);
         match change {
             Change::NoGradients => {
+                // At its widest a layer has about half of what it would keep, beside its input and its residual.
                 per_batch.temporaries = per_batch.temporaries.max(per_batch.activations / layer_count / 2.0);
-                (per_batch.activations, per_batch.kept_scores) = (per_batch.activations / layer_count / 2.0, 0.0);
+                (per_batch.activations, per_batch.kept_scores) = (per_batch.activations / layer_count / 6.0, 0.0);
                 per_batch.logits *= 2.0 / 3.0;
             }
             Change::FusedUpdate => budget.optimizer_temporaries = 0.0,

@@ -1,5 +1,6 @@
 //! Ranks the changes, alone or together, by whether the step would then fit.
 
+use memwhy_record::Device;
 use memwhy_report::{Finding, Remedy};
 
 use super::budget::Budget;
@@ -10,6 +11,8 @@ use super::estimate::Step;
 const USABLE_SHARE: f64 = 0.97;
 /// What grows with the batch is the estimated part, and the part that fragments.
 const MARGIN_PER_BATCH: f64 = 1.08;
+/// There it also leaves freed heap behind.
+const MARGIN_ON_HOST: f64 = 1.3;
 /// Each is one huge block, and the segment of a freed one is soon pinned by something small.
 const MARGIN_OF_LOGITS: f64 = 1.15;
 const LEAST_SAVING: f64 = 0.05;
@@ -52,7 +55,8 @@ impl Step<'_> {
     }
 
     fn fits(&self, budget: &Budget) -> bool {
-        let mut padded = Budget { per_batch: budget.per_batch.times(MARGIN_PER_BATCH), ..*budget };
+        let margin = if self.device() == Device::HOST { MARGIN_ON_HOST } else { MARGIN_PER_BATCH };
+        let mut padded = Budget { per_batch: budget.per_batch.times(margin), ..*budget };
         padded.per_batch.logits *= MARGIN_OF_LOGITS;
         padded.needs() <= self.usable()
     }

@@ -41,6 +41,8 @@ fn warp(recording: &mut Recording, moved: impl Fn(f64) -> f64) {
         process.peaks.iter_mut().for_each(|peak| shift(&mut peak.time));
         process.failures.iter_mut().for_each(|failure| shift(&mut failure.time));
         process.milestones.iter_mut().for_each(|milestone| shift(&mut milestone.time));
+        process.models.iter_mut().for_each(|census| shift(&mut census.time));
+        process.walk_events.iter_mut().for_each(|event| shift(&mut event.time));
         for look in &mut process.looks {
             let length = |seconds: f64| moved(look.time + seconds) - moved(look.time);
             (look.pause, look.duration, look.time) = (length(look.pause), length(look.duration), moved(look.time));

@@ -193,8 +193,9 @@ hooks! {
     // Here a C++ error becomes Python's: the GIL is held, the allocator's lock is not, and no frame has ended yet.
     Bindings c"PyErr_SetString" fn raise(class: Pointer, message: *const c_char) -> (), real => {
         // SAFETY: the message is a C string, as the real function requires.
-        if let Some((device, size)) = cuda::unreported_refusal(unsafe { CStr::from_ptr(message) }.to_bytes()) {
-            track(0, size, Via::Cuda, device);
+        let text = unsafe { CStr::from_ptr(message) }.to_bytes();
+        let unreported = cuda::unreported_refusal(text).inspect(|&(device, size)| track(0, size, Via::Cuda, device));
+        if unreported.is_some() || allocator::is_unobserved_failure(text) {
             callbacks::call(|it| _ = pyo3::Python::try_attach(it.on_out_of_memory));
         }
         real()

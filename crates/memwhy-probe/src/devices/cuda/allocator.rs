@@ -17,6 +17,7 @@ use crate::platform::arch::thread_id;
 use crate::tracking::TRACKER;
 
 static MUTEX_IS_HOOKED: AtomicBool = AtomicBool::new(false);
+static HAS_OBSERVER: AtomicBool = AtomicBool::new(false);
 /// The thread that is in one of these calls. The GIL lets in one at a time.
 static ASKER: AtomicUsize = AtomicUsize::new(0);
 
@@ -90,11 +91,18 @@ fn has_tensors(device: Option<Device>) -> bool {
         || device.is_some_and(|device| events::most_allocated(device).is_some())
 }
 
+/// Whether this is the message of an error that came before the probe's thread could attach its observer.
+pub fn is_unobserved_failure(message: &[u8]) -> bool {
+    message.starts_with(b"CUDA out of memory") && !HAS_OBSERVER.load(Relaxed)
+}
+
 /// Has PyTorch call `on_failure` when it runs out, before the error unwinds the stack. Says whether it is time yet.
 pub fn watch_for_out_of_memory(on_failure: fn(Python)) -> bool {
     let attach = |py: Python| {
         let observer = PyCFunction::new_closure(py, None, None, move |arguments, _| on_failure(arguments.py())).ok()?;
-        from_module(py, "torch._C", "_cuda_attach_out_of_memory_observer")?.call1((observer,)).ok().map(drop)
+        from_module(py, "torch._C", "_cuda_attach_out_of_memory_observer")?.call1((observer,)).ok()?;
+        HAS_OBSERVER.store(true, Relaxed);
+        Some(())
     };
     // Attaching would start CUDA if the program had not. It fails under `backend:cudaMallocAsync`.
     let is_time = events::has_started() && (has_tensors(None) || events::most_allocated(Device::cuda(0)).is_some());
