@@ -25,7 +25,7 @@ def script_of(name):
 
 
 def has_twin(case):
-    return "cause" in case and case.get("twin", True)
+    return case.get("twin", "cause" in case)
 
 
 def variants(names):
@@ -43,6 +43,9 @@ def run_case(work, name, fixed, mock_card):
     env = {**case.get("env", {}), **(case.get("fixed_env", {}) if fixed else {})}
     env |= mock_card if case.get("mock_gpu") and not HAS_GPU else {}
     command = [MEMWHY, "run", "--quiet", "-o", "run.memwhy", *launch, script_of(name), *case.get("args", [])]
+    if "dev_shm" in case:
+        mount = f'mount -t tmpfs -o size={case["dev_shm"][fixed]} shm /dev/shm && exec "$@"'
+        command = ["unshare", "--mount", "--map-root-user", "sh", "-c", mount, "sh", *command]
     with limited_to(case["cgroup_mib"]) if "cgroup_mib" in case else contextlib.nullcontext() as cgroup:
         return work.call(*(cgroup.prefix if cgroup else []), *command, *["--fixed"] * fixed, env=env)
 
@@ -55,7 +58,7 @@ def assert_as_expected(report, name, fixed, on_gpu):
     case = {} if fixed else CASES[name]
     outcome, ending = report["outcome"], (case.get("signal"), case.get("out_of_memory"))
     assert (outcome["signal"], outcome["out_of_memory"]) == ending
-    assert any(ending) or outcome["exit_code"] == 0
+    assert any(ending) or outcome["exit_code"] == case.get("exit_code", 0)
     assert report["processes"][0]["examined"]
     assert not [caveat for caveat in report["caveats"] if "could not see" in caveat]
     assert_ledgers(report, case)

@@ -191,3 +191,7 @@ def test_a_daemon_that_outlives_the_command_is_no_all_clear(work):
     report = work.diagnose(source)
     assert report["inconclusive"]
     assert any("outlived the command" in caveat for caveat in report["caveats"])
+
+
+def test_a_failure_that_is_not_for_memory_is_mentioned_with_the_verdict(work):
+    assert "The program failed with exit code 1" in work.memwhy("run", work.write("import missing_package")).stderr

@@ -1,6 +1,8 @@
 """Every case and twin, replayed. recordings/cpu, gpu and mock (the made-up card) have call paths and outlines; those
 directly in recordings/ are from an H100 under the first release, which had neither."""
 
+import re
+
 import pytest
 from expectations import CASES, assert_as_expected, folder_of, variants
 from support import TESTS, ledger, problems
@@ -39,6 +41,20 @@ def test_the_first_remedy_keeps_its_promise(work, name):
         (taken,) = (each["bytes"] for each in cured["processes"][0]["peaks"] if each["device"] == finding["device"])
     assert (finding["caused_failure"], finding["remedies"][0]["fits"]) == (True, True)
     assert finding["remedies"][0]["needs_bytes"] == pytest.approx(taken, rel=0.25)
+
+
+def most_on_host(work, recording):
+    """Of all the job's processes and /dev/shm together, without files' pages."""
+    dump = work.memwhy("dump", recording).stdout
+    sweeps = re.findall(r"\bSweep \{.*?dev_shm_size", dump, re.S)
+    return max(sum(map(int, re.findall(r"\b(?:anonymous|dev_shm_used): (\d+)", sweep))) for sweep in sweeps)
+
+
+@pytest.mark.parametrize("name", ["dataset_per_worker", "frame_queue_backlog", "onednn_shapes", "profiler_unbounded"])
+def test_the_fix_gives_back_what_the_finding_promises(work, name):
+    before, after = (most_on_host(work, recording_of(name, fixed, "cpu")) for fixed in (False, True))
+    (finding,) = problems(work.report(recording_of(name, folder="cpu")))
+    assert finding["bytes"] == pytest.approx(before - after, rel=0.25)
 
 
 def test_cudas_cost_is_told_by_stage_beside_the_size_of_the_model(work):

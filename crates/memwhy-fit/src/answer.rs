@@ -150,7 +150,7 @@ impl Search {
             peak_size,
             peak_by_role,
             peak_by_line,
-            caveats: self.caveats(largest),
+            caveats: self.caveats(largest, is_search && usage.device() == Device::HOST),
         }))
     }
 
@@ -170,7 +170,7 @@ impl Search {
         sizes
     }
 
-    fn caveats(&self, largest: u64) -> Vec<String> {
+    fn caveats(&self, largest: u64, is_on_host: bool) -> Vec<String> {
         let mut caveats = Vec::new();
         let last_whole = self.runs.iter().filter(|run| run.is_whole()).max_by_key(|run| run.size);
         match last_whole.map(|run| (run.ending, run.steps())) {
@@ -182,6 +182,12 @@ impl Search {
                     .to_owned(),
             ),
             _ => {}
+        }
+        if is_on_host && last_whole.is_some_and(|run| run.on_host().next().is_some()) {
+            caveats.push(
+                "On the host the peak differs from run to run with malloc's freed heap. Stay a tenth below this size."
+                    .to_owned(),
+            );
         }
         if last_whole.is_some_and(|run| run.tracks.values().any(|track| track.sequence.has_uneven_steps())) {
             caveats.push("The steps differ in size, so a later one may need more. Pad every batch to the longest for a safe answer.".to_owned());

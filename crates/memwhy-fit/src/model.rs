@@ -10,7 +10,7 @@ use crate::sequence::Block;
 
 /// The host's peak differs from run to run, and the program's code needs pages too.
 const HOST_SHARE_TO_PLAN_FOR: f64 = 0.95;
-const HOST_SHARE_THAT_FITS: f64 = 0.97;
+pub const HOST_SHARE_THAT_FITS: f64 = 0.97;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "kebab-case")]

@@ -69,8 +69,14 @@ impl Search {
     }
 
     /// What the next run may take of the host's memory.
-    pub fn ceiling(&self) -> u64 {
+    fn ceiling(&self) -> u64 {
         self.question.host.ceiling(self.runs.iter().filter(|run| run.is_whole()).map(|run| run.host_bytes).min())
+    }
+
+    /// Where to end a run. Past this it does not fit, and the kernel's own kill is near.
+    pub fn cut_off(&self) -> u64 {
+        let host = self.question.host;
+        (((host.taken + self.ceiling()) as f64 * model::HOST_SHARE_THAT_FITS) as u64).saturating_sub(host.taken)
     }
 
     fn runnable(&self) -> Bounds {

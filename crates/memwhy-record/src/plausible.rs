@@ -69,6 +69,7 @@ impl Check {
             | Body::ProcessSeen(ProcessSeen { time, .. })
             | Body::ProbeStart(ProbeStart { time, .. })
             | Body::WalkEvent(WalkEvent { time, .. })
+            | Body::SharedMemoryFailure(SharedMemoryFailure { time })
             | Body::Mark(Mark { time, .. }) => self.time(*time),
             Body::Sweep(sweep) => {
                 self.time(sweep.time);

@@ -62,7 +62,8 @@ pub fn of_run(run: &Run) -> Vec<String> {
             units::bytes(limit.bytes)
         ));
     }
-    if let Some(sweep) = shared_memory_nearly_full(run) {
+    let has_finding = recording.processes.iter().any(|process| process.shared_memory_failure.is_some());
+    if let Some(sweep) = shared_memory_nearly_full(run).filter(|_| !has_finding) {
         caveats.push(format!(
             "/dev/shm reached {} of its {}. DataLoader workers pass batches through it, and fail when it is full; Docker's --shm-size enlarges it.",
             units::bytes(sweep.dev_shm_used),

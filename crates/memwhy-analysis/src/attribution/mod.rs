@@ -17,4 +17,4 @@ pub use search::Search;
 pub use suspects::Suspect;
 pub use unheld::{UnheldPart, conclude_unheld, growing_unheld, judge_unheld};
 pub use verdict::{Claim, Cover, Found, Verdict, cover_of};
-pub use wording::{pace_of, size_and_place};
+pub use wording::{describe_growth, pace_of, size_and_place};

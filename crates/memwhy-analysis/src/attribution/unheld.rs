@@ -62,7 +62,9 @@ pub fn growing_unheld(
     explain: impl Fn(&mut Finding, &str, &[&UnheldPart]),
 ) -> Vec<Found> {
     let mut groups: BTreeMap<(Device, &str), Vec<&UnheldPart>> = BTreeMap::new();
-    for part in verdict.unheld.iter().filter(|part| part.decision.growing().is_some()) {
+    for part in
+        verdict.unheld.iter().filter(|part| part.decision.growing().is_some() && !verdict.is_about(part.unheld.site))
+    {
         let site = observed
             .site(part.unheld.site)
             .filter(|site| !is_bookkeeping(observed, verdict, site, part.decision.largest));

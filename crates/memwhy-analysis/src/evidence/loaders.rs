@@ -1,8 +1,9 @@
 //! DataLoaders, and the batches that they have prepared.
 
-use memwhy_record::{HolderKind, Site};
+use memwhy_record::{HolderKind, Process, Site, SiteKind};
+use memwhy_report::Place;
 
-use super::{Held, Observed};
+use super::{Held, Observed, Run};
 
 const ITERATOR: &str = "torch.utils.data.dataloader._MultiProcessingDataLoaderIter";
 const PINNING_THREAD: &str = "_pin_memory_loop";
@@ -25,5 +26,52 @@ impl Held<'_> {
         let is_gathered = self.root().kind() == HolderKind::Locals && GATHERING.contains(&self.root().name());
         !is_datasets && (way().any(|held| held.derives_from(ITERATOR)) || is_gathered && is_under("fetch"))
             || way().any(is_threads) && way().any(|held| held.derives_from("queue.Queue")) && is_under(PINNING_THREAD)
+    }
+}
+
+/// The workers of one process that have put batches into shared memory.
+pub struct Loader<'a> {
+    pub parent: Observed<'a>,
+    /// The most that lived together.
+    pub workers: usize,
+    pub batch_bytes: u64,
+    pub place: Option<Place>,
+}
+
+impl<'a> Loader<'a> {
+    /// The one with the largest batches.
+    pub fn busiest(run: &Run, processes: &[Observed<'a>]) -> Option<Self> {
+        let is_collating = |site: &Site| {
+            site.kind() == SiteKind::Mapping
+                && site.frames.iter().any(|it| it.file.contains("/torch/utils/data/_utils/"))
+        };
+        // A worker may still have its last batch mapped as it makes the next, so the least is one.
+        let batch_of = |worker: &Process| {
+            let in_tick = |tick: &memwhy_record::Tick| {
+                let levels = tick.sites.iter().filter(|level| worker.sites.get(&level.of).is_some_and(is_collating));
+                levels.map(|level| level.highest).sum::<u64>()
+            };
+            worker.ticks.iter().map(in_tick).filter(|&bytes| bytes > 0).min()
+        };
+        let of_parent = |parent: &Observed<'a>| {
+            let children = || run.recording.processes.iter().filter(|it| it.parent_pid == parent.process.pid);
+            let mut batches: Vec<u64> = children().filter_map(batch_of).collect();
+            batches.sort_unstable();
+            let is_worker = |it: &&Process| batch_of(it).is_some() || it.shared_memory_failure.is_some();
+            let lives: Vec<(f64, f64)> =
+                children().filter(is_worker).map(|it| (it.began, super::run::last_seen(it))).collect();
+            let alive_at = |time: f64| lives.iter().filter(|life| (life.0..=life.1).contains(&time)).count();
+            let own_frames = children()
+                .flat_map(|it| it.sites.values())
+                .filter(|site| is_collating(site))
+                .flat_map(|site| &site.frames);
+            Some(Self {
+                parent: *parent,
+                workers: lives.iter().map(|life| alive_at(life.0.midpoint(life.1))).max()?,
+                batch_bytes: *batches.get(batches.len() / 2)?,
+                place: own_frames.into_iter().find(|frame| frame.own).map(Place::from),
+            })
+        };
+        processes.iter().filter_map(of_parent).max_by_key(|loader| loader.batch_bytes)
     }
 }

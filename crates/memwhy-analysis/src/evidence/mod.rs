@@ -14,6 +14,7 @@ mod source;
 
 pub use exhaustion::ran_out_of_memory;
 pub use holders::{Held, HolderTree, MODULE, OPTIMIZER, PARAMETER};
+pub use loaders::Loader;
 pub use observed::Observed;
 pub use progress::{ANY_WORK, Counter, PathWork};
 pub use run::Run;

@@ -35,3 +35,10 @@ pub fn advise(chain: &Chain) -> Option<Advice> {
         ),
     )
 }
+
+/// A trainer and its module refer to each other in many ways, so cutting one link frees nothing.
+pub fn cycle(chain: &Chain) -> Option<&'static str> {
+    ["core.module.LightningModule", "trainer.trainer.Trainer"].into_iter().find_map(|class| find_in_lightning(chain, class)).map(|_| {
+        "Call `gc.collect()` once each Trainer is done with and its variables are gone. It and its module refer to each other in many ways."
+    })
+}

@@ -4,6 +4,7 @@ mod accelerate;
 mod gpytorch;
 mod lightning;
 mod matplotlib;
+pub mod native_caches;
 mod peft;
 mod pytorch;
 mod spacy;
@@ -61,7 +62,7 @@ pub fn for_kept_exceptions(chain: &Chain) -> Option<&'static str> {
 }
 
 pub fn for_cycle(chain: &Chain) -> Option<&'static str> {
-    matplotlib::cycle(chain)
+    matplotlib::cycle(chain).or_else(|| lightning::cycle(chain))
 }
 
 pub fn for_kept_graphs(chain: &Chain) -> Option<&'static str> {

@@ -38,11 +38,7 @@ pub fn advise(chain: &Chain) -> Option<Advice> {
             "Make the default None, and create the container inside the function.",
         );
     }
-    find(chain, "queue.Queue").or_else(|| find(chain, "asyncio.queues.Queue"))?;
-    Advice::new(
-        "Items go into this queue faster than they are taken out.",
-        "Give the queue a `maxsize`, so that the producer waits.",
-    )
+    None
 }
 
 pub fn kept_exceptions(chain: &Chain) -> Option<&'static str> {

@@ -1,7 +1,7 @@
 use memwhy_record::{Device, Look, Region, Tick};
 use memwhy_report::{Cause, Severity};
 
-use super::{Detector, Rule};
+use super::{Detector, Rule, native_cache};
 use crate::attribution::{Found, Verdict, size_and_place};
 use crate::evidence::{ANY_WORK, Observed};
 use crate::step::Step;
@@ -111,7 +111,9 @@ fn detect(observed: &Observed, verdict: &Verdict) -> Vec<Found> {
     let caused_failure = observed.ran_out_on(Device::HOST)
         && (3 * bytes >= total || step.is_some())
         && !verdict.has_problem_on(Device::HOST);
-    if !observed.is_waste(bytes, total) && !caused_failure {
+    let is_counted =
+        verdict.findings.iter().any(|other| other.device == Device::HOST && *other.cause == native_cache::CAUSE);
+    if is_counted || !observed.is_waste(bytes, total) && !caused_failure {
         return Vec::new();
     }
     // What leaks is itself the survivor that pins the heap.

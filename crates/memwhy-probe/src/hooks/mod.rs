@@ -7,6 +7,7 @@ mod fork;
 mod forwarding;
 mod install;
 mod patch;
+mod shared_memory;
 mod table;
 
 pub use callbacks::{CALLBACKS, Callbacks};

@@ -11,7 +11,7 @@ use memwhy_record::{Device, Stage};
 use super::forwarding::{
     Pointer, allocating, allocating_aligned, cuda_changed, freeing, in_backward, mapping, reallocating, remapping,
 };
-use super::{callbacks, driver};
+use super::{callbacks, driver, shared_memory};
 use crate::devices::cuda::{self, allocator, events, stages};
 use crate::platform::imports;
 use crate::platform::libraries::{self, Library};
@@ -194,6 +194,7 @@ hooks! {
     Bindings c"PyErr_SetString" fn raise(class: Pointer, message: *const c_char) -> (), real => {
         // SAFETY: the message is a C string, as the real function requires.
         let text = unsafe { CStr::from_ptr(message) }.to_bytes();
+        shared_memory::note_if_full(text);
         let unreported = cuda::unreported_refusal(text).inspect(|&(device, size)| track(0, size, Via::Cuda, device));
         if unreported.is_some() || allocator::is_unobserved_failure(text) {
             callbacks::call(|it| _ = pyo3::Python::try_attach(it.on_out_of_memory));

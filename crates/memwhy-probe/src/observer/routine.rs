@@ -2,7 +2,9 @@
 
 use std::time::{Duration, SystemTime};
 
-use memwhy_record::{BlindSpot, Body, Device, LookReason, ModelCensus, Tick, WalkEvent, WalkStage};
+use memwhy_record::{
+    BlindSpot, Body, Device, LookReason, ModelCensus, SharedMemoryFailure, Tick, WalkEvent, WalkStage,
+};
 use memwhy_system::process;
 
 use super::MIB;
@@ -293,6 +295,14 @@ impl Observer {
 
     /// Gives the device on which an allocation has failed since the last call.
     fn write_failure(&mut self) -> Option<Device> {
+        let unwritten = TRACKER.with(|tracker| {
+            let (time, is_written) = tracker.mailbox.shared_memory_failure.as_mut()?;
+            (!std::mem::replace(is_written, true)).then_some(*time)
+        });
+        if let Some(time) = unwritten.flatten() {
+            self.open_journal();
+            self.journal.write(Body::SharedMemoryFailure(SharedMemoryFailure { time }));
+        }
         let failure = TRACKER.with(|tracker| tracker.mailbox.failure.take())??;
         let device = Device(failure.device);
         (self.fingerprint, self.last_refusing) = (None, device);

@@ -7,6 +7,8 @@ use crate::platform::alarm;
 pub struct Mailbox {
     /// Only the latest matters: it is the one that the program may die of.
     pub failure: Option<FailedAllocation>,
+    /// When shared memory first ran out, and whether that has been written.
+    pub shared_memory_failure: Option<(f64, bool)>,
     pub marks: Vec<Mark>,
     pub milestones: Vec<Milestone>,
     /// By device, the live bytes past which the probe's thread is woken. Set to `None` when one is crossed.
@@ -15,7 +17,13 @@ pub struct Mailbox {
 
 impl Mailbox {
     pub const fn new() -> Self {
-        Self { failure: None, marks: Vec::new(), milestones: Vec::new(), alarm_levels: None }
+        Self {
+            failure: None,
+            shared_memory_failure: None,
+            marks: Vec::new(),
+            milestones: Vec::new(),
+            alarm_levels: None,
+        }
     }
 
     pub(super) fn note_failure(&mut self, failure: FailedAllocation) {

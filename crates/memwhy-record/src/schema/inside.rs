@@ -187,6 +187,13 @@ pub struct FailedAllocation {
     pub bytes: u64,
 }
 
+/// PyTorch could not put a tensor into shared memory, or a DataLoader's worker died of writing to it. Only the first is kept.
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct SharedMemoryFailure {
+    #[prost(double, tag = "1")]
+    pub time: f64,
+}
+
 /// A moment that the program named, with `memwhy.mark`.
 #[derive(Clone, PartialEq, Message)]
 pub struct Mark {

@@ -81,7 +81,7 @@ pub fn main(arguments: Arguments, words: Vec<OsString>) -> Result<u8> {
         progress::begin(&title, Duration::ZERO);
         let [file, log] = ["memwhy", "log"].map(|end| folder.path().join(format!("size-{size}.{end}")));
         let began = Instant::now();
-        let (halt, host_bytes) = rerun.traced(&program_at(size)?, &file, &log, search.ceiling())?;
+        let (halt, host_bytes) = rerun.traced(&program_at(size)?, &file, &log, search.cut_off())?;
         if let Halt::Stopped(Stop::Interrupted(signal)) = halt {
             interruption = Some(signal);
             break;

@@ -93,7 +93,7 @@ pub fn answer(answer: &Answer, width: usize) -> String {
     write_headline(&mut page, answer);
     page.gap();
     page.line(paint(DIM, &format!("{:>10}  {:>9}  {:>9}", "size", "tensors", "in all")));
-    let is_run = |need: &&Need| answer.runs.iter().any(|run| run.size == need.size && !is_cut_short(run));
+    let is_run = |need: &&Need| answer.runs.iter().any(|run| run.size == need.size);
     let mut rows: Vec<&Need> =
         answer.runs.iter().chain(answer.predictions.iter().filter(|need| !is_run(need))).collect();
     rows.sort_by_key(|need| need.size);

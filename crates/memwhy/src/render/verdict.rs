@@ -76,7 +76,12 @@ pub(super) fn write_opening(page: &mut Page, report: &Report) {
         Headline::SmallLeak => {
             page.line(format!("{}, though not yet by enough to be a problem.", paint(YELLOW, "Something kept growing")))
         }
-        Headline::Healthy => page.line(format!("{}{after}.", paint(GREEN, "No memory problem found"))),
+        Headline::Healthy => {
+            page.line(format!("{}{after}.", paint(GREEN, "No memory problem found")));
+            if let Some(code) = outcome.exit_code.filter(|&code| code != 0) {
+                page.line(format!("The program failed with exit code {code}, so only the run up to then was seen."));
+            }
+        }
     }
 }
 

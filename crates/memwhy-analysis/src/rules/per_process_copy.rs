@@ -1,0 +1,139 @@
+use memwhy_record::{Device, Phase, Site, SiteKind};
+use memwhy_report::units::bytes;
+use memwhy_report::{Cause, Finding, HolderPath, Place, Severity};
+
+use super::{Detector, Rule};
+use crate::attribution::size_and_place;
+use crate::evidence::{Held, HolderTree, Observed, Run};
+
+pub static CAUSE: Cause = Cause {
+    name: "per-process-copy",
+    mechanism: "Several processes each hold their own copy of the same dataset or model. Bytes are all copies but one.",
+    page: "\
+A worker that is started by `spawn` or `forkserver` gets its dataset by pickle, and so has a whole copy. That is the default from
+Python 3.14, and the rule once CUDA is in use. A server's workers that each load the model have one each too.
+
+## How memwhy decides
+
+It reads no data. Processes that lived together each have a holder of the same name, shape and size, which they unpickled as they
+started, or loaded from a checkpoint and never trained. Ranks that each load a different shard of one size would look the same.
+
+## What to change
+
+- For a dataset, keep the data in a tensor and call `.share_memory_()` on it, or open a `numpy.memmap` in each worker.
+- For a model, load it with `torch.load(path, mmap=True)` and `assign=True`, so that all the processes map one file; or load it
+  before they are forked, as `gunicorn --preload` does.
+",
+};
+
+pub(super) static RULE: Rule = Rule { cause: &CAUSE, detectors: &[Detector::Job(detect)] };
+
+#[derive(Clone, Copy, PartialEq)]
+enum Source {
+    Unpickled,
+    Loaded,
+    Other,
+}
+
+struct Copy<'a> {
+    process: &'a Observed<'a>,
+    holder: HolderPath,
+    /// The last part of its path, and what it is.
+    likeness: (String, String),
+    bytes: u64,
+    source: Source,
+    place: Option<Place>,
+}
+
+impl Copy<'_> {
+    fn is_like(&self, other: &Self) -> bool {
+        self.likeness == other.likeness && 50 * self.bytes.abs_diff(other.bytes) <= self.bytes
+    }
+}
+
+/// `None` for memory that is shared, or that came through `fork`.
+fn source_of(process: &Observed, held: Held, site: &Site) -> Option<Source> {
+    let is_starting = |file: &str| file.ends_with("/multiprocessing/spawn.py");
+    let has_trained = process.work().values().any(|work| work.steps.total() > 0);
+    let is_inherited =
+        held.holding.origins.as_ref()?.births.last().is_some_and(|&birth| f64::from(birth) < process.process.began);
+    match site.frames.first() {
+        _ if site.kind() == SiteKind::Mapping || is_inherited => None,
+        Some(frame) if is_starting(&frame.file) => Some(Source::Unpickled),
+        _ if site.phase() == Phase::Deserialize && !has_trained => Some(Source::Loaded),
+        _ => Some(Source::Other),
+    }
+}
+
+fn copies_in<'a>(process: &'a Observed<'a>) -> Vec<Copy<'a>> {
+    let mut copies: Vec<Copy> = Vec::new();
+    for tree in process.walks().rev().map(HolderTree::new) {
+        let large = tree.owners(Device::HOST).filter(|owner| owner.bytes() >= process.thresholds().growth / 2);
+        for held in
+            large.filter(|owner| owner.root().is_namespace()).map(|owner| owner.narrowed(Held::bytes).container())
+        {
+            let site = held.sites().next().and_then(|site| process.site(site.site));
+            let Some(source) = site.and_then(|site| source_of(process, held, site)) else { continue };
+            let (likeness, place) =
+                ((held.name().to_owned(), held.holder.description.clone()), process.main_place(held.sites().cloned()));
+            let copy = Copy { process, holder: held.to_path(), likeness, bytes: held.bytes(), source, place };
+            copies.extend((!copies.iter().any(|known| known.is_like(&copy))).then_some(copy));
+        }
+    }
+    copies
+}
+
+fn detect(run: &Run, processes: &[Observed]) -> Vec<Finding> {
+    let mut groups: Vec<Vec<Copy>> = Vec::new();
+    for copy in processes.iter().filter(|_| processes.len() > 1).flat_map(copies_in) {
+        match groups.iter_mut().find(|group| group[0].is_like(&copy)) {
+            Some(group) => group.push(copy),
+            None => groups.push(vec![copy]),
+        }
+    }
+    groups.iter().filter_map(|group| explain(run, group)).collect()
+}
+
+/// The first of `group` is in the oldest process.
+fn explain(run: &Run, group: &[Copy]) -> Option<Finding> {
+    let (first, source) = (&group[0], group.iter().map(|copy| copy.source).find(|&source| source != Source::Other)?);
+    let counted = || {
+        group
+            .iter()
+            .enumerate()
+            .filter(|(index, copy)| *index == 0 || copy.source == source)
+            .map(|(_, copy)| copy.process)
+    };
+    // Workers are often made anew for each epoch; only those that live together add up.
+    let alive_at = |time: f64| counted().filter(|it| (it.process.began..=it.end()).contains(&time)).count() as u64;
+    let count = counted().map(|it| alive_at(it.process.began.midpoint(it.end()))).max()?;
+    let spare = first.bytes * count.saturating_sub(1);
+    if spare < run.thresholds.waste {
+        return None;
+    }
+    let total = run.tree_total().map_or(0, |tree| tree.proportional_bytes);
+    let is_problem = first.process.is_waste(spare, total) || run.outcome.killed_for_memory;
+    let mut finding =
+        first.process.finding(&CAUSE, if is_problem { Severity::Problem } else { Severity::Note }, Device::HOST, spare);
+    finding.summary = format!(
+        "{} is spare copies: {count} processes each have the same {}",
+        size_and_place(&finding),
+        bytes(first.bytes)
+    );
+    finding.prove("object", first.likeness.1.clone());
+    (finding.holder, finding.allocated_at) = (Some(first.holder.clone()), first.place.clone());
+    let (why, fix) = match source {
+        Source::Unpickled => (
+            "A worker that is spawned rather than forked gets what it needs by pickle, so each has a whole copy.",
+            "Keep the data in a tensor in shared memory, `torch.from_numpy(array).share_memory_()`, which workers map instead of copying. \
+             Or put it in a file, and open a `numpy.memmap` of it in each worker.",
+        ),
+        _ => (
+            "Each process loads its own copy from the file.",
+            "Load it with `torch.load(path, mmap=True)`, and `load_state_dict(state, assign=True)` for a model, so that all map the one \
+             file. Or load it before the workers are forked.",
+        ),
+    };
+    (finding.why, finding.fix) = (why.to_owned(), fix.to_owned());
+    Some(finding)
+}

@@ -1,0 +1,59 @@
+use memwhy_record::Device;
+use memwhy_report::units::bytes;
+use memwhy_report::{Cause, Finding, Severity};
+
+use super::{Detector, Rule};
+use crate::evidence::{Loader, Observed, Run};
+
+pub static CAUSE: Cause = Cause {
+    name: "shared-memory-full",
+    mechanism: "`/dev/shm` ran out. Bytes are its size.",
+    page: "\
+DataLoader workers hand each batch over through `/dev/shm`. Docker gives a container 64 MiB of that, which a few batches of
+images fill. The error then speaks of a bus error, or of no space left on a device.
+
+## How memwhy decides
+
+PyTorch raised its error for a shared tensor that it could not make, or for a worker that died of a bus error.
+
+## What to change
+
+- Enlarge it: `docker run --shm-size=2g` or `--ipc=host`; under Kubernetes, mount an `emptyDir` with `medium: Memory` on `/dev/shm`.
+- Or lower `num_workers`, `prefetch_factor` or the batch size. `num_workers=0` needs none.
+",
+};
+
+pub(super) static RULE: Rule = Rule { cause: &CAUSE, detectors: &[Detector::Job(detect)] };
+
+/// By default each worker has two batches ready, and one may be in the making. The model has one more.
+const BATCHES_PER_WORKER: u64 = 3;
+
+fn detect(run: &Run, processes: &[Observed]) -> Vec<Finding> {
+    let Some(refused) = run.recording.processes.iter().find(|process| process.shared_memory_failure.is_some()) else {
+        return Vec::new();
+    };
+    let loader = Loader::busiest(run, processes);
+    let is_owner = |it: &&Observed| [refused.pid, refused.parent_pid].contains(&it.process.pid);
+    let Some(owner) = loader.as_ref().map(|it| &it.parent).or(processes.iter().find(is_owner)) else {
+        return Vec::new();
+    };
+    let size = run.recording.sweeps.last().map_or(0, |sweep| sweep.dev_shm_size);
+    let severity = if run.outcome.succeeded() { Severity::Note } else { Severity::Problem };
+    let mut finding = owner.finding(&CAUSE, severity, Device::HOST, size);
+    finding.caused_failure = severity == Severity::Problem && run.outcome.out_of_memory.is_none();
+    finding.summary = format!("/dev/shm, which has {}, had no room for a tensor that was to be shared", bytes(size));
+    finding.why =
+        "DataLoader workers, and `torch.multiprocessing`, pass tensors between processes through /dev/shm.".to_owned();
+    let needed =
+        loader.as_ref().map_or(0, |it| (BATCHES_PER_WORKER * it.workers as u64 + 1) * it.batch_bytes).max(2 * size);
+    if let Some(loader) = loader {
+        finding.prove("batches", format!("{} each, from {} workers", bytes(loader.batch_bytes), loader.workers));
+        finding.allocated_at = loader.place;
+    }
+    finding.fix = format!(
+        "Enlarge it: `docker run --shm-size={}g`, or under Kubernetes an `emptyDir` with `medium: Memory` on /dev/shm. Or lower \
+         `num_workers` or `prefetch_factor`; `num_workers=0` needs none.",
+        needed.div_ceil(memwhy_report::units::GIB)
+    );
+    vec![finding]
+}
