@@ -34,6 +34,8 @@ pub struct Loader<'a> {
     pub parent: Observed<'a>,
     /// The most that lived together.
     pub workers: usize,
+    /// From the first worker's start to the last one's end.
+    pub lifetime: (f64, f64),
     pub batch_bytes: u64,
     pub place: Option<Place>,
 }
@@ -68,6 +70,7 @@ impl<'a> Loader<'a> {
             Some(Self {
                 parent: *parent,
                 workers: lives.iter().map(|life| alive_at(life.0.midpoint(life.1))).max()?,
+                lifetime: lives.iter().copied().reduce(|all, life| (all.0.min(life.0), all.1.max(life.1)))?,
                 batch_bytes: *batches.get(batches.len() / 2)?,
                 place: own_frames.into_iter().find(|frame| frame.own).map(Place::from),
             })

@@ -1,6 +1,6 @@
 //! The first question: is a rise many things piling up, or one piece of work getting larger?
 
-use memwhy_record::{Device, HolderKind, Phase, SiteKind, StepKind};
+use memwhy_record::{HolderKind, Phase, SiteKind, StepKind};
 
 use super::Reason;
 use super::case::Case;
@@ -88,12 +88,16 @@ impl Case<'_> {
         let is_librarys_value = held.container().via() == StepKind::Temporary
             && self.subject.is_in_library_call(self.observed)
             && !self.subject.may_have_exhausted(self.observed);
-        // Lightning moves a model back to the host as it ends.
+        // A trainer moves its model just before the first step, and Lightning moves it back after the last.
         let is_being_moved = is_one_model
-            && self.subject.device == Device::HOST
-            && self.observed.process.cuda.is_some()
+            && self.feeder.is_none_or(|feeder| feeder.loops.is_empty())
             && self.main_site().is_some_and(|site| site.frames.iter().any(|it| it.function == "_apply"));
+        // During an update, the optimizer's own list of the gradients is their nearest name.
+        let is_list_of_gradients = self.phase() == Some(Phase::Backward)
+            && held.container().parent().is_some_and(Held::is_namespace)
+            && self.subject.is_in_library_call(self.observed);
         is_reading
+            || is_list_of_gradients
             || is_being_moved
             || self.is_optimizers_first_update(&way)
             || is_librarys_value

@@ -14,8 +14,8 @@ exist at once. They wait in `/dev/shm`, mapped by no process, so no RSS shows th
 
 ## How memwhy decides
 
-Workers have put batches into shared memory, and `/dev/shm` held 256 MiB, and a fifth of the job's total, more than when the job
-began and than its processes had mapped. Another job that fills `/dev/shm` at the same time would be counted too. It is a note
+Workers have put batches into shared memory, and `/dev/shm` held 256 MiB, and a fifth of the job's total, more than when they
+began and than their parent had mapped. Another job that fills `/dev/shm` at the same time would be counted too. It is a note
 unless the job was killed for memory.
 
 ## What to change
@@ -33,8 +33,10 @@ const FEWEST_BATCHES: u64 = 2;
 fn detect(run: &Run, processes: &[Observed]) -> Vec<Finding> {
     let Some(loader) = Loader::busiest(run, processes) else { return Vec::new() };
     let sweeps = &run.recording.sweeps;
-    let at_start = sweeps.first().map_or(0, |sweep| sweep.dev_shm_used);
-    let at_most = sweeps.iter().map(|sweep| sweep.dev_shm_used).max().unwrap_or(0);
+    let (before, during) = sweeps.split_at(sweeps.partition_point(|sweep| sweep.time < loader.lifetime.0));
+    let at_start = before.last().or(sweeps.first()).map_or(0, |sweep| sweep.dev_shm_used);
+    let during = during.iter().take_while(|sweep| sweep.time <= loader.lifetime.1);
+    let at_most = during.map(|sweep| sweep.dev_shm_used).max().unwrap_or(0);
     // A shared dataset, and batches that the program has kept, are there too.
     let looks = loader.parent.process.looks.iter().filter_map(|look| look.census.as_ref());
     let censuses = looks.chain(loader.parent.process.outside_looks.iter().filter_map(|look| look.census.as_ref()));

@@ -240,9 +240,24 @@ impl<'a> Step<'a> {
             let all = live.forward as f64 * blocks.len() as f64 / (finished as f64 + 0.5);
             (all, all, seen)
         } else if keeps_every_layer || setup.has_key_value_cache && finished > 1 {
+            // A stack that has not begun, such as a decoder, keeps as much for each weight and token as this one.
+            let stacks = forest.stacks();
+            let has_begun =
+                |stack: &&&[usize]| stack.iter().any(|&block| forest.is_running[block] || forest.kept[block] > 0.0);
+            let waiting: f64 = stacks
+                .iter()
+                .filter(|stack| is_in_layer && setup.records_graph && !has_begun(stack))
+                .map(|it| forest.weights_of(it))
+                .sum();
+            let tokens = setup
+                .target_length
+                .zip(setup.length)
+                .map_or(1.0, |(target, source)| target as f64 / source.max(1) as f64);
+            let in_this = in_layers(&|block| whole.of(block));
+            let in_others = in_this * tokens * waiting / forest.weights_of(blocks).max(1.0);
             (
-                live.forward as f64 - forest.kept[forest.model] + whole.of(forest.model),
-                in_layers(&|block| whole.of(block)),
+                live.forward as f64 - forest.kept[forest.model] + whole.of(forest.model) + in_others,
+                in_this + in_others,
                 seen,
             )
         } else {

@@ -77,15 +77,36 @@ impl<'a> Forest<'a> {
             || self.children[module].iter().any(|&child| self.has_convolution(child))
     }
 
-    /// The repeated part that has most of the model's weights: its layers, in the usual sense.
-    pub fn blocks(&self) -> &[usize] {
-        let weights = |group: &&[usize]| group.iter().map(|&index| self.parameters[index]).sum::<f64>() as u64;
-        let firsts = self
-            .in_model()
-            .map(|(index, _)| (index, self.peers(index)))
-            .filter(|(index, peers)| peers.len() > 1 && peers[0] == *index);
-        let groups: Vec<&[usize]> = firsts.map(|(_, peers)| peers).collect();
+    /// The repeated parts that have much of the model's weights, such as an encoder's layers and a decoder's. The
+    /// heaviest is first.
+    pub fn stacks(&self) -> Vec<&[usize]> {
+        const LEAST_SHARE: f64 = 0.25;
+        let is_first = |(index, peers): &(usize, &[usize])| peers.len() > 1 && peers[0] == *index;
+        let firsts = self.in_model().map(|(index, _)| (index, self.peers(index))).filter(is_first);
+        let mut groups: Vec<&[usize]> = firsts.map(|(_, peers)| peers).collect();
         // Stages and the layers in them have the same weights.
-        groups.into_iter().rev().max_by_key(|group| (weights(group), group.len())).unwrap_or_default()
+        groups.sort_by_key(|group| std::cmp::Reverse((self.weights_of(group) as u64, group.len())));
+        let mut stacks: Vec<&[usize]> = Vec::new();
+        for group in groups.into_iter().take(64) {
+            let is_within =
+                |inner: &[usize], outer: &[usize]| self.ancestors(inner[0]).any(|above| outer.contains(&above));
+            let is_large =
+                stacks.first().is_none_or(|first| self.weights_of(group) >= LEAST_SHARE * self.weights_of(first));
+            if is_large && !stacks.iter().any(|stack| is_within(group, stack) || is_within(stack, group)) {
+                stacks.push(group);
+            }
+        }
+        stacks
+    }
+
+    pub fn weights_of(&self, modules: &[usize]) -> f64 {
+        modules.iter().map(|&index| self.parameters[index]).sum()
+    }
+
+    /// The layers, in the usual sense: the stack that is running, or else the heaviest.
+    pub fn blocks(&self) -> &[usize] {
+        let stacks = self.stacks();
+        let running = stacks.iter().find(|stack| stack.iter().any(|&block| self.is_running[block]));
+        running.or(stacks.first()).copied().unwrap_or_default()
     }
 }

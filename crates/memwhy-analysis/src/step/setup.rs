@@ -29,6 +29,8 @@ pub struct Setup {
     pub batch: Option<u64>,
     /// Of a batch of token ids.
     pub length: Option<u64>,
+    /// Of the labels, which for an encoder and a decoder is another.
+    pub target_length: Option<u64>,
     pub input_bytes: f64,
     pub accumulation: u64,
     pub checkpointing: Checkpointing,
@@ -106,6 +108,7 @@ impl Setup {
             trains,
             batch: batch.filter(|&batch| batch > 0),
             length: tokens.zip(batch).map(|(tokens, batch)| (elements(tokens) / batch as f64) as u64),
+            target_length: batch.and_then(|batch| target_length(census, forest, batch)),
             input_bytes: input.map_or(0.0, |input| elements(input) * f64::from(input.element_bytes)),
             accumulation: arguments
                 .and_then(|it| it.number("gradient_accumulation_steps"))
@@ -130,6 +133,15 @@ fn batch_in(command: &[String]) -> Option<u64> {
     let is_its_name = |name: &str| ["batch", "batchsize"].iter().any(|end| name.replace(['-', '_'], "").ends_with(end));
     let mut found = words.windows(2).filter(|pair| is_its_name(pair[0])).filter_map(|pair| pair[1].parse::<u32>().ok());
     found.next().filter(|_| found.next().is_none()).map(u64::from)
+}
+
+/// Labels come after the inputs.
+fn target_length(census: &ModelCensus, forest: &Forest, batch: u64) -> Option<u64> {
+    let outermost =
+        census.calls.iter().rfind(|call| call.module == Some(forest.model as u32) && !call.tensors.is_empty())?;
+    let labels =
+        outermost.tensors.iter().rfind(|it| it.dtype == "int64" && it.sizes.len() == 2 && it.sizes[0] == batch)?;
+    Some(labels.sizes[1]).filter(|&length| length > 1)
 }
 
 /// What the model was called with or, once it has returned, the batch that its callers still have.
