@@ -164,7 +164,8 @@ def test_the_allocators_model_agrees_with_pytorchs_on_a_random_sequence(work, mo
     assert answer["predictions"][0]["total_bytes"] == pytest.approx(reserved, rel=0.005)
 
 
-@pytest.mark.parametrize("seed", [100, *map(slow, range(101, 105))])
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(100, 105))
 def test_it_agrees_at_a_limit_too_where_segments_are_given_back(work, mock_card, seed):
     script = work.write(RANDOM_SEQUENCE)
     answer = fit(work, script, seed, "{}", 2000, env=mock_card)
@@ -297,6 +298,7 @@ def test_a_batch_that_is_skipped_after_a_caught_error_does_not_fit(work, mock_ca
     assert (answer["largest"], answer["verified"]) == (1200, True)
 
 
+@pytest.mark.slow
 def test_a_stopped_program_gets_no_signal_to_save_on(work):
     handler = "    import signal; signal.signal(signal.SIGTERM, lambda *_: open('checkpoint', 'w'))\n"
     assert fit(work, "--at=5", work.write(handler + TRAIN), "--batch={}")["runs"]

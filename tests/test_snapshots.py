@@ -101,7 +101,9 @@ def test_an_export_suits_pytorchs_viewer(work):
     assert work.memwhy("export", "run.memwhy", "--format", "torch-snapshot", "-o", "out.pickle").returncode == 0
     snapshot = pickle.loads((work.folder / "out.pickle").read_bytes())
     assert all(sum(block["size"] for block in each["blocks"]) == each["total_size"] for each in snapshot["segments"])
-    assert "total_allocated: 160.0MiB" in _memory_viz.segsum(snapshot)
+    # A tiny tensor that happens to be sampled stands for up to 2 MiB.
+    total = _memory_viz.segsum(snapshot).split("total_allocated: ")[1].split("MiB")[0]
+    assert 160 <= float(total) <= 165
     assert "cudaMalloc" in _memory_viz.trace(snapshot)
     assert [each["allocated_at"]["line"] for each in problems(work.report("out.pickle"))] == [2]
 
