@@ -40,8 +40,7 @@ fn detect(run: &Run, processes: &[Observed]) -> Vec<Finding> {
     // A shared dataset, and batches that the program has kept, are there too.
     let looks = loader.parent.process.looks.iter().filter_map(|look| look.census.as_ref());
     let censuses = looks.chain(loader.parent.process.outside_looks.iter().filter_map(|look| look.census.as_ref()));
-    let mapped = censuses
-        .map(|it| it.parts.iter().filter(|part| part.region() == Region::SharedMemory).map(|it| it.bytes).sum::<u64>());
+    let mapped = censuses.map(|census| census.bytes_in(Region::SharedMemory));
     let waiting = at_most.saturating_sub(at_start + mapped.max().unwrap_or(0));
     let (count, saving) = (waiting / loader.batch_bytes, waiting.saturating_sub(FEWEST_BATCHES * loader.batch_bytes));
     if !loader.parent.is_waste(saving, waiting + run.tree_total().map_or(0, |tree| tree.proportional_bytes)) {

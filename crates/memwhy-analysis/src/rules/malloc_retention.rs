@@ -43,8 +43,7 @@ const LEAST_IDLE: (f64, f64) = (1.0, 0.2);
 const FEWEST_TICKS: u64 = 20;
 
 fn free_at(look: &Look) -> u64 {
-    let parts = look.census.iter().flat_map(|census| &census.parts);
-    parts.filter(|part| part.region() == Region::AllocatorFree).map(|part| part.bytes).sum()
+    look.resident_in(Region::AllocatorFree)
 }
 
 /// The level that the program came back up to again and again in the last part of its work.

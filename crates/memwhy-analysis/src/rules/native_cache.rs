@@ -88,12 +88,9 @@ fn find(observed: &Observed, verdict: &Verdict, cache: &NativeCache) -> Option<F
 
 /// The freed heap beyond what each step's tensors fill again.
 fn idle_heap(observed: &Observed, look: &Look) -> u64 {
-    let in_region = |region| {
-        look.census.iter().flat_map(|it| &it.parts).filter(|it| it.region() == region).map(|it| it.bytes).sum::<u64>()
-    };
     let peak = peaks::highest_by(observed, Device::HOST, f64::INFINITY).map_or(0, |peak| peak.bytes);
-    in_region(Region::AllocatorFree)
-        .saturating_sub(peak.saturating_sub(in_region(Region::Tensors) + in_region(Region::Arrays)))
+    look.resident_in(Region::AllocatorFree)
+        .saturating_sub(peak.saturating_sub(look.resident_in(Region::Tensors) + look.resident_in(Region::Arrays)))
 }
 
 fn explain(finding: &mut Finding, cache: &NativeCache, around: u64) {

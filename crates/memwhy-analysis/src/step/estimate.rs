@@ -270,6 +270,5 @@ impl<'a> Step<'a> {
 /// What malloc had free and resident at the last look. A walk is given up when memory is short, so that may be earlier.
 fn freed_heap(observed: &Observed, census: &ModelCensus) -> u64 {
     let look = observed.process.looks.last().filter(|_| census.device == Device::HOST.0);
-    let parts = look.iter().flat_map(|look| &look.census).flat_map(|census| &census.parts);
-    parts.filter(|part| part.region() == Region::AllocatorFree).map(|part| part.bytes).sum()
+    look.map_or(0, |look| look.resident_in(Region::AllocatorFree))
 }

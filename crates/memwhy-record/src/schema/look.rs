@@ -240,6 +240,19 @@ pub enum Region {
     Foreign = 15,
 }
 
+impl Census {
+    pub fn bytes_in(&self, region: Region) -> u64 {
+        self.parts.iter().filter(|part| part.region() == region).map(|part| part.bytes).sum()
+    }
+}
+
+impl Look {
+    /// Zero if it has no census.
+    pub fn resident_in(&self, region: Region) -> u64 {
+        self.census.as_ref().map_or(0, |census| census.bytes_in(region))
+    }
+}
+
 impl Origins {
     /// `blocks` are times of allocation and bytes, oldest first. `None` if they have no bytes.
     pub fn of_births(

@@ -41,8 +41,7 @@ pub fn on_host(observed: &Observed) -> Option<Doubt> {
 fn shared_rise(observed: &Observed) -> Option<u64> {
     let sweeps = observed.run.recording.sweeps.iter().filter(|sweep| !sweep.processes.is_empty());
     still_rising(&changes(sweeps.map(|sweep| sweep.dev_shm_used)))?;
-    let shared =
-        |census: &Census| census.parts.iter().filter(|it| it.region() == Region::SharedMemory).map(|it| it.bytes).sum();
+    let shared = |census: &Census| census.bytes_in(Region::SharedMemory);
     still_rising(&changes(observed.process.outside_looks.iter().filter_map(|look| look.census.as_ref()).map(shared)))
 }
 
