@@ -14,13 +14,22 @@ uv() {
     .venvs/uv/bin/uv --quiet "$@"
 }
 
-# use_environment NAME PYTHON PIP_ARGUMENT...
-use_environment() {
+# enter_environment NAME PYTHON
+enter_environment() {
     local folder=$PWD/.venvs/$1
     [ -d "$folder" ] || uv venv --python "$2" "$folder"
     export VIRTUAL_ENV=$folder PATH=$folder/bin:$PATH
-    echo "Installing ${*:3} into .venvs/$1" >&2
-    uv pip install "${@:3}"
+}
+
+install_packages() {
+    echo "Installing $* into ${VIRTUAL_ENV#"$PWD"/}" >&2
+    uv pip install "$@"
+}
+
+# use_environment NAME PYTHON PIP_ARGUMENT...
+use_environment() {
+    enter_environment "$1" "$2"
+    install_packages "${@:3}"
 }
 
 install_memwhy() {

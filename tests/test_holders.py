@@ -87,7 +87,10 @@ def test_each_kind_of_reference_reads_as_python(work, python):
         "head.previous",
         "pair",
     }
-    assert all(30 <= each["bytes"] / MIB <= 44 for each in found.values()), found
+    sizes = {holder: each["bytes"] / MIB for holder, each in found.items()}
+    # A local that shares its line is gone by the exit, and has the size of its last walk. A doubling always gets one.
+    assert 20 <= sizes.pop("main().local[*]") <= 44
+    assert all(36 <= size <= 44 for size in sizes.values()), sizes
     assert {(each["allocated_at"]["line"], each["allocated_at"]["function"]) for each in found.values()} == {
         (4, "block")
     }

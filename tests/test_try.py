@@ -16,6 +16,7 @@ SURVIVORS = """
         labels.append(b"2" * (600 + index % 2))
     del frames
     print("chatter")
+    time.sleep(1.5)  # What is freed in the last second is taken for teardown.
 """
 STUBBORN = """
     import os, signal, subprocess, time
@@ -42,7 +43,7 @@ def is_running(pid):
 
 
 def test_the_line_to_paste_removes_most_of_the_waste(work):
-    script = work.write(SURVIVORS + "    print(open('/proc/self/statm').read().split()[1]); time.sleep(0.3)")
+    script = work.write(SURVIVORS + "    print(open('/proc/self/statm').read().split()[1])")
     result = work.memwhy("try", script, "an argument", env=ON)
     assert result.returncode == 0
     assert result.stderr.startswith("The command will run several times")
@@ -70,7 +71,7 @@ def test_it_says_when_nothing_helps(work):
 
 
 def test_a_setting_that_breaks_the_program_is_not_advised(work):
-    fragile = "    import os; assert not {'LD_PRELOAD', 'MALLOC_MMAP_THRESHOLD_'} & set(os.environ); time.sleep(0.3)"
+    fragile = "    import os; assert not {'LD_PRELOAD', 'MALLOC_MMAP_THRESHOLD_'} & set(os.environ)"
     found, _ = tried(work, work.write(SURVIVORS + fragile), env=ON)
     assert found["best"] is None
     assert {trial["ending"] for trial in found["trials"][1:]} == {"failed"}
@@ -85,7 +86,7 @@ def test_a_program_that_fails_as_it_is_gets_one_run(work):
 
 
 def test_a_setting_can_save_a_program_from_running_out_of_memory(work, limited):  # noqa: F811
-    script = work.write(SURVIVORS + "    time.sleep(0.3); table = b'3' * (260 << 20); time.sleep(0.3)")
+    script = work.write(SURVIVORS + "    table = b'3' * (260 << 20); time.sleep(0.3)")
     result = work.call(*limited, MEMWHY, "try", script, env=ON)
     assert "ran out of memory" in result.stdout
     assert "keeps the program from running out" in result.stdout
@@ -100,7 +101,7 @@ def test_the_time_limit_ends_all_of_a_run(work):
 
 
 def test_ctrl_c_gives_the_results_so_far(work):
-    slow = "    import os; time.sleep(60 if 'MALLOC_MMAP_THRESHOLD_' in os.environ else 0.3)"
+    slow = "    import os; time.sleep(60 if 'MALLOC_MMAP_THRESHOLD_' in os.environ else 0)"
     with work.start(MEMWHY, "try", work.write(SURVIVORS + slow), start_new_session=True) as trying:
         next(line for line in trying.stderr if line.startswith("run 1"))
         os.killpg(trying.pid, signal.SIGINT)
