@@ -64,15 +64,17 @@ def assert_as_expected(report, name, fixed, on_gpu):
     assert_ledgers(report, case)
     if "caveat" in case:
         assert any(re.search(case["caveat"], caveat) for caveat in report["caveats"])
-    if "note" in case:
-        (note,) = (each for each in report["findings"] if (each["cause"], each["severity"]) == (case["note"], "note"))
+    if "note" in case or "finding" in case:
+        (note,) = (each for each in report["findings"] if each["cause"] == case.get("note", case.get("finding")))
+        assert note["severity"] == "note" or "finding" in case
+        assert_kept(note, name)
         assert re.search(case["says"], text_of(note))
         assert re.search(case.get("holder", ""), note["holder"] or "")
         assert_figures(note, case)
     if "cause" in case:
         assert_fault(report, name, on_gpu)
     else:
-        assert problems(report) == []
+        assert [each for each in problems(report) if each["cause"] != case.get("finding")] == []
         assert report["inconclusive"] == ("caveat" in case), report["caveats"]
 
 
@@ -80,6 +82,13 @@ def assert_figures(finding, case):
     for key, (field, unit) in FIGURES.items():
         if key in case:
             assert case[key][0] <= (finding[field] or 0) / unit <= case[key][1], (field, finding["summary"])
+
+
+def assert_kept(finding, name):
+    place = finding["kept_at"]
+    if "kept" in CASES[name]:
+        (file,) = (TESTS / "cases").rglob(Path(place["file"]).name)
+        assert re.search(CASES[name]["kept"], file.read_text().splitlines()[place["line"] - 1])
 
 
 def assert_ledgers(report, case):
@@ -101,6 +110,7 @@ def assert_fault(report, name, on_gpu):
     assert_figures(finding, case)
     assert re.search(case.get("holder", ""), finding["holder"] or "")
     assert re.search(case.get("says", ""), text_of(finding))
+    assert_kept(finding, name)
     if "never" in case:
         assert not re.search(
             case["never"], " ".join([finding["fix"], *(each["text"] for each in finding["remedies"] or [])])

@@ -9,11 +9,23 @@ from __future__ import annotations
 from typing import Any
 
 from . import _connection
-from ._calls import Watch, holders, mark, sizeof, watch, why
+from ._calls import Instance, Watch, holders, instances, mark, sizeof, watch, why
 from ._release import release
 from ._report import Finding, Report
 
-__all__ = ["Finding", "Report", "Watch", "holders", "mark", "release", "sizeof", "watch", "why"]
+__all__ = [
+    "Finding",
+    "Instance",
+    "Report",
+    "Watch",
+    "holders",
+    "instances",
+    "mark",
+    "release",
+    "sizeof",
+    "watch",
+    "why",
+]
 
 
 def load_ipython_extension(shell: Any) -> None:

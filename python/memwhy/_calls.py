@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from dataclasses import dataclass
 from types import TracebackType
 from typing import Any
 
@@ -24,6 +25,31 @@ def holders(obj: object) -> list[str]:
     """
     paths: list[str] = _connection.current().probe.paths_to(obj)
     return paths
+
+
+@dataclass(frozen=True)
+class Instance:
+    """What is known of a live object. It has no reference to the object."""
+
+    description: str
+    path: str
+    by_device: dict[str, int]
+
+    @property
+    def bytes(self) -> int:
+        """All that it reaches, on every device."""
+        return sum(self.by_device.values())
+
+
+def instances(cls: type) -> list[Instance]:
+    """The live instances of a class and its subclasses, largest first, each with the best path to it.
+
+    This answers "why is it still alive?" after `del`, when there is no name left to give to `holders`.
+    """
+    if not isinstance(cls, type):
+        raise TypeError(f"instances() takes a class, not an instance of {type(cls).__name__}")
+    found = [Instance(what, path, sizes) for what, sizes, path in _connection.current().probe.instances(cls)]
+    return sorted(found, key=lambda instance: -instance.bytes)
 
 
 def sizeof(obj: object) -> dict[str, int]:

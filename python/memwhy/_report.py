@@ -17,6 +17,7 @@ class Finding(dict[str, Any]):
     device: str
     bytes: int
     holder: str | None
+    kept_at: dict[str, Any] | None
     allocated_at: dict[str, Any] | None
     summary: str
     why: str

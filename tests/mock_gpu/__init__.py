@@ -15,7 +15,8 @@ DRIVER = """
     cuTensorMapEncodeTiled cuThreadExchangeStreamCaptureMode
 """
 RUNTIME = """
-    cudaDeviceSynchronize cudaEventDestroy cudaEventQuery cudaEventRecord cudaEventRecordWithFlags cudaEventSynchronize
+    cudaGraphDestroy cudaGraphExecDestroy cudaGraphLaunch cudaHostRegister cudaHostUnregister
+    cudaDeviceSynchronize cudaEventDestroy cudaEventRecord cudaEventRecordWithFlags cudaEventSynchronize
     cudaFuncSetAttribute cudaGetLastError cudaLaunchKernel cudaLaunchKernelExC cudaMemcpyToSymbol cudaMemset
     cudaMemsetAsync cudaPeekAtLastError cudaSetDevice cudaStreamDestroy cudaStreamQuery cudaStreamSynchronize
     cudaStreamWaitEvent cudaThreadExchangeStreamCaptureMode __cudaPushCallConfiguration __cudaPopCallConfiguration

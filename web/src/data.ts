@@ -39,6 +39,8 @@ export interface Finding {
   holder: string | null;
   members: number | null;
   place: number | null;
+  kept_place?: number | null;
+  kept_from?: { file: string; line: number }[];
   summary: string;
   why: string;
   fix: string;

@@ -27,20 +27,27 @@ function timeLeft({ seconds_to_limit: seconds, device }: Finding, limit?: Limit 
 
 interface Setting {
   place: Place | undefined;
+  keptPlace?: Place | undefined;
   tone: string;
   fate?: string;
   hostLimit?: Limit | null;
   action?: Child;
 }
 
-export function findingCard(finding: Finding, { place, tone, fate, hostLimit, action }: Setting): HTMLElement {
+export function findingCard(
+  finding: Finding,
+  { place, keptPlace, tone, fate, hostLimit, action }: Setting,
+): HTMLElement {
   const { severity, cause, holder, members } = finding;
   const counted = members !== null && members > 1 && el("span.dim", {}, ` (${count(members)} when last counted)`);
   const isCode = (label: string) => label === "through" || label === "object";
+  const calls = (finding.kept_from ?? []).map(({ file, line }) => `${file.split("/").at(-1)}:${line}`);
   const proof = fields(
     ["held by", holder && [el("strong", {}, path(holder)), counted]],
     ...finding.evidence.map(({ label, text }): [string, Child] => [label, isCode(label) ? path(text) : prose(text)]),
-    ["allocated", excerpt(place)],
+    ["kept", excerpt(keptPlace)],
+    ["called", keptPlace && calls.length > 0 && `from ${calls.join(", from ")}`],
+    ["allocated", place !== keptPlace && excerpt(place)],
     ["time left", timeLeft(finding, hostLimit)],
   );
   const footer = el("footer", {}, action, el("code.dim", {}, `memwhy explain ${cause}`));
@@ -75,6 +82,7 @@ export function verdictSection(job: Job, reveal: (finding: Finding) => void): Se
     const action = el("button", { click: () => reveal(finding) }, `Show the ${proofOf(finding)}`);
     const setting = {
       place: job.places[finding.place ?? -1],
+      keptPlace: job.places[finding.kept_place ?? -1],
       tone: finding.severity,
       hostLimit: outcome.limit,
       action,

@@ -18,4 +18,4 @@ pub use evidence::ran_out_of_memory;
 pub use rules::causes;
 pub use thresholds::Thresholds;
 pub use views::listing::{Listed, Listing, is_match, list_holders};
-pub use views::{answers, diff, environment, forecast, live, timeline, trials};
+pub use views::{answers, diff, environment, forecast, live, proof, timeline, trials};

@@ -153,12 +153,14 @@ impl Check {
         });
         self.each(&look.loops, |check, loops| check.weigh(&loops.positions));
         self.site_bytes(&look.site_bytes);
+        self.site_bytes(&look.pinned_rounding);
         self.census(&look.census);
         self.each(&look.gpus, |check, gpu| {
             check.device(gpu.device);
             check.sizes([gpu.reported, gpu.card_bytes, gpu.card_used, Some(gpu.reserved)].into_iter().flatten());
             check.each(&gpu.parts, |check, part| check.sizes([part.bytes]));
             check.site_bytes(&gpu.pinning);
+            check.each(&gpu.stream_caches, |check, &bytes| check.sizes([bytes]));
         });
     }
 

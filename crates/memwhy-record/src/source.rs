@@ -1,13 +1,34 @@
 //! What can be told of Python code from its file and its name.
 
-use std::sync::OnceLock;
+use std::path::{Path, PathBuf};
+use std::sync::{LazyLock, OnceLock};
 
-use crate::Phase;
+use crate::{Frame, Phase, Role};
 
 static STANDARD_LIBRARY: OnceLock<String> = OnceLock::new();
 
 pub fn set_standard_library(folder: &str) {
     let _ = STANDARD_LIBRARY.set(format!("{}/", folder.trim_end_matches('/')));
+    // Later, the program may be changing its environment in another thread.
+    LazyLock::force(&PATCHED);
+}
+
+/// Names a folder with changed copies of the user's files, each under its full path, which run in their place.
+pub const PATCHED_VARIABLE: &str = "MEMWHY_PATCHED";
+static PATCHED: LazyLock<Option<PathBuf>> = LazyLock::new(|| std::env::var_os(PATCHED_VARIABLE).map(PathBuf::from));
+
+/// `None` if the file does not exist.
+pub fn copy_within(folder: &Path, file: &str) -> Option<PathBuf> {
+    Some(folder.join(std::fs::canonicalize(file).ok()?.strip_prefix("/").ok()?))
+}
+
+/// Where the text that runs under this name is.
+pub fn text_file(file: &str) -> PathBuf {
+    PATCHED
+        .as_ref()
+        .and_then(|folder| copy_within(folder, file))
+        .filter(|copy| copy.is_file())
+        .unwrap_or_else(|| file.into())
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -28,6 +49,13 @@ pub fn ownership(file: &str) -> Ownership {
     if is_generated(file) || installed || file.is_empty() { Ownership::Installed } else { Ownership::Own }
 }
 
+/// The top-level package of an installed file, or the module of one in the standard library.
+pub fn package_of(file: &str) -> Option<&str> {
+    let (_, inside) =
+        file.rsplit_once("-packages/").or_else(|| file.rsplit_once("/lib/python3.")?.1.split_once('/'))?;
+    inside.split(['/', '.']).next()
+}
+
 /// The phase that a frame of this function puts everything below it in.
 pub fn phase(file: &str, function: &str) -> Phase {
     let loads = function.trim_start_matches('_').starts_with("load") || function == "_legacy_load";
@@ -40,4 +68,22 @@ pub fn phase(file: &str, function: &str) -> Phase {
         _ if loads && serializer.iter().any(|part| file.contains(part)) => Phase::Deserialize,
         _ => Phase::Other,
     }
+}
+
+/// What a tensor is for, if DDP or FSDP made it for its own use. No module lists these. `frames` are innermost first.
+pub fn distributed_role(frames: &[Frame]) -> Option<Role> {
+    // A wrapper also calls the model, so only frames with no other call of a module below them count.
+    let mut inner = frames.iter().take_while(|frame| phase(&frame.file, &frame.function) != Phase::Forward);
+    inner.find_map(|frame| {
+        let has = |words: &[&str]| words.iter().any(|word| frame.function.contains(word));
+        if frame.file.ends_with("/torch/nn/parallel/distributed.py") {
+            has(&["_ddp_init_helper", "_pre_forward"]).then_some(Role::Gradients)
+        } else if !frame.file.contains("/torch/distributed/fsdp/") {
+            None
+        } else if has(&["reduce", "grad"]) {
+            Some(Role::Gradients)
+        } else {
+            has(&["all_gather", "shard", "alloc_storage"]).then_some(Role::Parameters)
+        }
+    })
 }

@@ -3,7 +3,7 @@
 use memwhy_record::{Device, Frame};
 use serde::{Serialize, Serializer};
 
-use crate::{Cause, HolderPath, as_text, units};
+use crate::{Cause, Cure, HolderPath, as_text, units};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -25,7 +25,13 @@ pub struct Finding {
     /// The standard error of `bytes`, where it comes from samples.
     pub error_bytes: Option<u64>,
     pub holder: Option<HolderPath>,
+    /// The statement in the user's code that stores the objects, or that calls the library that does.
+    pub kept_at: Option<Place>,
+    /// The calls that lead to that statement, innermost first.
+    pub kept_from: Vec<Place>,
     pub allocated_at: Option<Place>,
+    #[serde(skip)]
+    pub cure: Option<Cure>,
     pub summary: String,
     /// The mechanism, in plain words.
     pub why: String,
@@ -142,6 +148,17 @@ impl Finding {
         let others = self.remedies.iter().flatten().filter(|remedy| !self.fix.contains(&remedy.text));
         let others = others.map(|remedy| Evidence { label: "or", text: remedy.in_full() });
         others.chain(self.next_step.clone().map(|text| Evidence { label: "next", text }))
+    }
+
+    /// Each place with its label, the one to edit first. A line that does both is given once.
+    pub fn places(&self) -> impl Iterator<Item = (&'static str, &Place)> {
+        let is_other = |place: &&Place| {
+            self.kept_at.as_ref().is_none_or(|kept| (&kept.file, kept.line) != (&place.file, place.line))
+        };
+        self.kept_at
+            .iter()
+            .map(|place| ("kept", place))
+            .chain(self.allocated_at.iter().filter(is_other).map(|place| ("allocated", place)))
     }
 
     /// Adds a line of proof.

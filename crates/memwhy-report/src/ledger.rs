@@ -95,7 +95,7 @@ impl From<Region> for RowKind {
             Region::PythonObjects => Self::PythonObjects,
             Region::SharedMemory => Self::SharedMemory,
             Region::Stacks => Self::Stacks,
-            Region::Tensors => Self::Tensors,
+            Region::Tensors | Region::MappedWeights => Self::Tensors,
             Region::Unknown => Self::Unexplained,
             Region::Workspaces => Self::Workspaces,
         }

@@ -1,6 +1,7 @@
 //! What every view renders. Serialized, it is the public JSON: fields may be added, never renamed or removed.
 
 mod cause;
+mod cure;
 mod finding;
 mod ledger;
 mod path;
@@ -10,6 +11,7 @@ pub mod shell;
 pub mod units;
 
 pub use cause::{Cause, EAGER_MODULE_LOADING};
+pub use cure::{Cure, Kept};
 pub use finding::*;
 pub use ledger::{Ledger, Moment, Row, RowKind, sums_by_kind};
 pub use path::HolderPath;

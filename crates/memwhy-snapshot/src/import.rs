@@ -129,7 +129,7 @@ fn read_segments<'a>(
                     (free, whole_pages) =
                         (free.saturating_add(size), (whole_pages + size.saturating_sub(PAGE) / PAGE * PAGE).min(total))
                 }
-                _ => add(Region::Cache, "waiting for a stream", size),
+                _ => add(Region::Cache, cache::WAITING, size),
             }
             address = address.saturating_add(size);
         }

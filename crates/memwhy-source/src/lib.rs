@@ -2,12 +2,14 @@
 //!
 //! They are facts about the text. Whether a list is a leak or a result is for the analysis to say.
 
+mod arguments;
 mod constants;
 mod outliner;
 mod usage;
 mod wanted;
 
 use memwhy_record::Outline;
+pub use usage::name_of;
 pub use wanted::Wanted;
 
 const LARGEST_SOURCE: u64 = 16 << 20;
@@ -15,13 +17,17 @@ const LARGEST_SOURCE: u64 = 16 << 20;
 /// is deeper than a few thousand. Only the pages that are touched cost anything.
 const STACK_BYTES: usize = 128 << 20;
 /// A larger file is generated, and could be deeper than the stack allows.
-const LARGEST_OUTLINED: usize = 512 << 10;
+pub const LARGEST_OUTLINED: usize = 512 << 10;
+
+/// As a [`memwhy_record::Frame`] has it.
+pub use crc32fast::hash as checksum;
 
 /// `None` unless the file still has the very text that ran.
 pub fn read_unchanged(file: &str, checksum: u32) -> Option<Vec<u8>> {
+    let file = &memwhy_record::source::text_file(file);
     let about = std::fs::metadata(file).ok()?;
     let bytes = (about.is_file() && about.len() <= LARGEST_SOURCE).then(|| std::fs::read(file))?.ok()?;
-    (crc32fast::hash(&bytes) == checksum).then_some(bytes)
+    (self::checksum(&bytes) == checksum).then_some(bytes)
 }
 
 /// Every mention of every name. `None` if the text is not Python.
@@ -29,8 +35,12 @@ pub fn outline(file: &str, text: &str) -> Option<Outline> {
     if text.len() > LARGEST_OUTLINED {
         return None;
     }
+    with_deep_stack(|| outliner::outline(file, text))?
+}
+
+/// For work on the syntax tree of a file of up to [`LARGEST_OUTLINED`] bytes.
+pub fn with_deep_stack<R: Send>(work: impl FnOnce() -> R + Send) -> Option<R> {
     std::thread::scope(|scope| {
-        let thread = std::thread::Builder::new().stack_size(STACK_BYTES);
-        thread.spawn_scoped(scope, || outliner::outline(file, text)).ok()?.join().ok()?
+        std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work).ok()?.join().ok()
     })
 }

@@ -7,6 +7,7 @@ use ruff_python_ast::{BoolOp, Expr, Stmt};
 use ruff_source_file::LineIndex;
 use ruff_text_size::{Ranged, TextRange};
 
+use crate::arguments::Arguments;
 use crate::constants::Constants;
 use crate::usage::{self, clauses_of, measured, name_of};
 
@@ -19,6 +20,7 @@ pub fn outline(file: &str, text: &str) -> Option<Outline> {
         expressions: Vec::new(),
         constants: Constants::default(),
         limits: Vec::new(),
+        arguments: Arguments::default(),
     };
     outliner.visit_body(&parsed.syntax().body);
     Some(outliner.finish())
@@ -33,6 +35,7 @@ struct Outliner<'a> {
     constants: Constants<'a>,
     /// Each with the expression for its limit, which a constant further down may decide.
     limits: Vec<(Mention, &'a Expr)>,
+    arguments: Arguments<'a>,
 }
 
 impl<'a> Outliner<'a> {
@@ -42,6 +45,8 @@ impl<'a> Outliner<'a> {
             let fields = name_of(limit).filter(|_| value.is_none()).map(str::to_owned).into_iter().collect();
             self.outline.mentions.push(Mention { limit: value, fields, ..mention });
         }
+        let stores = self.arguments.stores(&self.outline);
+        self.outline.mentions.extend(stores);
         self.outline.mentions.sort_by_key(|mention| mention.lines.first);
         self.outline
     }
@@ -127,6 +132,7 @@ impl<'a> Outliner<'a> {
         match statement {
             Stmt::FunctionDef(function) => {
                 let class = outer.next().and_then(|outer| outer.as_class_def_stmt());
+                self.arguments.definitions.push(function);
                 self.outline.functions.push(Function {
                     name: function.name.to_string(),
                     lines: self.lines(TextRange::new(function.name.start(), function.end())),
@@ -184,6 +190,13 @@ impl<'a> Visitor<'a> for Outliner<'a> {
         {
             let usage = if usage == Usage::Reset && self.is_conditional() { Usage::Evict } else { usage };
             self.outline.mentions.extend(self.mention(expression, usage).map(|mention| Mention { fields, ..mention }));
+        }
+        if let Some(call) =
+            self.expressions.last().and_then(|it| it.as_call_expr()).filter(|it| !std::ptr::eq(&*it.func, expression))
+        {
+            self.arguments
+                .passed
+                .extend(self.mention(expression, Usage::Store).map(|mention| (call, expression, mention)));
         }
         self.expressions.push(expression);
         walk_expr(self, expression);

@@ -6,6 +6,7 @@ use ruff_python_ast::visitor::{Visitor, walk_expr};
 use ruff_python_ast::{Comprehension, Expr, ExprCall, ExprContext, Stmt};
 
 const STORING: [&str; 9] = ["add", "append", "appendleft", "extend", "insert", "put", "put_nowait", "push", "update"];
+const STORING_IN_FIRST: [&str; 2] = ["heappush", "insort"];
 const EVICTING: [&str; 7] = ["discard", "get_nowait", "pop", "popitem", "popleft", "remove", "task_done"];
 /// Methods and functions whose result has the same items.
 const VIEWING: [&str; 3] = ["copy", "items", "values"];
@@ -116,11 +117,16 @@ fn loaded(expression: &Expr, around: &[&Expr], statement: &Stmt) -> Option<Use> 
             }
         }
         Expr::Subscript(subscript) if is(&subscript.value, expression) => match subscript.ctx {
-            ExprContext::Store => just(Usage::StoreByKey),
+            ExprContext::Store => under_key(&subscript.slice, just(Usage::StoreByKey)),
             ExprContext::Del => just(Usage::Evict),
-            _ => indexed(&subscript.slice, further, as_parent()),
+            _ => under_key(&subscript.slice, indexed(&subscript.slice, further, as_parent())),
         },
         Expr::Call(call) if is(&call.func, expression) => just(Usage::Call),
+        Expr::Call(call)
+            if calls(call, &STORING_IN_FIRST) && call.arguments.args.first().is_some_and(|it| is(it, expression)) =>
+        {
+            just(Usage::Store)
+        }
         Expr::Call(call) if calls(call, &DESCRIBING) => None,
         Expr::Call(call) if calls(call, &SAMPLING) => just(Usage::Sample),
         Expr::Call(call) if calls(call, &WRAPPING) => as_parent(),
@@ -128,6 +134,15 @@ fn loaded(expression: &Expr, around: &[&Expr], statement: &Stmt) -> Option<Use> 
         Expr::If(_) | Expr::BoolOp(_) => as_parent(),
         Expr::Compare(_) | Expr::UnaryOp(_) | Expr::FString(_) | Expr::Subscript(_) | Expr::Slice(_) => None,
         _ => just(Usage::Whole),
+    }
+}
+
+fn under_key(index: &Expr, found: Option<Use>) -> Option<Use> {
+    match (found?, index.as_string_literal_expr()) {
+        ((usage @ (Usage::Store | Usage::StoreByKey), _), Some(key)) => {
+            Some((usage, vec![memwhy_record::secrets::scrub(key.value.to_str()).into_owned()]))
+        }
+        (found, _) => Some(found),
     }
 }
 

@@ -82,12 +82,15 @@ impl Wanted {
             functions = callers;
         }
         for outline in &mut outlines {
-            let lines = self.lines_that_matter(outline, &functions);
+            let calls = self.calls_in_running_code(outline);
+            let lines = &self.lines_that_matter(outline, &functions) | &calls;
             outline.functions.retain(|function| has_any(&lines, function.lines));
             outline.loops.retain(|each| has_any(&lines, each.lines));
-            outline
-                .mentions
-                .retain(|it| self.is_wanted(it, &functions) || it.is_comprehension && has_any(&lines, it.lines));
+            outline.mentions.retain(|it| {
+                self.is_wanted(it, &functions)
+                    || it.is_comprehension && has_any(&lines, it.lines)
+                    || it.usage() == Usage::Call && calls.contains(&it.lines.first)
+            });
         }
         outlines.retain(|outline| !outline.mentions.is_empty() || !self.files[&outline.file].1.is_empty());
         outlines
@@ -95,6 +98,17 @@ impl Wanted {
 
     fn is_wanted(&self, mention: &memwhy_record::Mention, functions: &BTreeSet<String>) -> bool {
         self.names.contains(&mention.name) || functions.contains(&mention.name) || mention.usage() == Usage::Length
+    }
+
+    /// Their lines. One of these may be the call that makes a library keep something, such as `register_forward_hook`.
+    fn calls_in_running_code(&self, outline: &Outline) -> BTreeSet<u32> {
+        let function_of = |line: u32| outline.functions.iter().rposition(|function| function.lines.contains(line));
+        let running: BTreeSet<_> = self.files[&outline.file].1.iter().map(|&line| function_of(line)).collect();
+        let calls = outline.mentions.iter().filter(|it| it.usage() == Usage::Call);
+        let matters = |call: &&memwhy_record::Mention| {
+            call.name.starts_with("register_") || running.contains(&function_of(call.lines.first))
+        };
+        calls.filter(matters).map(|call| call.lines.first).collect()
     }
 
     fn lines_that_matter(&self, outline: &Outline, functions: &BTreeSet<String>) -> BTreeSet<u32> {

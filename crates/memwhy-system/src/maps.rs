@@ -102,7 +102,7 @@ impl Tally {
         }
         let parts =
             pooled.0.into_iter().map(|((region, label), bytes)| Resident { region: region as i32, label, bytes });
-        Census { resident, parts: parts.collect() }
+        Census { resident, parts: parts.collect(), ..Census::default() }
     }
 }
 

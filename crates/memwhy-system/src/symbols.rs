@@ -26,6 +26,12 @@ pub fn function_names(library: File, addresses: &[u64]) -> BTreeMap<u64, String>
 }
 
 pub fn demangle(name: &str) -> String {
+    // Rust's older scheme is valid C++ too, but for the hash at its end.
+    if let Some(symbol) =
+        rustc_demangle::try_demangle(name).ok().filter(|_| name.starts_with("_R") || name.contains("17h"))
+    {
+        return format!("{symbol:#}");
+    }
     let options = cpp_demangle::DemangleOptions::new().no_params().no_return_type();
     let demangled = cpp_demangle::Symbol::new(name).ok().and_then(|symbol| symbol.demangle_with_options(&options).ok());
     demangled.filter(|_| name.starts_with("_Z")).unwrap_or_else(|| name.to_owned())
@@ -39,4 +45,17 @@ pub fn build_id(notes: &[u8], alignment: u64) -> Option<String> {
         note.name() == object::elf::ELF_NOTE_GNU && note.n_type(endian) == object::elf::NT_GNU_BUILD_ID
     };
     Some(notes.map_while(Result::ok).find(is_id)?.desc().iter().map(|byte| format!("{byte:02x}")).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::demangle;
+
+    #[test]
+    fn names_from_cpp_and_both_of_rusts_schemes_are_readable() {
+        assert_eq!(demangle("_ZN4dnnl4impl6mallocEmi"), "dnnl::impl::malloc");
+        assert_eq!(demangle("_ZN5alloc7raw_vec11finish_grow17h0123456789abcdefE"), "alloc::raw_vec::finish_grow");
+        assert_eq!(demangle("_RNvNtCs1234_10tokenizers8encoding3pad"), "tokenizers::encoding::pad");
+        assert_eq!(demangle("plain_c"), "plain_c");
+    }
 }

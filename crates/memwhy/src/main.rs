@@ -30,6 +30,7 @@ Examples:
   memwhy report train.memwhy          the verdict again, also after a crash
   memwhy why train.memwhy cache       the holders whose path has \"cache\" in it
   memwhy diff old.memwhy new.memwhy   what changed, and the likeliest culprit
+  memwhy fix train.py                 a patch, proved by a second run
   memwhy try train.py                 measure the settings that might help
   memwhy fit train.py --batch {}      the largest batch that fits";
 
@@ -44,6 +45,7 @@ enum Verb {
     Diff(commands::diff::Arguments),
     Try(commands::try_settings::Arguments),
     Fit(commands::fit::Arguments),
+    Fix(commands::fix::Arguments),
     Doctor(commands::doctor::Arguments),
     Size(commands::size::Arguments),
     Export(commands::export::Arguments),
@@ -60,8 +62,8 @@ fn main() -> ExitCode {
     let program = commands::run::split_off_program(&Cli::command(), &mut words);
     let name = words.get(1).map(|name| name.to_string_lossy().into_owned()).unwrap_or_default();
     let verb = Cli::parse_from(words).verb;
-    // The first three run a program, and a program asks the last.
-    if !matches!(verb, Verb::Run(_) | Verb::Try(_) | Verb::Fit(_) | Verb::Answer(_)) {
+    // The first four run a program, and a program asks the last.
+    if !matches!(verb, Verb::Run(_) | Verb::Try(_) | Verb::Fit(_) | Verb::Fix(_) | Verb::Answer(_)) {
         progress::begin(&format!("memwhy {name} is working"), progress::PATIENCE);
     }
     let outcome = match verb {
@@ -74,6 +76,7 @@ fn main() -> ExitCode {
         Verb::Diff(arguments) => commands::diff::main(arguments),
         Verb::Try(arguments) => commands::try_settings::main(arguments, program),
         Verb::Fit(arguments) => commands::fit::main(arguments, program),
+        Verb::Fix(arguments) => commands::fix::main(arguments, program),
         Verb::Doctor(arguments) => commands::doctor::main(arguments),
         Verb::Size(arguments) => commands::size::main(arguments),
         Verb::Answer(arguments) => commands::answer::main(arguments),

@@ -138,11 +138,20 @@ def leave_note(text):
         pass
 
 
+def use_patched_sources():
+    # type: () -> None
+    """Under this name its frames pass for the interpreter's own, which they stand in for."""
+    with open(os.path.join(HERE, "patched.py")) as file:
+        exec(compile(file.read(), "<memwhy runpy>", "exec"), {"__name__": "memwhy_patched"})
+
+
 def main():
     # type: () -> None
     sys.path[:] = [folder for folder in sys.path if folder != HERE]
     sys.path_importer_cache.pop(HERE, None)
     reason = why_unsupported()
+    if reason is None and "MEMWHY_PATCHED" in os.environ:
+        use_patched_sources()
     if reason is None and parts_folders():
         try:
             parts, backup = os.environ["MEMWHY_PARTS"], os.environ.get("MEMWHY_BACKUP")

@@ -29,7 +29,12 @@ fn balanced(device: Device, moment: Moment, seconds: f64, total_bytes: u64, part
         label: Some(label).filter(|label| !label.is_empty()),
         bytes: bytes as i64,
     };
-    let mut rows: Vec<Row> = parts.into_iter().filter(|part| part.1 > 0).map(row).collect();
+    let mut merged = Parts::new();
+    for ((region, label), bytes) in parts {
+        *merged.entry((if region == Region::MappedWeights { Region::Tensors } else { region }, label)).or_default() +=
+            bytes;
+    }
+    let mut rows: Vec<Row> = merged.into_iter().filter(|part| part.1 > 0).map(row).collect();
     rows.sort_by_key(|row| (row.kind == RowKind::Unexplained, std::cmp::Reverse(row.bytes)));
     let rest = rows.iter().fold(total_bytes as i64, |rest, row| rest.wrapping_sub(row.bytes));
     rows.push(Row { kind: RowKind::Unexplained, label: None, bytes: rest });

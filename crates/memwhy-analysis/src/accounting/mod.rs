@@ -31,6 +31,7 @@ pub fn analyse(recordings: &[Recording], thresholds: Thresholds) -> Report {
             report.settled.extend(verdict.settled);
             report.processes.push(describe(process));
         }
+        rules::drop_needless(&mut findings);
         let has_problem = findings.iter().any(|finding| finding.severity == Severity::Problem);
         report.inconclusive |= caveats::was_blind(run, &processes)
             || !report.doubts.is_empty()

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use memwhy_record::{Device, Site, SiteBytes, SiteKind};
+use memwhy_record::{Device, Phase, Site, SiteBytes, SiteKind};
 
 use super::naming::DOMINANT_SHARE;
 use crate::evidence::{Held, Observed};
@@ -13,13 +13,21 @@ use crate::evidence::{Held, Observed};
 /// Less than this fraction of the holder is the padding and the sampling error that any holder has.
 const LEAST_CREDIT_SHARE: f64 = 0.2;
 
+/// What dropping it would free.
+pub fn credited_bytes(observed: &Observed, held: Held) -> u64 {
+    native_memory_of(observed, held).iter().fold(held.bytes(), |sum, site| sum.saturating_add(site.bytes))
+}
+
 pub fn native_memory_of(observed: &Observed, held: Held) -> Vec<SiteBytes> {
     let is_mostly_data = 2 * held.holding.buffers > held.bytes();
-    if held.holding.extension_objects == 0 || held.device() != Device::HOST || is_mostly_data {
+    if held.holding.extension_objects == 0 || held.device() != Device::HOST {
         return Vec::new();
+    } else if is_mostly_data {
+        return held.children().flat_map(|child| native_memory_of(observed, child)).collect();
     }
     let (look, path_of) = (held.tree.look, |site: &SiteBytes| observed.site(site.site)?.path);
-    let all_held: Vec<&SiteBytes> = held.tree.roots(Device::HOST).flat_map(Held::sites).collect();
+    let all_held: Vec<&SiteBytes> =
+        held.tree.roots(Device::HOST).flat_map(Held::sites).filter(|it| !observed.is_import(it.site)).collect();
     let on_path = |sites: &[&SiteBytes], path| {
         sites.iter().filter(|it| path_of(it) == Some(path)).map(|it| it.bytes as f64).sum::<f64>()
     };
@@ -30,6 +38,9 @@ pub fn native_memory_of(observed: &Observed, held: Held) -> Vec<SiteBytes> {
     let is_candidate = |site: &&Site| {
         site.device == Device::HOST.0
             && site.path.is_some_and(|path| paths.contains(&path))
+            && site.phase() != Phase::Import
+            // Threads with no Python share one path, so there only the holder's own sites count.
+            && (!site.frames.is_empty() || own.iter().any(|it| it.site == site.id))
             && !site.is_pytorchs()
             && !site.is_cuda_drivers()
     };

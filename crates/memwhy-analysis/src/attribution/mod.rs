@@ -2,19 +2,24 @@
 
 mod credit;
 mod folding;
+mod keeping;
 mod lasting;
 mod naming;
 mod search;
 mod suspects;
+mod towers;
 mod unheld;
 mod verdict;
 mod wording;
 
+pub use credit::credited_bytes;
 pub use folding::fold;
+pub use keeping::keeper;
 pub use lasting::lasted;
 pub use naming::DOMINANT_SHARE;
 pub use search::Search;
 pub use suspects::Suspect;
+pub use towers::{Tower, tower};
 pub use unheld::{UnheldPart, conclude_unheld, growing_unheld, judge_unheld};
 pub use verdict::{Claim, Cover, Found, Verdict, cover_of};
 pub use wording::{describe_growth, pace_of, size_and_place};

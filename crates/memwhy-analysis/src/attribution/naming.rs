@@ -25,7 +25,8 @@ impl Held<'_> {
     }
 }
 
-/// The path to show. A list that a comprehension is still making goes by the variable that is about to get it.
+/// The path to show. A list that a comprehension is still making goes by the variable that is about to get it, and a
+/// library's function has its package.
 pub fn familiar_path(observed: &Observed, held: Held) -> HolderPath {
     let path = held.to_path();
     let renamed = || {
@@ -43,5 +44,10 @@ pub fn familiar_path(observed: &Observed, held: Held) -> HolderPath {
             line.function().map_or(Step::new(StepKind::Module, ""), |it| Step::new(StepKind::Function, &it.name));
         Some(HolderPath::of_steps([&[owner, Step::new(StepKind::Attribute, &variable.name)], rest].concat()))
     };
-    renamed().unwrap_or(path)
+    let in_library = || {
+        let ([root, rest @ ..], package) = (path.steps(), observed.package_running(held)?) else { return None };
+        let function = Step::new(StepKind::Function, format!("{package}.{}", root.name));
+        Some(HolderPath::of_steps([&[function], rest].concat()))
+    };
+    renamed().or_else(in_library).unwrap_or(path)
 }

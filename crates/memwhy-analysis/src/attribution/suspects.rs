@@ -1,10 +1,10 @@
 //! One fault: a holder, or an owner with several holders that grow together.
 
-use memwhy_record::SiteBytes;
-use memwhy_report::{Cause, Finding, HolderPath, Keeping, Severity, units};
+use memwhy_record::{HolderKind, SiteBytes};
+use memwhy_report::{Cause, Finding, HolderPath, Keeping, Kept, Severity, units};
 
 use super::naming::{TYPICAL_SHARE, familiar_path};
-use super::wording;
+use super::{credit, wording};
 use crate::evidence::{Held, Observed};
 use crate::growth::{Decision, Growing};
 
@@ -30,6 +30,12 @@ impl<'a> Suspect<'a> {
             named: held,
             parts: vec![Part { held, decision: Decision::unjudged(held.bytes()), credited: Vec::new() }],
         }
+    }
+
+    /// Likewise, with the native memory behind it.
+    pub fn with_credit(observed: &Observed, held: Held<'a>) -> Self {
+        let decision = Decision::unjudged(credit::credited_bytes(observed, held));
+        Self { named: held, parts: vec![Part { held, decision, credited: credit::native_memory_of(observed, held) }] }
     }
 
     /// What to call the container that it is in, or else itself.
@@ -76,6 +82,29 @@ impl<'a> Suspect<'a> {
         self.sites().max_by_key(|site| site.bytes).map(|site| site.site)
     }
 
+    /// The paths from outside it that must let go too, for most of its bytes to be freed.
+    pub fn other_holders(&self) -> Vec<&'a str> {
+        let is_inside =
+            |path: &&str| path.strip_prefix(self.named.path()).is_some_and(|rest| rest.starts_with(['.', '[']));
+        self.main_part().sharers().filter(|path| !is_inside(path)).collect()
+    }
+
+    /// The variable or attribute that its tensors are stored in, and the way from each stored object to them.
+    pub fn kept(&self) -> Option<Kept> {
+        let main = self.main_part();
+        let below = main.descent(TYPICAL_SHARE, Held::bytes).skip(1);
+        let tensor = main
+            .ancestry()
+            .chain(below)
+            .filter(|it| matches!(it.kind(), HolderKind::Tensor | HolderKind::Array))
+            .min_by_key(|it| it.index)?;
+        let stored = main.ancestry().find(|it| it.index <= tensor.index && (it.is_item() || it.has_name()))?;
+        let mut route: Vec<Held> = tensor.ancestry().take_while(|it| it.index != stored.index).collect();
+        route.reverse();
+        let name = stored.ancestry().find(|it| it.has_name())?.name().to_owned();
+        Some(Kept { name, route: route.iter().flat_map(|it| it.holder.steps.clone()).collect() })
+    }
+
     /// A finding with everything but its cause's own words. Its summary so far gives the size and the pace.
     pub fn finding(&self, observed: &Observed, cause: &'static Cause, severity: Severity, bytes: u64) -> Finding {
         let mut finding = observed.finding(cause, severity, self.named.device(), bytes);
@@ -96,14 +125,12 @@ impl<'a> Suspect<'a> {
         if credited > 0 {
             finding.prove(
                 "native",
-                format!("includes {} that the same lines allocated for its extension objects", units::bytes(credited)),
+                format!("includes {} that a native library allocated for these objects", units::bytes(credited)),
             );
         }
-        let main = self.main_part();
-        let freed =
-            main.ancestry().take(2).filter(|held| !held.is_namespace()).map(|held| held.holding.exclusive).max();
-        if freed.is_some_and(|freed| freed < main.bytes() / 2) && !main.holder.also_held_by.is_empty() {
-            let others = units::list(&main.holder.also_held_by);
+        let others = self.other_holders();
+        if !others.is_empty() {
+            let others = units::list(others);
             finding.prove("also held", format!("by {others}; it is freed only when all of them let go"));
         }
         wording::describe_growth(observed, &mut finding, &self.decisions());

@@ -82,6 +82,8 @@ pub fn growing_unheld(
             Some(variance.sqrt()).filter(|&error| error > LEAST_ERROR_SHARE * bytes as f64).map(|it| it as u64);
         let sites: Vec<SiteBytes> = parts.iter().map(|part| part.site_bytes()).collect();
         finding.allocated_at = observed.main_place(sites.iter().cloned());
+        // No object has it, so the library that this line calls does.
+        finding.kept_at = finding.allocated_at.clone().filter(|_| !name.is_empty());
         finding.library = Some(name.to_owned()).filter(|name| !name.is_empty());
         wording::describe_growth(observed, &mut finding, &decisions);
         explain(&mut finding, name, &parts);

@@ -195,6 +195,14 @@ impl<'a> Held<'a> {
         self.holding.origins.iter().flat_map(|origins| &origins.sites)
     }
 
+    /// The other paths to its memory, if cutting its own would free less than half.
+    pub fn sharers(self) -> impl Iterator<Item = &'a str> {
+        let freed =
+            self.ancestry().take(2).filter(|held| !held.is_namespace()).map(|held| held.holding.exclusive).max();
+        let is_shared = freed.is_some_and(|freed| freed < self.bytes() / 2);
+        self.holder.also_held_by.iter().filter(move |_| is_shared).map(String::as_str)
+    }
+
     /// The number that its attribute of this name has, or that attribute's length.
     pub fn count(self, attribute: &str) -> Option<u64> {
         self.holder.counts.iter().find(|count| count.name == attribute).map(|count| count.value)

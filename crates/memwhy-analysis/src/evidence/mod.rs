@@ -2,9 +2,11 @@
 //! Nothing here judges growth.
 
 mod exhaustion;
+mod freed_heap;
 mod holders;
 mod loaders;
 mod observed;
+mod packages;
 pub mod peaks;
 mod progress;
 mod ranks;
@@ -19,4 +21,12 @@ pub use observed::Observed;
 pub use progress::{ANY_WORK, Counter, PathWork};
 pub use run::Run;
 pub use sites::Level;
-pub use source::{Line, Mentioned, mentions_of};
+pub use source::{Line, Mentioned, mentions_of, mentions_where};
+
+/// The key that has more than half of the bytes.
+pub fn majority<K: Ord>(parts: impl IntoIterator<Item = (K, u64)>) -> Option<K> {
+    let mut sums = std::collections::BTreeMap::<K, u128>::new();
+    parts.into_iter().for_each(|(key, bytes)| *sums.entry(key).or_default() += u128::from(bytes));
+    let total: u128 = sums.values().sum();
+    sums.into_iter().find(|(_, bytes)| 2 * bytes > total).map(|(key, _)| key)
+}

@@ -129,6 +129,11 @@ impl<'a> Observed<'a> {
         busy_ticks(&self.process.ticks, phases)
     }
 
+    /// The calls of `backward()`, on all call paths.
+    pub fn steps(&self) -> Counter {
+        Counter::sum(self.work().values().map(|work| &work.steps))
+    }
+
     /// Whether a model ran in the last fifth of the ticks that saw any work.
     pub fn model_ran_lately(&self) -> bool {
         let busy = self.busy_ticks(ANY_WORK);

@@ -89,6 +89,26 @@ impl<'a> Run<'a> {
             .any(|value| value.replace(' ', "").contains("expandable_segments:True"))
     }
 
+    /// The setting that turns them on. PyTorch reads only one of its two variables, so it must go into the one in use.
+    pub fn expandable_segments_setting(&self) -> String {
+        let value_of = |name: &str| {
+            self.recording
+                .start
+                .variables
+                .iter()
+                .find(|it| it.name == name)?
+                .value
+                .as_deref()
+                .filter(|it| !it.is_empty())
+        };
+        let names = ["PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF"];
+        let (name, present) =
+            names.into_iter().find_map(|name| Some((name, value_of(name)?))).unwrap_or((names[0], ""));
+        let others =
+            present.split(',').map(str::trim).filter(|it| !it.is_empty() && !it.starts_with("expandable_segments"));
+        format!("{name}={}", others.chain(["expandable_segments:True"]).collect::<Vec<_>>().join(","))
+    }
+
     /// Ended by SIGKILL with no sign that the kernel did it.
     pub fn was_killed_by_someone(&self) -> bool {
         self.outcome.signal == Some(SIGKILL) && !self.outcome.killed_for_memory

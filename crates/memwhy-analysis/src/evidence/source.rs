@@ -1,6 +1,7 @@
 //! The user's source, as its outlines give it.
 
 use memwhy_record::{Frame, Function, Loop, Mention, Outline, Recording, StepKind, Usage};
+use memwhy_report::Place;
 
 use super::Held;
 
@@ -29,6 +30,22 @@ impl<'a> Line<'a> {
     pub fn loops(self) -> impl DoubleEndedIterator<Item = &'a Loop> {
         let first = self.function().map_or(0, |function| function.lines.first);
         self.outline.loops.iter().filter(move |each| each.lines.first >= first && each.lines.contains(self.number))
+    }
+
+    pub fn place(self, recording: &Recording) -> Place {
+        let frames = recording
+            .processes
+            .iter()
+            .flat_map(|it| it.call_paths.values().flat_map(|path| &path.frames).chain(&it.software.sources));
+        Place {
+            file: self.outline.file.clone(),
+            line: self.number,
+            function: self.function().map_or("<module>", |function| &function.name).to_owned(),
+            source_checksum: frames
+                .filter(|frame| frame.file == self.outline.file)
+                .find_map(|frame| frame.source_checksum),
+            text: None,
+        }
     }
 
     /// `train.py:41`.
@@ -63,8 +80,12 @@ impl Mentioned<'_> {
 }
 
 pub fn mentions_of<'a>(recording: &'a Recording, name: &str) -> Vec<Mentioned<'a>> {
+    mentions_where(recording, |mention| mention.name == name)
+}
+
+pub fn mentions_where<'a>(recording: &'a Recording, is_wanted: impl Fn(&Mention) -> bool) -> Vec<Mentioned<'a>> {
     let all = recording.outlines.values().flat_map(|outline| outline.mentions.iter().map(move |it| (outline, it)));
-    all.filter(|(_, mention)| mention.name == name)
+    all.filter(|(_, mention)| is_wanted(mention))
         .map(|(outline, mention)| Mentioned { mention, line: Line { outline, number: mention.lines.first } })
         .collect()
 }

@@ -194,6 +194,12 @@ impl<'a> Feeder<'a> {
     }
 }
 
+/// Whether `backward()` runs in the loop that feeds it. `None` in a recording without call paths.
+pub fn is_in_training_loop(observed: &Observed, subject: &Subject) -> Option<bool> {
+    let scope = Feeder::all_of(observed, subject).first()?.scope();
+    Some(work_on(observed, &scope).any(|work| work.steps.total() > 0))
+}
+
 pub fn work_on<'a>(observed: &Observed<'a>, paths: &[u32]) -> impl Iterator<Item = &'a PathWork> + Clone {
     let work = observed.work();
     paths.iter().filter_map(move |path| work.get(path))

@@ -33,6 +33,7 @@ mod uses;
 
 pub use context::context_rise;
 pub use decision::{Course, Decision, Growing, decide};
+pub use feeder::is_in_training_loop;
 pub use reason::Reason;
 pub use severity::severity;
 pub use subject::Subject;

@@ -1,6 +1,6 @@
 //! The last questions: what is the memory kept for, and how large will it get?
 
-use memwhy_record::{Holder, HolderKind, LoopKind, StepKind};
+use memwhy_record::{Holder, HolderKind, LoopKind, StepKind, Usage};
 use memwhy_report::Keeping;
 
 use super::Reason;
@@ -9,6 +9,7 @@ use super::case::Case;
 use super::feeder::Feeder;
 use super::pace;
 use super::tuning::*;
+use crate::evidence::Line;
 
 impl Case<'_> {
     pub fn purpose(&self, is_wasteful: bool) -> (Keeping, Option<Bound>, Reason) {
@@ -22,11 +23,23 @@ impl Case<'_> {
                 (Keeping::Collected, None, Reason::Unread)
             }
             None if used_at.is_some() => (Keeping::Collected, None, Reason::Used(used_at.map(|line| line.short()))),
+            None if let Some(line) = self.use_without_feeder() => {
+                (Keeping::Collected, None, Reason::Used(Some(line.short())))
+            }
             None if self.is_value_being_built() => (Keeping::Collected, None, Reason::Used(None)),
             None if self.subject.held.is_none() => (Keeping::Unexplained, None, Reason::Unheld),
             None if self.feeder.is_some_and(Feeder::has_source) => (Keeping::Unexplained, None, Reason::NeverUsed),
             None => (Keeping::Unexplained, None, Reason::NoSource),
         }
+    }
+
+    /// Memory from a library's own allocator has no call path to tell what comes after its loop, but the source does.
+    fn use_without_feeder(&self) -> Option<Line<'_>> {
+        let named = self.subject.held.filter(|_| self.feeder.is_none())?.ancestry().find(|it| it.has_name())?;
+        let mentions = named.mentions(self.observed.run.recording);
+        let filling = mentions.iter().filter(|it| it.stores()).filter_map(|it| it.line.loops().next());
+        let end = filling.map(|each| each.lines.last).max().unwrap_or(0);
+        mentions.iter().find(|it| it.usage() == Usage::Whole && it.line.number > end).map(|it| it.line)
     }
 
     /// The list that a comprehension, or `list()`, is making.

@@ -1,29 +1,49 @@
 //! What is known about libraries. It never decides a cause; it only sharpens the advice for one.
 
 mod accelerate;
+pub mod compiler;
+mod datasets;
+mod futures;
+pub mod gpu_pools;
 mod gpytorch;
+mod gunicorn;
 mod lightning;
 mod matplotlib;
 pub mod native_caches;
 mod peft;
+mod prometheus_client;
+mod pyarrow;
 mod pytorch;
 mod spacy;
 mod standard_library;
+mod tokenizers;
 mod torchmetrics;
 mod transformers;
 
-use memwhy_record::Device;
+use memwhy_record::{Device, Frame};
+use memwhy_report::{Cure, Place};
 
 use crate::evidence::Held;
 
 pub struct Advice {
     pub why: String,
     pub fix: String,
+    /// The starts of the names of the library's functions that do the keeping.
+    pub kept_by: &'static [&'static str],
+    pub cure: Option<Cure>,
 }
 
 impl Advice {
     fn new(why: impl Into<String>, fix: impl Into<String>) -> Option<Self> {
-        Some(Self { why: why.into(), fix: fix.into() })
+        Some(Self { why: why.into(), fix: fix.into(), kept_by: &[], cure: None })
+    }
+
+    fn of_calls(kept_by: &'static [&'static str], why: impl Into<String>, fix: impl Into<String>) -> Option<Self> {
+        Self::new(why, fix).map(|advice| Self { kept_by, ..advice })
+    }
+
+    fn with(self, cure: Cure) -> Self {
+        Self { cure: Some(cure), ..self }
     }
 }
 
@@ -50,6 +70,9 @@ pub fn for_chain(chain: &Chain) -> Option<Advice> {
         spacy::advise,
         accelerate::advise,
         transformers::advise,
+        tokenizers::advise,
+        prometheus_client::advise,
+        futures::advise,
         standard_library::advise,
         pytorch::advise,
         lightning::advise,
@@ -58,11 +81,50 @@ pub fn for_chain(chain: &Chain) -> Option<Advice> {
 }
 
 pub fn for_kept_exceptions(chain: &Chain) -> Option<&'static str> {
-    standard_library::kept_exceptions(chain)
+    standard_library::kept_exceptions(chain).or_else(|| futures::kept_exceptions(chain))
 }
 
 pub fn for_cycle(chain: &Chain) -> Option<&'static str> {
-    matplotlib::cycle(chain).or_else(|| lightning::cycle(chain))
+    [matplotlib::cycle, lightning::cycle, pytorch::cycle].into_iter().find_map(|advise| advise(chain))
+}
+
+/// Whether the cycles are a library's, which only the collector can free.
+pub fn needs_collector(chain: &Chain) -> bool {
+    matplotlib::cycle(chain).or_else(|| lightning::cycle(chain)).is_some()
+}
+
+/// How to need less for a holder that is large and level.
+pub fn for_large(chain: &Chain) -> Option<Advice> {
+    [tokenizers::advise, datasets::large, pyarrow::large].into_iter().find_map(|advise| advise(chain))
+}
+
+/// For a library's call whose temporaries set the peak, or memory of its own that nothing holds. `frames` are those that allocated.
+pub fn for_call<'f>(frames: impl Iterator<Item = &'f Frame> + Clone) -> Option<Advice> {
+    datasets::call(frames.clone()).or_else(|| tokenizers::call(frames))
+}
+
+/// For memory of a native library that no object holds.
+pub fn for_native_library(name: &str) -> Option<Advice> {
+    pyarrow::pool(name)
+}
+
+/// For copies that a server's workers each load.
+pub fn for_server_workers<'f>(frames: impl Iterator<Item = &'f Frame>) -> Option<&'static str> {
+    gunicorn::copies(frames)
+}
+
+/// For any other library, given the user's call into it.
+pub fn for_unknown(package: &str, call: Option<&Place>) -> Advice {
+    let call = call.map_or(String::new(), |place| format!(" for your call at {}", place.short()));
+    Advice {
+        why: format!("The `{package}` package keeps this itself{call}, and has not let go."),
+        fix: format!(
+            "Look in the documentation of `{package}` for how to close, reset or bound what that call uses, or give it less at \
+             a time. Failing that, make its object anew now and then, or call it in a worker process that is replaced."
+        ),
+        kept_by: &[],
+        cure: None,
+    }
 }
 
 pub fn for_kept_graphs(chain: &Chain) -> Option<&'static str> {

@@ -1,7 +1,5 @@
 use super::{Advice, Chain, find};
 
-const FUTURE: [&str; 2] = ["concurrent.futures._base.Future", "_asyncio.Future"];
-
 pub fn advise(chain: &Chain) -> Option<Advice> {
     if let Some(cached) = find(chain, "functools._lru_cache_wrapper") {
         return Advice::new(
@@ -13,12 +11,6 @@ pub fn advise(chain: &Chain) -> Option<Advice> {
                 "Give it a small bound, as in `@functools.lru_cache(maxsize=8)`, or call `{}.cache_clear()`.",
                 cached.path()
             ),
-        );
-    }
-    if FUTURE.iter().any(|class| find(chain, class).is_some()) {
-        return Advice::new(
-            "A future keeps its result for as long as it is kept itself.",
-            "Drop each future once its result has been used.",
         );
     }
     if let Some(cycle) = find(chain, "itertools.cycle") {
@@ -42,13 +34,7 @@ pub fn advise(chain: &Chain) -> Option<Advice> {
 }
 
 pub fn kept_exceptions(chain: &Chain) -> Option<&'static str> {
-    if find(chain, "logging.LogRecord").is_some() {
-        return Some(
-            "A log record keeps its `exc_info` and its arguments. Log `traceback.format_exc()` as text, or flush the handler that buffers the records.",
-        );
-    }
-    FUTURE
-        .iter()
-        .find_map(|class| find(chain, class))
-        .map(|_| "A failed future keeps its exception. Keep `repr(future.exception())` and drop the future.")
+    find(chain, "logging.LogRecord").map(|_| {
+        "A log record keeps its `exc_info` and its arguments. Log `traceback.format_exc()` as text, or flush the handler that buffers the records."
+    })
 }

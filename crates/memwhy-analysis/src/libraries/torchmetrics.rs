@@ -1,10 +1,16 @@
+use memwhy_report::Cure;
+
 use super::{Advice, Chain, find};
 
 const METRIC: &str = "torchmetrics.metric.Metric";
 
 pub fn advise(chain: &Chain) -> Option<Advice> {
     let metric = find(chain, METRIC)?;
-    let takes_thresholds = metric.holder.lineage.iter().any(|class| class.contains("PrecisionRecallCurve"));
+    let takes_thresholds = metric
+        .holder
+        .lineage
+        .iter()
+        .any(|class| class.starts_with("torchmetrics.classification.precision_recall_curve."));
     let constant = if takes_thresholds { " With `thresholds=200` this metric needs only constant memory." } else { "" };
     Advice::new(
         format!(
@@ -16,6 +22,7 @@ pub fn advise(chain: &Chain) -> Option<Advice> {
             metric.path()
         ),
     )
+    .map(|advice| advice.with(Cure::ResetMetric))
 }
 
 pub fn kept_graphs(chain: &Chain) -> Option<&'static str> {

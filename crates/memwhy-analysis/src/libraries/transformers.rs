@@ -9,7 +9,8 @@ pub fn advise(chain: &Chain) -> Option<Advice> {
     if is_being_joined || find(chain, "transformers.trainer_pt_utils.EvalLoopContainer").is_some() {
         return Advice::new(
             "To call `compute_metrics`, the `Trainer` gathers the logits of the whole evaluation set.",
-            "Pass `preprocess_logits_for_metrics=lambda logits, labels: logits.argmax(-1)` to the `Trainer`, or set `batch_eval_metrics=True`.",
+            "Pass `preprocess_logits_for_metrics=lambda out, labels: (out[0] if isinstance(out, tuple) else out).argmax(-1)` to the \
+             `Trainer`; `compute_metrics` then gets the predicted ids.",
         );
     }
     if let Some(output) = find(chain, OUTPUT).filter(|&output| !is_fixed_in_number(output)) {
@@ -25,7 +26,7 @@ pub fn advise(chain: &Chain) -> Option<Advice> {
     if is_fixed_in_number(cache) {
         Advice::new(
             "A key-value cache gains an entry in every layer for each token that goes through it.",
-            "Start a new cache for each conversation, shorten this one with `.crop(length)`, or lower `max_new_tokens`.",
+            "Start a new cache for each conversation, drop its last n tokens with `.crop(-n)`, or lower `max_new_tokens`.",
         )
     } else {
         Advice::new(

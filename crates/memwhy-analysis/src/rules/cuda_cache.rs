@@ -2,7 +2,7 @@ use memwhy_record::{Device, Region, cache};
 use memwhy_report::units::bytes;
 use memwhy_report::{Cause, Severity};
 
-use super::{Detector, Rule};
+use super::{Detector, Rule, cuda_graph_pool, cuda_streams, native_cache};
 use crate::attribution::{Found, Verdict};
 use crate::evidence::Observed;
 
@@ -27,17 +27,25 @@ in a segment that also has live blocks is stranded, and a CUDA graph keeps its p
 
 pub(super) static RULE: Rule = Rule { cause: &CAUSE, detectors: &[Detector::Process(detect)] };
 
-fn detect(observed: &Observed, _: &Verdict) -> Vec<Found> {
+fn detect(observed: &Observed, verdict: &Verdict) -> Vec<Found> {
     let mut found = Vec::new();
     let Some(look) = observed.last_look() else { return found };
     for gpu in look.gpus.iter().filter(|gpu| !observed.ran_out_on(Device(gpu.device))) {
-        let parts = || gpu.parts.iter().filter(|part| part.region() == Region::Cache);
-        let (device, cached) = (Device(gpu.device), parts().map(|part| part.bytes).sum());
-        if observed.is_waste(cached, observed.total_on(device, look)) {
-            let releasable = parts().find(|part| part.label == cache::RELEASABLE).map_or(0, |part| part.bytes);
+        let (device, cached) = (Device(gpu.device), gpu.bytes_in(Region::Cache, None));
+        let has_own_cause = [&cuda_streams::CAUSE, &cuda_graph_pool::CAUSE, &native_cache::CAUSE];
+        let others =
+            verdict.findings.iter().filter(|other| other.device == device && has_own_cause.contains(&other.cause));
+        if observed
+            .is_waste(cached.saturating_sub(others.map(|other| other.bytes).sum()), observed.total_on(device, look))
+        {
+            let [releasable, pools] =
+                [cache::RELEASABLE, cache::GRAPH_POOLS].map(|label| gpu.bytes_in(Region::Cache, Some(label)));
             let mut finding = observed.finding(&CAUSE, Severity::Note, device, cached);
             finding.summary = format!("{} on {device} is free blocks that PyTorch keeps for reuse", bytes(cached));
             finding.why = "nvidia-smi counts them and `memory_allocated()` does not. It is no leak.".to_owned();
+            if 10 * pools >= cached {
+                finding.why += &format!(" CUDA graphs need {} of it for their replays.", bytes(pools));
+            }
             finding.fix = format!(
                 "Nothing, unless another process needs the room: `torch.cuda.empty_cache()` would give back {}.",
                 bytes(releasable)

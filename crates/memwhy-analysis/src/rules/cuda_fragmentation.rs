@@ -72,7 +72,7 @@ fn detect(observed: &Observed, verdict: &Verdict) -> Vec<Found> {
     finding.fix = if observed.run.has_expandable_segments() {
         format!("Allocate the {reorder}")
     } else {
-        format!("Run with `PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True`. Or allocate the {reorder}")
+        format!("Run with `{}`. Or allocate the {reorder}", observed.run.expandable_segments_setting())
     };
     vec![finding.into()]
 }

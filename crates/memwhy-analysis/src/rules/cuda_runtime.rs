@@ -43,7 +43,10 @@ pub(super) fn costs(observed: &Observed) -> Vec<Cost> {
     let mut marks: Vec<_> = milestones.iter().filter(|milestone| milestone.stage() != Stage::Look).cloned().collect();
     let Some((began, last)) = marks.last().map(|last| last.time).zip(milestones.last()) else { return Vec::new() };
     let mut end = milestones.iter().find(|milestone| milestone.time > began + 1.0).unwrap_or(last).clone();
-    if growth::context_rise(observed).is_none() {
+    if let Some(rise) = growth::context_rise(observed) {
+        // Plans or graphs that are made in a loop are no fixed cost.
+        end.gpu_overhead = end.gpu_overhead.map(|bytes| bytes.min(rise.base));
+    } else {
         let loaded_since = last.in_driver.saturating_sub(end.in_driver);
         end.host_overhead =
             end.host_overhead.max(last.host_overhead.min(end.host_overhead.saturating_add(loaded_since)));

@@ -1,5 +1,5 @@
-use memwhy_record::{Device, HolderKind, PeakShare, Phase, Role, SiteBytes};
-use memwhy_report::{Cause, HolderPath, Severity, units};
+use memwhy_record::{Device, Frame, HolderKind, PeakShare, Phase, Role, SiteBytes, source};
+use memwhy_report::{Cause, Cure, HolderPath, Severity, units};
 
 use super::{Detector, Rule};
 use crate::attribution::{Found, Verdict, lasted, size_and_place};
@@ -25,8 +25,10 @@ allocated elsewhere. If a variable keeps them afterwards, it is the holder.
 
 ## What to change
 
-- `torch.load(path, map_location=\"cpu\", mmap=True)` reads the file in place, through pages that the kernel can drop.
-- Or build the model under `torch.device(\"meta\")` and call `load_state_dict(state, assign=True)`.
+- `torch.load(path, map_location=\"cpu\", mmap=True)` reads the file in place, through pages that the kernel can drop. A file from
+  before PyTorch 1.6 must be saved again first.
+- Or build the model under `torch.device(\"meta\")` and call `load_state_dict(state, assign=True)`. That needs every buffer
+  to be in the checkpoint: one that is not persistent, such as a rotary embedding's, is left with no data.
 - `del` the loaded dictionary afterwards, if it has a name.
 ",
 };
@@ -68,15 +70,42 @@ fn detect(observed: &Observed, _: &Verdict) -> Vec<Found> {
             "Loading builds every tensor in the file before any is copied into the model, which has {} of its own.",
             units::bytes(weights)
         );
-        finding.fix = "Load with `torch.load(path, map_location=\"cpu\", mmap=True)`, which reads the file in place, and keep no name for the result. \
-            For a first load, you can also build the model under `torch.device(\"meta\")` and pass `assign=True` to `load_state_dict`."
-            .to_owned();
+        let mut frames = sites().filter_map(|site| observed.site(site.site)).flat_map(|site| &site.frames);
+        finding.fix = advice(device, &mut frames).to_owned();
+        (finding.kept_at, finding.cure) =
+            (finding.allocated_at.clone(), Some(Cure::LoadOnce { is_on_gpu: device != Device::HOST }));
         if let Some(holder) = &finding.holder {
             finding.fix = format!("Let go of `{holder}` (`del`) once the model has its weights. {}", finding.fix);
         }
         found.push(Found { finding, sites: sites().collect() });
     }
     found
+}
+
+/// By the reader that made the copy.
+fn advice<'a>(device: Device, frames: &mut impl Iterator<Item = &'a Frame>) -> &'static str {
+    let is_legacy = |frame: &Frame| frame.function == "_legacy_load";
+    match frames.find(|frame| {
+        is_legacy(frame)
+            || source::phase(&frame.file, &frame.function) == Phase::Deserialize
+                && !frame.file.contains("/torch/serialization")
+    }) {
+        Some(frame) if is_legacy(frame) && device == Device::HOST => {
+            "The file is in PyTorch's old format, which cannot be mapped. Save it again with `torch.save`, and load that with `mmap=True`."
+        }
+        Some(frame) if is_legacy(frame) => {
+            "Load with `torch.load(path, map_location=\"cpu\")`, and keep no name for the result."
+        }
+        Some(frame) if frame.file.contains("/safetensors/") => {
+            "Use `safetensors.torch.load_model(model, path)`, which reads the file in place on the CPU, and keep no name for the tensors."
+        }
+        Some(_) => {
+            "Pass the model's own `state_dict()` to `torch.distributed.checkpoint.load`, which fills it in place."
+        }
+        None => {
+            "Load with `torch.load(path, map_location=\"cpu\", mmap=True)`, which reads the file in place, and keep no name for the result."
+        }
+    }
 }
 
 /// The variable that still has the loaded tensors in the end. An optimizer takes over the state that it is given.

@@ -5,6 +5,7 @@ use memwhy_report::{Cause, Finding};
 use super::{Detector, Rule};
 use crate::attribution::{Found, Verdict, growing_unheld};
 use crate::evidence::Observed;
+use crate::libraries::gpu_pools::advice;
 use crate::step::{Room, Step};
 
 pub static CAUSE: Cause = Cause {
@@ -79,25 +80,3 @@ fn mechanism(library: &str) -> String {
         "{library} takes this from the CUDA driver itself, so PyTorch's counters do not show it and `empty_cache()` cannot free it."
     )
 }
-
-fn advice(library: &str) -> Option<&'static str> {
-    let known = [
-        (
-            "cupy",
-            "For CuPy, `cupy.get_default_memory_pool().free_all_blocks()` gives back what is no longer referred to.",
-        ),
-        (
-            "tensorflow",
-            "Set `TF_FORCE_GPU_ALLOW_GROWTH=true`, or hide the GPU from TensorFlow: `tf.config.set_visible_devices([], \"GPU\")`.",
-        ),
-        ("xla", JAX_ADVICE),
-        ("jax", JAX_ADVICE),
-        (
-            "onnxruntime",
-            "Give ONNX Runtime's CUDA provider a `gpu_mem_limit`, and `arena_extend_strategy=\"kSameAsRequested\"`.",
-        ),
-    ];
-    known.into_iter().find(|(name, _)| library.contains(name)).map(|(_, advice)| advice)
-}
-
-const JAX_ADVICE: &str = "Set `XLA_PYTHON_CLIENT_PREALLOCATE=false`, so that JAX takes only what it uses, or keep it off the GPU with `JAX_PLATFORMS=cpu`.";

@@ -4,7 +4,7 @@ use memwhy_report::{Cause, Finding, Keeping, Severity, units};
 use super::holders::{HolderRule, never_wasteful};
 use super::{Detector, Rule};
 use crate::attribution::Suspect;
-use crate::evidence::{Held, Observed};
+use crate::evidence::{Held, MODULE, Observed, PARAMETER};
 use crate::growth::Growing;
 use crate::libraries::{self, Advice};
 
@@ -35,7 +35,8 @@ is a problem if its loop has far to go. `memwhy why FILE --reasons` gives the re
 - Clear it when its contents have been used, or write them to disk as they come.
 - If all of it is needed, allocate the result once and fill it in. If it is meant to grow, say so with `--accept`.
 - If a library owns the holder, call that library's own reset. memwhy names it for GPyTorch, torchmetrics, Lightning,
-  transformers, PEFT, spaCy, Accelerate, matplotlib and the standard library's caches.
+  transformers, PEFT, tokenizers, spaCy, Accelerate, matplotlib, prometheus_client, futures and the standard library's caches.
+  For any other it names the package and your call.
 ",
 };
 
@@ -63,7 +64,21 @@ fn explain(observed: &Observed, suspect: &Suspect, severity: Severity) -> Findin
     } else if let Some(growing) = suspect.growing().filter(|growing| growing.keeping != Keeping::Unexplained) {
         explain_meant(name, growing, severity, libraries::for_chain(&chain))
     } else if let Some(advice) = libraries::for_chain(&chain) {
+        finding.cure = advice.cure;
         (advice.why, advice.fix)
+    } else if let Some(package) = observed.package_keeping(suspect.main_part()) {
+        let advice = libraries::for_unknown(package, observed.call_into(package, suspect.sites()).as_ref());
+        (advice.why, advice.fix)
+    } else if let Some(models) = whole_models(&chain).filter(|_| named.is_item()) {
+        (
+            format!(
+                "{} old models are alive, each with its weights, because `{name}` leads to them.",
+                units::count(models)
+            ),
+            format!(
+                "Keep only each model's results in `{name}`, with nothing that refers to the model. Save its weights to a file if they are needed later."
+            ),
+        )
     } else if suspect.parts.len() > 1 {
         let parts = units::list(suspect.parts.iter().take(4).map(|part| format!("`{}`", part.held.container().path())));
         (
@@ -102,10 +117,23 @@ fn explain(observed: &Observed, suspect: &Suspect, severity: Severity) -> Findin
     if suspect.share(|held: Held| held.holding.through_graph) > 0.1 {
         finding.fix += " The tensors also keep their autograd graphs: store `.detach()` of them.";
     }
+    let others = suspect.other_holders();
+    if !others.is_empty() {
+        finding.fix += &format!(
+            " That frees it only if {} let go too.",
+            units::list(others.iter().map(|path| format!("`{path}`")))
+        );
+    }
     if let Some(hint) = libraries::left_behind(&chain) {
         finding.why += &hint;
     }
     finding
+}
+
+/// How many there are, if the bytes are the weights of many.
+fn whole_models(chain: &[Held]) -> Option<u64> {
+    let model = chain.iter().find(|held| held.derives_from(MODULE)).filter(|model| model.holder.members > 1)?;
+    chain.iter().any(|held| held.derives_from(PARAMETER)).then_some(model.holder.members)
 }
 
 /// The why and the fix for memory that the program means to keep. The advice keeps it too.

@@ -3,9 +3,10 @@
 use memwhy_report::{Cause, Finding, Judgement, Settled, Severity};
 
 use super::{Detector, RULES, growing_holder};
-use crate::attribution::{Claim, Found, Search, Suspect, Verdict, cover_of, pace_of};
+use crate::attribution::{Claim, Found, Search, Suspect, Verdict, cover_of, keeper, pace_of};
 use crate::evidence::{Held, HolderTree, Observed};
 use crate::growth::{self, Course, Reason, Subject};
+use crate::libraries;
 
 /// A cause that is a way of being held.
 pub(super) struct HolderRule {
@@ -39,7 +40,20 @@ pub fn special_cause(suspect: &Suspect) -> Option<&'static Cause> {
 
 /// A note on such a holder, whether or not it grows.
 pub fn explain_if_special(observed: &Observed, suspect: &Suspect) -> Option<Finding> {
-    special_cause(suspect).map(|_| (rule_for(suspect).1.explain)(observed, suspect, Severity::Note))
+    special_cause(suspect).map(|_| explain(observed, suspect, rule_for(suspect).1, Severity::Note))
+}
+
+fn explain(observed: &Observed, suspect: &Suspect, rule: &HolderRule, severity: Severity) -> Finding {
+    let mut finding = (rule.explain)(observed, suspect, severity);
+    add_keeper(observed, suspect, &mut finding);
+    finding
+}
+
+pub fn add_keeper(observed: &Observed, suspect: &Suspect, finding: &mut Finding) {
+    let advice = libraries::for_chain(&suspect.main_part().chain()).filter(|_| *finding.cause == growing_holder::CAUSE);
+    if let Some(found) = keeper(observed, suspect, advice.map_or(&[], |advice| advice.kept_by)) {
+        (finding.kept_at, finding.kept_from) = (Some(found.place), found.calls);
+    }
 }
 
 /// Older walks show what later ones no longer do, such as the locals of a function that has returned.
@@ -94,7 +108,7 @@ fn cases_in<'a>(observed: &Observed, search: &mut Search<'a>) -> Vec<Case<'a>> {
 
 fn conclude(observed: &Observed, Case { suspect, rule, severity, reason }: Case, verdict: &mut Verdict) {
     let (named, main) = (suspect.named, &suspect.parts[0].decision);
-    let finding = severity.map(|severity| (rule.explain)(observed, &suspect, severity));
+    let finding = severity.map(|severity| explain(observed, &suspect, rule, severity));
     let (pid, device, holder) = (observed.process.pid, named.device(), named.to_path());
     let is_known = verdict.judgements.iter().any(|it| it.device == device && it.holder.as_ref() == Some(&holder));
     if finding.is_some() || !is_known {

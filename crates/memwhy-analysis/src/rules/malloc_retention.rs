@@ -1,9 +1,10 @@
-use memwhy_record::{Device, Look, Region, Tick};
-use memwhy_report::{Cause, Severity};
+use memwhy_record::{Device, HolderKind, Look, LookReason, Region, SiteBytes};
+use memwhy_report::units::{MIB, bytes};
+use memwhy_report::{Cause, Finding, Severity};
 
-use super::{Detector, Rule, native_cache};
-use crate::attribution::{Found, Verdict, size_and_place};
-use crate::evidence::{ANY_WORK, Observed};
+use super::{Detector, Rule, backlog, explain_if_special, native_cache, peak, reference_cycle, retained_graph};
+use crate::attribution::{Cover, Found, Suspect, Verdict, size_and_place};
+use crate::evidence::{Held, HolderTree, Observed};
 use crate::step::Step;
 
 pub static CAUSE: Cause = Cause {
@@ -22,7 +23,9 @@ for frame in video:
 ## How memwhy decides
 
 It reads the allocator's free space and counts the resident pages in it. Space that the program fills again at each
-step is not waste, so what the tracked blocks reached late in the run is taken off first.
+step is not waste, so what the tracked blocks reached late in the run is taken off first. From half the thresholds it is a note.
+
+If kept graphs, cycles, a queue or one call's temporaries left the heap so, that is the finding, and the heap is in its bytes.
 
 ## What to change
 
@@ -36,107 +39,65 @@ step is not waste, so what the tracked blocks reached late in the run is taken o
 
 pub(super) static RULE: Rule = Rule { cause: &CAUSE, detectors: &[Detector::Process(detect)] };
 
-/// Free memory must have been idle for this long, and for this share of the work.
-const LEAST_IDLE: (f64, f64) = (1.0, 0.2);
-
-/// The last part of the work is at least this many ticks.
-const FEWEST_TICKS: u64 = 20;
-
-fn free_at(look: &Look) -> u64 {
-    look.resident_in(Region::AllocatorFree)
-}
-
-/// The level that the program came back up to again and again in the last part of its work.
-fn level_reached_again(observed: &Observed, range_in: impl Fn(&Tick) -> (u64, u64)) -> u64 {
-    let busy = observed.busy_ticks(ANY_WORK);
-    let since = busy
-        .reached(((1.0 - LEAST_IDLE.1) * busy.total() as f64) as u64)
-        .unwrap_or(0)
-        .min(busy.reached(busy.total().saturating_sub(FEWEST_TICKS)).unwrap_or(0));
-    let ranges: Vec<(u64, u64)> = observed.process.ticks.iter().skip(since).map(range_in).collect();
-    let (Some(lowest), Some(highest)) = (ranges.iter().map(|it| it.0).min(), ranges.iter().map(|it| it.1).max()) else {
-        return 0;
-    };
-    let middle = lowest.midpoint(highest);
-    // One rise and one fall cross the middle twice.
-    let crossings = ranges.iter().filter(|range| range.0 < middle && middle <= range.1).count();
-    if crossings > 2 { highest } else { 0 }
-}
+/// A graph whose older half is from before this many steps ago is kept from step to step.
+const FEWEST_STEPS_KEPT: u64 = 8;
+/// Cycles with less data than this cannot have spread a heap.
+const LEAST_IN_CYCLES: u64 = 16 * MIB;
 
 fn detect(observed: &Observed, verdict: &Verdict) -> Vec<Found> {
-    let idle_time = LEAST_IDLE.0.max(LEAST_IDLE.1 * (observed.end() - observed.work_began()));
-    let host = |tick: &Tick| {
-        tick.devices
-            .iter()
-            .find(|level| level.of == Device::HOST.0)
-            .map_or((0, 0), |level| (level.lowest, level.highest))
-    };
-    // A program that waits for its next request has not stopped needing the room that each one takes.
-    let working_level = level_reached_again(observed, |tick| host(tick));
-    let idle = |look: &Look| {
-        let in_use = observed.tick_at(look.time).map_or(0, |tick| host(tick).0);
-        let recent =
-            observed.process.ticks.iter().filter(|tick| tick.time >= look.time.min(observed.end()) - idle_time);
-        let refilled = recent.map(|tick| host(tick).1).max().unwrap_or(0).max(working_level).saturating_sub(in_use);
-        // It counts only if the process stayed that large.
-        let shrunk = observed
-            .tick_at(look.time)
-            .map_or(0, |tick| tick.anonymous)
-            .saturating_sub(observed.tick_at(observed.end() - idle_time / 4.0).map_or(0, |tick| tick.anonymous));
-        free_at(look).saturating_sub(refilled).saturating_sub(shrunk)
-    };
-    // A forked worker inherits its parent's heap, and shares its pages.
-    let inherited = observed
-        .process
-        .ticks
-        .first()
-        .filter(|_| observed.is_forked())
-        .map_or(0, |tick| tick.anonymous.saturating_sub(host(tick).0));
-    let Some((look, bytes)) = observed
-        .process
-        .looks
-        .iter()
-        .rev()
-        .take(3)
-        .map(|look| (look, idle(look).saturating_sub(inherited)))
-        .max_by_key(|&(_, bytes)| bytes)
-    else {
-        return Vec::new();
-    };
+    let Some((look, idle)) = observed.idle_heap() else { return Vec::new() };
     let total = observed.total_on(Device::HOST, look);
     // Within a step none of it is idle, and it may still be all that the step lacked.
     let step = Step::of(observed, Device::HOST).filter(|step| step.lacked_only_freed_heap());
-    let bytes = if step.is_some() { bytes.max(observed.process.looks.last().map_or(0, free_at)) } else { bytes };
+    let last = observed.process.looks.last().filter(|_| step.is_some());
+    let idle = idle.max(last.map_or(0, |last| last.resident_in(Region::AllocatorFree)));
     let caused_failure = observed.ran_out_on(Device::HOST)
-        && (3 * bytes >= total || step.is_some())
+        && (3 * idle >= total || step.is_some())
         && !verdict.has_problem_on(Device::HOST);
-    let is_counted =
-        verdict.findings.iter().any(|other| other.device == Device::HOST && *other.cause == native_cache::CAUSE);
-    if is_counted || !observed.is_waste(bytes, total) && !caused_failure {
+    let on_host = || verdict.findings.iter().filter(|other| other.device == Device::HOST);
+    let is_counted = on_host().any(|other| *other.cause == native_cache::CAUSE && other.bytes >= idle);
+    if is_counted || !observed.is_waste(2 * idle, total) && !caused_failure {
         return Vec::new();
     }
     // What leaks is itself the survivor that pins the heap.
-    let is_side_effect = verdict.findings.iter().any(|other| {
-        other.severity == Severity::Problem && other.device == Device::HOST && other.bytes_per_second.is_some()
-    });
+    let is_side_effect = on_host().any(|other| other.severity == Severity::Problem && other.bytes_per_second.is_some());
+    let is_problem = !is_side_effect && (caused_failure || observed.is_waste(idle, total));
     let mut finding =
-        observed.finding(&CAUSE, if is_side_effect { Severity::Note } else { Severity::Problem }, Device::HOST, bytes);
+        observed.finding(&CAUSE, if is_problem { Severity::Problem } else { Severity::Note }, Device::HOST, idle);
     finding.summary = format!("{} that has been freed is still resident", size_and_place(&finding));
     step.inspect(|step| step.add_figures(&mut finding));
+    if is_side_effect {
+        finding.why =
+            "Blocks that are kept lie scattered between freed ones, so malloc cannot shrink its heap.".to_owned();
+        finding.fix = "Fix the growth first; this usually goes with it.".to_owned();
+    } else {
+        (finding.why, finding.fix) = explain(observed, look);
+        name_the_burst(observed, look, &mut finding);
+    }
+    let unreported = small_cause(observed).filter(|_| is_problem && on_host().all(|other| !spreads_the_heap(other)));
+    unreported.into_iter().chain([finding.into()]).collect()
+}
+
+fn explain(observed: &Observed, look: &Look) -> (String, String) {
     let allocator = observed.process.probe.as_ref().map_or("", |probe| probe.allocator.as_str());
-    let settings = observed.run.recording.start.variables.iter().filter(|variable| variable.value.is_some());
-    let has_threshold = settings.clone().any(|variable| variable.name == "MALLOC_MMAP_THRESHOLD_");
-    (finding.why, finding.fix) = if is_side_effect {
+    let is_set =
+        |name: &str| observed.run.recording.start.variables.iter().any(|it| it.name == name && it.value.is_some());
+    let in_threads = look.census.as_ref().map_or(0, |census| census.free_in_thread_arenas);
+    let threshold = match is_set("MALLOC_MMAP_THRESHOLD_") {
+        true => "",
+        false => {
+            "`MALLOC_MMAP_THRESHOLD_=65536` makes blocks above that size go straight back; `memwhy try` measures it and others. "
+        }
+    };
+    if in_threads > look.resident_in(Region::AllocatorFree) / 2 && !is_set("MALLOC_ARENA_MAX") {
         (
-            "Blocks that are kept lie scattered between freed ones, so malloc cannot shrink its heap.".to_owned(),
-            "Fix the growth first; this usually goes with it.".to_owned(),
+            format!(
+                "glibc's malloc gives each thread a heap of its own, and what one thread has freed is of no use to another. {} is in those heaps.",
+                bytes(in_threads)
+            ),
+            format!("{threshold}`MALLOC_ARENA_MAX=2`, or fewer threads, lets them reuse each other's memory."),
         )
     } else if allocator.starts_with("libc.") {
-        let threshold = if has_threshold {
-            ""
-        } else {
-            "`MALLOC_MMAP_THRESHOLD_=65536` makes blocks above that size go straight back; `memwhy try` measures it and others. "
-        };
         (
             "glibc's malloc shrinks a heap only from its top, and small blocks that live on are scattered between the freed ones.".to_owned(),
             format!(
@@ -154,6 +115,84 @@ fn detect(observed: &Observed, verdict: &Verdict) -> Vec<Found> {
             format!("{allocator} keeps freed pages for reuse."),
             "For tcmalloc, run with `TCMALLOC_AGGRESSIVE_DECOMMIT=true`.".to_owned(),
         )
+    }
+}
+
+/// The line that once had about as much alive as is now free.
+fn name_the_burst(observed: &Observed, look: &Look, finding: &mut Finding) {
+    let now = |site: u32| observed.sites_at(look.time).find(|it| it.site == site).map_or(0, |it| it.bytes);
+    let before = observed.process.ticks.iter().take(observed.moment(look.time)).flat_map(|tick| &tick.sites);
+    let on_host = before.filter(|level| observed.site(level.of).is_some_and(|site| site.device == Device::HOST.0));
+    let burst = on_host.filter(|level| !observed.is_import(level.of)).max_by_key(|level| level.highest);
+    let burst = burst.map(|level| SiteBytes { site: level.of, bytes: level.highest.saturating_sub(now(level.of)) });
+    if let Some(burst) = burst.filter(|burst| 2 * burst.bytes >= finding.bytes) {
+        finding.why =
+            format!("One line had {} alive at once, which has been freed since. {}", bytes(burst.bytes), finding.why);
+        finding.allocated_at = observed.main_place([burst]);
+    }
+}
+
+fn spreads_the_heap(finding: &Finding) -> bool {
+    let is_tower = *finding.cause == peak::CAUSE && finding.severity == Severity::Note;
+    let causes = [&reference_cycle::CAUSE, &retained_graph::CAUSE, &backlog::CAUSE];
+    finding.device == Device::HOST && (is_tower || causes.contains(&finding.cause))
+}
+
+/// Graphs or cycles that are too small to be a finding by themselves.
+fn small_cause(observed: &Observed) -> Option<Found> {
+    let steps = observed.steps();
+    let is_kept_graph = |held: Held| {
+        let births = held.holding.origins.as_ref().map_or(&[][..], |origins| &origins.births);
+        let steps_since =
+            |&birth: &f32| steps.during(observed.moment(birth.into())..=observed.moment(held.tree.look.time));
+        let is_over_many_steps = births
+            .first()
+            .zip(births.last())
+            .is_some_and(|(first, last)| steps_since(first) >= steps_since(last) + FEWEST_STEPS_KEPT);
+        2 * held.holding.through_graph > held.bytes()
+            && is_over_many_steps
+            && births.get(births.len() / 2).is_some_and(|birth| steps_since(birth) >= FEWEST_STEPS_KEPT)
     };
-    vec![finding.into()]
+    let are_cycles = |held: Held| {
+        held.kind() == HolderKind::GarbageCycle
+            && held.tree.look.reason() != LookReason::Exit
+            && held.holder.members >= 3
+            && held.holding.buffers >= LEAST_IN_CYCLES
+    };
+    observed.walks().rev().map(HolderTree::new).find_map(|tree| {
+        let candidates = tree.owners(Device::HOST).filter_map(|owner| match are_cycles(owner) {
+            true => Some(owner),
+            false => Some(owner.narrowed(|held| held.holding.through_graph)).filter(|&held| is_kept_graph(held)),
+        });
+        let suspect = Suspect::as_found(candidates.max_by_key(|held| held.bytes())?);
+        let finding = explain_if_special(observed, &suspect).filter(spreads_the_heap)?;
+        Some(Found { finding, sites: suspect.sites().collect() })
+    })
+}
+
+/// One fix cures both, so they are one finding. Its bytes are the most that the two had together.
+pub(super) fn fold_into_its_cause(observed: &Observed, verdict: &mut Verdict) {
+    let Some(at) = verdict.findings.iter().position(|finding| *finding.cause == CAUSE) else { return };
+    let (heap, severity) = (verdict.findings[at].bytes, verdict.findings[at].severity);
+    let is_sizeable =
+        |look: &Look| severity == Severity::Problem || observed.is_waste(heap, observed.total_on(Device::HOST, look));
+    let Some((look, _)) = observed.idle_heap().filter(|(look, _)| is_sizeable(look)) else { return };
+    let Some(cause) = verdict.findings.iter_mut().filter(|it| spreads_the_heap(it)).max_by_key(|it| it.bytes) else {
+        return;
+    };
+    let claim = verdict
+        .claims
+        .iter()
+        .find(|it| it.cover == Cover::Finding && (&it.holder, it.bytes) == (&cause.holder, cause.bytes));
+    let sites = claim.iter().flat_map(|claim| &claim.sites).map(|site| site.site).collect();
+    let alive =
+        observed.levels(&sites).get(observed.moment(look.time)).map_or(0, |level| level.lowest.min(cause.bytes));
+    let together = cause.bytes.max(alive + heap);
+    if together > cause.bytes {
+        cause.summary += &format!("; {} with the freed heap that it leaves", bytes(together));
+    }
+    cause.prove("also", format!("{} of freed heap, which malloc could not give back because of it", bytes(heap)));
+    cause.final_bytes = cause.final_bytes.map(|bytes| bytes + together - cause.bytes);
+    (cause.bytes, cause.severity) = (together, cause.severity.min(severity));
+    verdict.findings.remove(at);
 }

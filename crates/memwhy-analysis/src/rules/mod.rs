@@ -2,13 +2,14 @@
 
 mod holders;
 
-use memwhy_report::{Cause, Finding, Settled};
+use memwhy_record::Device;
+use memwhy_report::{Cause, Finding, Settled, Severity};
 
 use self::holders::HolderRule;
 use crate::attribution::{Found, Verdict, conclude_unheld, fold, judge_unheld};
 use crate::evidence::{Observed, Run};
 
-pub use self::holders::{explain_if_special, special_cause};
+pub use self::holders::{add_keeper, explain_if_special, special_cause};
 
 /// Declares each rule's module and lists its `RULE`, so that no rule can have a page and never run.
 macro_rules! rules {
@@ -21,6 +22,7 @@ macro_rules! rules {
 // Most specific first: a holder goes to the first rule that applies, and each rule sees what those before it found.
 rules! {
     duplicate_checkpoint,
+    native_cache,
     reference_cycle,
     held_by_native_code,
     traceback_holds_frames,
@@ -28,7 +30,6 @@ rules! {
     view_pins_storage,
     backlog,
     growing_holder,
-    native_cache,
     native_leak,
     foreign_gpu_memory,
     other_processes,
@@ -43,8 +44,11 @@ rules! {
     eager_module_loading,
     stray_context,
     left_on_gpu,
+    cuda_streams,
+    cuda_graph_pool,
     cuda_cache,
     cuda_runtime,
+    large_holder,
 }
 
 struct Rule {
@@ -86,12 +90,21 @@ pub fn within_process(observed: &Observed) -> Verdict {
     }
     conclude_unheld(observed, &mut verdict);
     fold(&mut verdict.findings);
+    malloc_retention::fold_into_its_cause(observed, &mut verdict);
     peak::mark_cause_of_failure(observed, &mut verdict.findings);
     let Verdict { findings, settled, .. } = &mut verdict;
     let is_blamed =
         |settled: &Settled| findings.iter().flat_map(|finding| &finding.holder).any(|it| it.is_within(&settled.holder));
     settled.retain(|settled| !is_blamed(settled));
     verdict
+}
+
+/// Once all of a node's findings are known.
+pub fn drop_needless(findings: &mut Vec<Finding>) {
+    let is_the_answer = |it: &Finding| it.severity == Severity::Problem || *it.cause == per_process_copy::CAUSE;
+    let answered: Vec<bool> =
+        findings.iter().filter(|it| is_the_answer(it)).map(|it| it.device == Device::HOST).collect();
+    findings.retain(|it| *it.cause != large_holder::CAUSE || !answered.contains(&(it.device == Device::HOST)));
 }
 
 pub fn across_processes(run: &Run, processes: &[Observed]) -> Vec<Finding> {

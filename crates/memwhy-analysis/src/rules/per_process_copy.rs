@@ -5,6 +5,7 @@ use memwhy_report::{Cause, Finding, HolderPath, Place, Severity};
 use super::{Detector, Rule};
 use crate::attribution::size_and_place;
 use crate::evidence::{Held, HolderTree, Observed, Run};
+use crate::libraries;
 
 pub static CAUSE: Cause = Cause {
     name: "per-process-copy",
@@ -134,6 +135,8 @@ fn explain(run: &Run, group: &[Copy]) -> Option<Finding> {
              file. Or load it before the workers are forked.",
         ),
     };
+    let paths = group.iter().flat_map(|copy| copy.process.process.sites.values()).flat_map(|site| &site.frames);
+    let fix = libraries::for_server_workers(paths).filter(|_| source != Source::Unpickled).unwrap_or(fix);
     (finding.why, finding.fix) = (why.to_owned(), fix.to_owned());
     Some(finding)
 }

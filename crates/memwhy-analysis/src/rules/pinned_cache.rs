@@ -8,7 +8,7 @@ use crate::evidence::Observed;
 
 pub static CAUSE: Cause = Cause {
     name: "pinned-cache",
-    mechanism: "Page-locked host blocks are rounded up and kept.",
+    mechanism: "Page-locked host blocks are rounded up, in use or not, and kept.",
     page: "\
 PyTorch rounds each pinned tensor up to a power of two, and keeps the block when the tensor is freed. Tensors of many sizes
 leave a block of each size behind. The pages cannot be swapped out, and `torch.cuda.empty_cache()` does not free them.
@@ -16,11 +16,14 @@ leave a block of each size behind. The pages cannot be swapped out, and `torch.c
 ## How memwhy decides
 
 It sees the driver's page-locked allocations, and counts those that no tensor is using at the last look. If the model was
-still being run, they may be in use at every step, and the finding is only a note.
+still being run, they may be in use at every step, and the finding is only a note. What blocks in use have beyond their tensors
+is a finding of its own.
 
 ## What to change
 
 - Pin only what is copied again and again, and reuse one staging buffer with `copy_`.
+- For large tensors that stay pinned, such as offloaded weights, pin them in place, at their own size:
+  `torch.cuda.cudart().cudaHostRegister(tensor.data_ptr(), tensor.nbytes, 0)`.
 - For a DataLoader, lower `prefetch_factor` or `num_workers`, or turn `pin_memory` off.
 - `torch._C._host_emptyCache()` gives the free blocks back. Recent releases have a public call for it in `torch.accelerator`.
 - In torch 2.16, `pinned_max_round_threshold_mb` and `pinned_max_cached_size_mb` in `PYTORCH_ALLOC_CONF` stop large blocks from
@@ -28,7 +31,8 @@ still being run, they may be in use at every step, and the finding is only a not
 ",
 };
 
-pub(super) static RULE: Rule = Rule { cause: &CAUSE, detectors: &[Detector::Process(detect)] };
+pub(super) static RULE: Rule =
+    Rule { cause: &CAUSE, detectors: &[Detector::Process(detect), Detector::Process(rounded_up)] };
 
 fn detect(observed: &Observed, _: &Verdict) -> Vec<Found> {
     let idle_at = |look: &Look| -> Vec<SiteBytes> {
@@ -51,5 +55,21 @@ fn detect(observed: &Observed, _: &Verdict) -> Vec<Found> {
     finding.allocated_at = observed.main_place(sites);
     finding.why = "PyTorch rounds each pinned tensor up to a power of two and keeps the block for reuse; `empty_cache()` does not free these.".to_owned();
     finding.fix = "Leave out `pin_memory` for what is copied once, or reuse one pinned buffer with `copy_`. For a DataLoader, lower `prefetch_factor`.".to_owned();
+    vec![finding.into()]
+}
+
+fn rounded_up(observed: &Observed, _: &Verdict) -> Vec<Found> {
+    let Some(look) = observed.last_look() else { return Vec::new() };
+    let rounding: u64 = look.pinned_rounding.iter().map(|site| site.bytes).sum();
+    if !observed.is_waste(rounding, observed.total_on(Device::HOST, look)) {
+        return Vec::new();
+    }
+    let mut finding = observed.finding(&CAUSE, Severity::Problem, Device::HOST, rounding);
+    finding.summary = format!("{} on the host is what page-locked tensors were rounded up by", bytes(rounding));
+    finding.allocated_at = observed.main_place(look.pinned_rounding.iter().cloned());
+    finding.why = "PyTorch gives each pinned tensor a block of the next power of two, all of it resident.".to_owned();
+    finding.fix = "Instead of `pin_memory()`, pin each tensor in place with `torch.cuda.cudart().cudaHostRegister(tensor.data_ptr(), \
+        tensor.nbytes, 0)`, and call `cudaHostUnregister` on it before it is freed."
+        .to_owned();
     vec![finding.into()]
 }

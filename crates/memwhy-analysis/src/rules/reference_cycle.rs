@@ -1,5 +1,5 @@
 use memwhy_record::{HolderKind, LookReason, Step};
-use memwhy_report::{Cause, Finding, Severity, units};
+use memwhy_report::{Cause, Cure, Finding, Severity, units};
 
 use super::holders::HolderRule;
 use super::{Detector, Rule};
@@ -69,6 +69,7 @@ fn explain(observed: &Observed, suspect: &Suspect, severity: Severity) -> Findin
     let links = Step::spell(&cycle.holder.steps);
     let passes = |attribute: &str| cycle.holder.steps.iter().any(|step| step.name == attribute);
     let chain = cycle.chain();
+    finding.cure = libraries::needs_collector(&chain).then_some(Cure::Collect);
     finding.fix = if let Some(fix) = libraries::for_cycle(&chain) {
         fix.to_owned()
     } else if passes("__traceback__") || passes("tb_frame") {

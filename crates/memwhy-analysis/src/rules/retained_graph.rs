@@ -1,10 +1,11 @@
 use memwhy_record::{Device, HolderKind};
-use memwhy_report::{Cause, Finding, Severity, units};
+use memwhy_report::{Cause, Cure, Finding, Severity, units};
 
 use super::holders::{HolderRule, never_wasteful};
 use super::{Detector, Rule};
 use crate::attribution::Suspect;
-use crate::evidence::{Held, Observed};
+use crate::evidence::{Held, Observed, PARAMETER};
+use crate::growth::{self, Subject};
 use crate::libraries;
 
 pub static CAUSE: Cause = Cause {
@@ -63,35 +64,41 @@ fn explain(observed: &Observed, suspect: &Suspect, severity: Severity) -> Findin
         || suspect.named.holding.exclusive < suspect.named.bytes() / 4;
     let has_activations = suspect.share(|held| held.holding.buffers) >= 0.5;
     let only_nodes = "`backward()` frees the activations but not the nodes, and those are in host memory even when the tensors are on a GPU.";
-    let no_grad = "If no gradient is needed here, run the model under `torch.no_grad()` or `torch.inference_mode()`; `model.eval()` does not turn gradients off.";
+    let trains = growth::is_in_training_loop(observed, &Subject::of_holder(main, &[]));
+    let no_grad = match trains {
+        Some(true) => "",
+        _ => {
+            "If no gradient is needed here, run the model under `torch.no_grad()` or `torch.inference_mode()`; `model.eval()` does not turn gradients off. "
+        }
+    };
+    let saved = match chain
+        .iter()
+        .skip_while(|held| held.kind() != HolderKind::AutogradGraph)
+        .any(|held| held.derives_from(PARAMETER))
+    {
+        true => "the weights of the model that computed it",
+        false => "the activations that were saved for `backward()`",
+    };
     (finding.why, finding.fix) = match (is_one_chain, has_activations) {
         (true, false) => (
-            format!(
-                "`{name}` is updated from tensors that require gradients, so its graph takes in that of every step. {only_nodes}"
-            ),
+            format!("`{name}` is updated from tensors that require gradients, so its graph takes in that of every step. {only_nodes}"),
             "Update it with `.item()` or `.detach()` of the new value.".to_owned(),
         ),
         (true, true) => (
-            format!(
-                "`{name}` is updated from tensors that require gradients, so its graph takes in that of every step, with the activations saved for a `backward()` that has not freed them."
-            ),
-            format!(
-                "Update it with `.detach()` of the new value (`.item()` for a loss), or detach a carried state between steps. {no_grad}"
-            ),
+            format!("`{name}` is updated from tensors that require gradients, so its graph takes in that of every step, with {saved}."),
+            format!("Update it with `.detach()` of the new value (`.item()` for a loss), or detach a carried state between steps. {no_grad}").trim_end().to_owned(),
         ),
         (false, true) => (
-            format!(
-                "Each tensor in `{name}` was computed with gradients on, and its graph still keeps the activations that led to it."
-            ),
-            format!("{no_grad} Otherwise keep `.detach()` or `.item()` of the result."),
+            format!("Each tensor in `{name}` was computed with gradients on, and its graph still keeps {saved}."),
+            format!("{no_grad}{} `.detach()` or `.item()` of the result.", if no_grad.is_empty() { "Keep" } else { "Otherwise keep" }),
         ),
         (false, false) => (
-            format!(
-                "Each tensor in `{name}` still has its `grad_fn`, and so the nodes of the whole step that made it. {only_nodes}"
-            ),
+            format!("Each tensor in `{name}` still has its `grad_fn`, and so the nodes of the whole step that made it. {only_nodes}"),
             "Keep `.item()` or `.detach()` of it instead.".to_owned(),
         ),
     };
+    finding.cure =
+        suspect.kept().map(|kept| Cure::Detach { kept, is_inference: has_activations && trains == Some(false) });
     if let Some(fix) = libraries::for_kept_graphs(&chain) {
         finding.fix = format!("{fix} {}", finding.fix);
     }

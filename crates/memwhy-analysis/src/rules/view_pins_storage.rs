@@ -1,5 +1,5 @@
 use memwhy_record::{Device, HolderKind};
-use memwhy_report::{Cause, Finding, Severity, units};
+use memwhy_report::{Cause, Cure, Finding, Severity, units};
 
 use super::holders::HolderRule;
 use super::{Detector, Rule};
@@ -72,6 +72,15 @@ fn explain(observed: &Observed, suspect: &Suspect, severity: Severity) -> Findin
         suspect.container_name(observed)
     );
     finding.fix = format!("Call `{copy}` on the slice before keeping it.");
+    finding.cure = suspect.kept().map(|kept| Cure::Copy { kept, method: copy.trim_matches(['.', '(', ')']) });
+    if suspect.growing().is_some_and(|it| it.final_bytes.is_none() && it.bound.is_none())
+        && suspect.named.container().derives_from("dict")
+    {
+        finding.fix += &format!(
+            " `{}` will then grow more slowly, but still without a bound: evict its oldest keys too.",
+            suspect.container_name(observed)
+        );
+    }
     if finding.device == Device::HOST && suspect.main_part().holder.members > 1 {
         finding.fix += " Better still, copy each into one result that is allocated beforehand (`out[i] = part`): many small copies made \
             between large temporaries can keep malloc from giving the freed memory back.";

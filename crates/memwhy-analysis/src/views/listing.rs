@@ -3,7 +3,7 @@
 use memwhy_record::{Device, Recording};
 use memwhy_report::{HolderPath, PeakBreakdown, Place, Settling, units};
 
-use crate::attribution::Search;
+use crate::attribution::{Search, credited_bytes};
 use crate::evidence::{Held, HolderTree, Observed, Run, peaks};
 use crate::growth::{Course, Growing};
 use crate::{Thresholds, rules};
@@ -56,9 +56,12 @@ pub fn list_holders(recording: &Recording, pattern: Option<&str>) -> Vec<Listing
                 least: 0,
                 found: Vec::new(),
             };
-            let owners = by_size(tree.owners(device));
-            lister.least =
-                if pattern.is_some() { 0 } else { owners.first().map_or(0, |largest| largest.bytes() / LEAST_SHARE) };
+            let owners = by_size(&observed, tree.owners(device));
+            lister.least = if pattern.is_some() {
+                0
+            } else {
+                owners.first().map_or(0, |&largest| credited_bytes(&observed, largest) / LEAST_SHARE)
+            };
             owners.into_iter().for_each(|owner| lister.visit(owner, 0));
             let peak = peaks::breakdowns(&observed).into_iter().find(|peak| peak.device == device && pattern.is_none());
             listings.push(Listing {
@@ -74,9 +77,9 @@ pub fn list_holders(recording: &Recording, pattern: Option<&str>) -> Vec<Listing
     listings
 }
 
-fn by_size<'a>(holders: impl Iterator<Item = Held<'a>>) -> Vec<Held<'a>> {
+fn by_size<'a>(observed: &Observed, holders: impl Iterator<Item = Held<'a>>) -> Vec<Held<'a>> {
     let mut holders: Vec<Held> = holders.collect();
-    holders.sort_by_key(|held| std::cmp::Reverse(held.bytes()));
+    holders.sort_by_cached_key(|&held| std::cmp::Reverse(credited_bytes(observed, held)));
     holders
 }
 
@@ -90,12 +93,13 @@ struct Lister<'a> {
 
 impl<'a> Lister<'a> {
     fn visit(&mut self, held: Held<'a>, depth: usize) {
-        if held.bytes() < self.least || depth >= DEEPEST {
+        let size = |held| credited_bytes(self.observed, held);
+        if size(held) < self.least || depth >= DEEPEST {
             return;
         }
         // A holder that is nearly all one child says nothing that the child's path does not.
         let held = held
-            .descent(0.95, Held::bytes)
+            .descent(0.95, size)
             .take_while(|below| below.index == held.index || !below.is_internal())
             .last()
             .unwrap_or(held);
@@ -117,7 +121,7 @@ impl<'a> Lister<'a> {
                     false => held.holder.description.clone(),
                 },
                 members: held.holder.members,
-                bytes: held.bytes(),
+                bytes: credited_bytes(self.observed, held),
                 also_held_by: if is_shared { held.holder.also_held_by.clone() } else { Vec::new() },
                 trend: match &suspect.parts[0].decision.course {
                     Course::Growing(_) if self.observed.run.recording.is_snapshot => Some("growing".to_owned()),
@@ -133,7 +137,7 @@ impl<'a> Lister<'a> {
         }
         let is_one_tensor = matches && held.kind() == memwhy_record::HolderKind::Tensor && held.children().count() == 1;
         let children = held.children().filter(|child| !(is_one_tensor && 10 * child.bytes() > 9 * held.bytes()));
-        by_size(children).into_iter().for_each(|child| self.visit(child, depth + usize::from(matches)));
+        by_size(self.observed, children).into_iter().for_each(|child| self.visit(child, depth + usize::from(matches)));
     }
 }
 

@@ -7,5 +7,6 @@ pub mod forecast;
 pub mod listing;
 pub mod live;
 mod pace;
+pub mod proof;
 pub mod timeline;
 pub mod trials;

@@ -24,7 +24,7 @@ fn report(gpus: Vec<GpuCensus>, start_up_mib: u64, setup: CudaSetup) -> Report {
         host_overhead: mib * MIB,
         ..Milestone::default()
     };
-    let census = Census { resident: (500 + start_up_mib) * MIB, parts: Vec::new() };
+    let census = Census { resident: (500 + start_up_mib) * MIB, ..Census::default() };
     let process = Process {
         looks: vec![Look { time: 9.0, objects: 1, census: Some(census), gpus, ..Look::default() }],
         milestones: vec![milestone(1.0, Stage::Driver, 500), milestone(9.0, Stage::Look, 500 + start_up_mib)],

@@ -201,6 +201,7 @@ impl Job {
         };
         let (time, anonymous, phases) = (self.now, self.resident(), std::mem::take(&mut self.phases));
         self.process.ticks.push(Tick {
+            graphs: None,
             time,
             sites,
             devices: vec![all],
@@ -264,7 +265,7 @@ impl Job {
             holders,
             unheld: self.levels.keys().filter_map(unheld_at).collect(),
             site_bytes: self.levels.iter().map(|(&site, level)| SiteBytes { site, bytes: level[0] }).collect(),
-            census: Some(Census { resident: self.resident(), parts }),
+            census: Some(Census { resident: self.resident(), parts, ..Census::default() }),
             loops: vec![RunningLoops { frame: Some(frame(self.latest_line)), positions: self.positions.clone() }],
             ..Look::default()
         });

@@ -6,12 +6,14 @@ use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use memwhy_record::{Mark, secrets};
-use pyo3::exceptions::{PyMemoryError, PyRuntimeError};
+use memwhy_record::{Device, Mark, secrets};
+use pyo3::exceptions::{PyMemoryError, PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
+use pyo3::types::PyType;
 
 use crate::devices::cuda;
 use crate::layout::cpython;
+use crate::layout::cpython::object::Object;
 use crate::look::{GaveUp, questions};
 use crate::observer::{Observer, thread};
 use crate::tracking;
@@ -101,9 +103,26 @@ pub fn paths_to(object: &Bound<PyAny>) -> PyResult<Vec<String>> {
     ask(object.py(), |turn_file| questions::paths_to(turn_file, subject))
 }
 
+type BytesByDevice = BTreeMap<String, u64>;
+
+fn by_name(sizes: BTreeMap<Device, u64>) -> BytesByDevice {
+    sizes.into_iter().map(|(device, bytes)| (device.to_string(), bytes)).collect()
+}
+
+/// For each, its description, its bytes and its best path.
 #[pyfunction]
-pub fn size_of(object: &Bound<PyAny>) -> PyResult<BTreeMap<String, u64>> {
+pub fn instances(class: &Bound<PyType>) -> PyResult<Vec<(String, BytesByDevice, String)>> {
+    let lineage =
+        cpython::is_known().then(|| cpython::class::lineage(Object::of(class.as_any()))).ok_or_else(no_walk)?;
+    let Some(name) = lineage.first() else {
+        return Err(PyValueError::new_err("every object is an `object`; name a narrower class"));
+    };
+    let found = ask(class.py(), |turn_file| questions::instances(turn_file, name))?;
+    Ok(found.into_iter().map(|it| (it.description, by_name(it.bytes), it.path)).collect())
+}
+
+#[pyfunction]
+pub fn size_of(object: &Bound<PyAny>) -> PyResult<BytesByDevice> {
     let subject = object.as_unbound();
-    let sizes = ask(object.py(), |turn_file| questions::size_of(turn_file, subject))?;
-    Ok(sizes.into_iter().map(|(device, bytes)| (device.to_string(), bytes)).collect())
+    ask(object.py(), |turn_file| questions::size_of(turn_file, subject)).map(by_name)
 }

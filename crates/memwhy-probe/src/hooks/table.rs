@@ -12,7 +12,7 @@ use super::forwarding::{
     Pointer, allocating, allocating_aligned, cuda_changed, freeing, in_backward, mapping, reallocating, remapping,
 };
 use super::{callbacks, driver, shared_memory};
-use crate::devices::cuda::{self, allocator, events, stages};
+use crate::devices::cuda::{self, allocator, events, segments, stages};
 use crate::platform::imports;
 use crate::platform::libraries::{self, Library};
 use crate::platform::real::{self, Real};
@@ -184,10 +184,21 @@ hooks! {
     CudaOperators c"cudaStreamBeginCapture" fn begin_capture(stream: Pointer, mode: c_int) -> c_int, real => {
         let error = real();
         events::capturing(error == 0);
+        (error == 0).then(segments::capture_began);
         error
     };
     CudaOperators c"cudaStreamEndCapture" fn end_capture(stream: Pointer, graph: Pointer) -> c_int, real => {
         events::capturing(false);
+        let error = real();
+        (error == 0).then(events::graph_captured);
+        error
+    };
+    CudaOperators c"cudaGraphLaunch" fn replay_graph(graph: Pointer, stream: Pointer) -> c_int, real => {
+        events::graph_replayed();
+        real()
+    };
+    CudaOperators c"cudaGraphExecDestroy" fn destroy_graph(graph: Pointer) -> c_int, real => {
+        events::graph_destroyed();
         real()
     };
     // Here a C++ error becomes Python's: the GIL is held, the allocator's lock is not, and no frame has ended yet.

@@ -30,6 +30,16 @@ pub fn chunk_size(memory: &mut Checked, block: usize) -> Option<usize> {
     Some(word & !FLAGS).filter(|size| word & MAPPED == 0 && size.is_multiple_of(16) && (32..1 << 46).contains(size))
 }
 
+/// What a small request takes of the heap.
+pub fn chunk_size_for(request: u64) -> Option<u64> {
+    in_use().then(|| (request + 8).next_multiple_of(16).max(32))
+}
+
+/// Whether a heap belongs to an arena other than the main one.
+pub fn is_threads_heap(memory: &mut Checked, heap: &Range<usize>) -> bool {
+    heap.start.is_multiple_of(HEAP_ALIGNMENT) && memory.word(heap.start).is_some_and(|arena| arena != 0)
+}
+
 /// The length of the chunk at `start`, if it is one that has a mapping to itself.
 pub fn mapped_chunk(memory: &mut Checked, start: usize) -> Option<usize> {
     let size = memory.field(start, 8).filter(|_| in_use() && memory.word(start) == Some(0))?;
@@ -79,9 +89,8 @@ pub enum Stretch {
 /// Reports what is not free in a heap. Chunks waiting in a thread's cache or a fast bin count as in use.
 /// `known_blocks` are the sorted addresses of some live blocks, at which a broken reading can resume.
 pub fn read_heap(memory: &mut Checked, heap: Range<usize>, known_blocks: &[usize], mut found: impl FnMut(Stretch)) {
-    let is_arena_heap =
-        heap.start.is_multiple_of(HEAP_ALIGNMENT) && memory.word(heap.start).is_some_and(|arena| arena != 0);
-    let end = if is_arena_heap { heap.start + memory.field(heap.start, 16).unwrap_or(0) } else { heap.end };
+    let end =
+        if is_threads_heap(memory, &heap) { heap.start + memory.field(heap.start, 16).unwrap_or(0) } else { heap.end };
     let mut chunk = first_chunk(memory, heap.start..end).unwrap_or(heap.start);
     // A heap that is full ends in two marker chunks.
     for step in 0.. {

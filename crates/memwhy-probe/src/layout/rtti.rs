@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use crate::platform::checked::Checked;
 use crate::platform::libraries::{self, Library};
 
-/// The classes of PyTorch's that the walk looks into, subclasses included.
+/// The classes that the walk looks into, subclasses included.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Family {
     Tensor,
@@ -16,6 +16,8 @@ pub enum Family {
     Node,
     /// Hooks and packed values that are Python objects.
     PythonHolder,
+    /// Apache Arrow's owner of a block from its memory pool.
+    ArrowBuffer,
     Other,
 }
 
@@ -27,6 +29,7 @@ impl Family {
             "N3c1011StorageImplE" => Self::Storage,
             "N5torch8autograd12AutogradMetaE" => Self::AutogradMeta,
             "N5torch8autograd4NodeE" => Self::Node,
+            "N5arrow10PoolBufferE" => Self::ArrowBuffer,
             _ if name.starts_with("N5torch8autograd")
                 && (name.contains("PyFunction") || name.contains("PySavedVariable")) =>
             {

@@ -4,10 +4,13 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use memwhy_graph::{Node, checkpoint};
-use memwhy_record::{Device, NativeFrame, Origins, Phase, Region, Role, Site, SiteBytes, SiteKind, Unheld};
+use memwhy_record::{
+    Device, NativeFrame, Origins, Phase, Region, Role, Site, SiteBytes, SiteKind, Unheld, is_pytorch_library, source,
+};
 use memwhy_system::pages::Pages;
 
 use super::guard;
+use crate::layout::glibc;
 use crate::look::heap::{Buffer, BufferKind, Heap};
 use crate::platform::arch::PAGE;
 use crate::tracking::{Block, TRACKER, Tracker, Via};
@@ -22,9 +25,18 @@ pub struct Entry {
     pub held: bool,
     /// The walk's buffer that begins here.
     pub buffer: Option<usize>,
+    /// For a mapping, the bytes of the buffers that have been cut from it.
+    cut: u64,
 }
 
 impl Entry {
+    /// The bytes that it stands for, with what malloc adds to a small block. A short string takes several times its size.
+    pub fn padded_weight(&self) -> u64 {
+        let Block { size, weight, via, .. } = self.block;
+        let chunk = glibc::chunk_size_for(size).filter(|_| via == Via::Malloc && !self.block.is_exact());
+        chunk.map_or(weight, |chunk| weight * chunk / size.max(1))
+    }
+
     pub fn range(&self) -> Range<usize> {
         self.address..self.address + self.block.size as usize
     }
@@ -37,6 +49,8 @@ pub struct SiteState {
     pub phase: Phase,
     pub library: String,
     pub live: u64,
+    /// What its tensors are for, where the code that made them tells.
+    pub role: Option<Role>,
 }
 
 pub struct Blocks {
@@ -84,11 +98,12 @@ impl Blocks {
             phase: site.phase(),
             library: site.library.clone(),
             live: gauge.live,
+            role: (site.kind() == SiteKind::Tensor).then(|| source::distributed_role(&site.frames)).flatten(),
         };
         Self {
             entries: tracker
                 .blocks()
-                .map(|(address, block)| Entry { address, block, held: false, buffer: None })
+                .map(|(address, block)| Entry { address, block, held: false, buffer: None, cut: 0 })
                 .collect(),
             sites: tracker.sites.all.iter().zip(&tracker.site_gauges).map(state).collect(),
             on_host: 0,
@@ -140,6 +155,15 @@ impl Blocks {
             let is_whole = entry.address == buffer.address && !entry.block.via.is_mapping();
             entry.buffer = entry.buffer.or(is_whole.then_some(index));
             entry.held |= is_whole || 2 * buffer.length >= entry.block.size;
+            entry.cut += if is_whole { 0 } else { buffer.bytes };
+            let site = &self.sites[entry.block.site as usize];
+            if buffer.kind == BufferKind::Attached && !is_whole {
+                // It is from a library's own allocator, whose arena says nothing of when or where it was made.
+                continue;
+            } else if buffer.kind == BufferKind::Attached && !entry.block.is_exact() {
+                buffer.bytes = entry.padded_weight();
+            }
+            buffer.role = site.role.unwrap_or(buffer.role);
             let bytes = if entry.block.is_exact() { buffer.bytes } else { entry.block.weight };
             sample(buffer.node, buffer.device, entry, bytes, buffer.address..buffer.address + buffer.length as usize);
         }
@@ -157,12 +181,24 @@ impl Blocks {
         samples
     }
 
+    /// What PyTorch's page-locked blocks that are in use have beyond their tensors. It must follow [`Self::join`].
+    pub fn pinned_rounding(&self) -> Vec<SiteBytes> {
+        let mut by_site: BTreeMap<u32, u64> = BTreeMap::new();
+        for entry in self.entries.iter().filter(|entry| entry.block.via == Via::Pinned && entry.held) {
+            if is_pytorch_library(&self.site(entry).library) {
+                *by_site.entry(entry.block.site).or_default() += entry.block.size.saturating_sub(entry.cut);
+            }
+        }
+        by_site.into_iter().map(|(site, bytes)| SiteBytes { site, bytes }).filter(|it| it.bytes > 0).collect()
+    }
+
     /// The sites with the most bytes that nothing was found to hold.
     pub fn unheld(&self, pages: &Pages) -> Vec<Unheld> {
         #[derive(Default)]
         struct Found {
             origins: Vec<Origin>,
             mapped: u64,
+            padding: u64,
             by_stack: BTreeMap<u32, u64>,
         }
         let mut by_site: BTreeMap<u32, Found> = BTreeMap::new();
@@ -172,11 +208,14 @@ impl Blocks {
             let bytes = match block.via {
                 _ if is_arena || block.role == Role::Workspace || site.phase == Phase::Import => continue,
                 Via::MappedFile if !is_shared_memory(pages, entry.address) => continue,
-                _ if block.is_exact() && site.device == Device::HOST => pages.resident_in(entry.range()),
+                _ if block.is_exact() && site.device == Device::HOST => {
+                    pages.resident_in(entry.range()).saturating_sub(entry.cut)
+                }
                 _ => block.weight,
             };
             let found = by_site.entry(block.site).or_default();
             found.origins.push(Origin::of(block, bytes));
+            found.padding += if site.kind == SiteKind::Native { entry.padded_weight() - block.weight } else { 0 };
             found.mapped += if block.via.is_mapping() { bytes } else { 0 };
             *found.by_stack.entry(block.native_stack).or_default() += bytes;
         }
@@ -189,7 +228,7 @@ impl Blocks {
                 let native_stack = if is_worth_naming { native_frames(stack) } else { Vec::new() };
                 Some(Unheld {
                     site,
-                    resident: origins.bytes,
+                    resident: origins.bytes + found.padding,
                     mapped: 2 * found.mapped > origins.bytes,
                     origins: Some(origins),
                     native_stack,

@@ -54,11 +54,14 @@ pub(super) fn work_on(copy: Copied, reason: LookReason, inherited: u64) -> Outco
     if let Some((mut heap, detail)) = heap {
         heap.settle_buffers();
         holders::attach_native_blocks(&mut heap, &blocks, &pages, &mut Checked::open());
+        holders::attach_arrow_buffers(&mut heap, &pages, &mut Checked::open());
         let samples = blocks.join(&mut heap, &pages, inherited);
         let (module_names, owners) = holders::assign_roles(&mut heap);
         remember_roles(&heap, &blocks, &owners);
         outcome.module_names = module_names;
         outcome.look.loops = std::mem::take(&mut heap.loops);
+        outcome.look.is_in_autocast = holders::is_in_autocast(&heap);
+        outcome.look.pinned_rounding = blocks.pinned_rounding();
         let held_outside = heap.shed();
         outcome.look.objects = heap.graph.node_count() as u64;
         outcome.look.holders = holders::summarize(&heap, &held_outside, &samples, detail);

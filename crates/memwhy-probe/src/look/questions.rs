@@ -29,6 +29,14 @@ pub fn has_instance(turn_file: &Path, class: &str) -> Result<Option<bool>, GaveU
     answer(turn_file, walk, |heap| heap.kinds.iter().any(|kind| kind.derives_from(class)))
 }
 
+pub fn instances(turn_file: &Path, class: &str) -> Result<Option<Vec<holders::Instance>>, GaveUp> {
+    let walk = |py: Python| heap::walk(py, Reach::Everything(None), false);
+    answer(turn_file, walk, |mut heap| {
+        let held_outside = heap.shed();
+        holders::instances(&heap, class, &held_outside)
+    })
+}
+
 pub fn paths_to(turn_file: &Path, object: &Py<PyAny>) -> Result<Option<Vec<String>>, GaveUp> {
     let walk = |py: Python| heap::walk(py, Reach::Everything(Some(Object::of(object.bind(py)))), false);
     answer(turn_file, walk, |mut heap| {

@@ -116,10 +116,11 @@ impl Journal {
 
     fn add_checksum(&mut self, frame: &mut Frame) {
         frame.source_checksum = *self.checksums.entry(frame.file.clone()).or_insert_with(|| {
-            let about = std::fs::metadata(&frame.file).ok()?;
+            let file = memwhy_record::source::text_file(&frame.file);
+            let about = std::fs::metadata(&file).ok()?;
             let unchanged =
                 about.is_file() && about.len() < 16 << 20 && about.modified().ok()? <= self.sources_read_after;
-            Some(crc32fast::hash(&unchanged.then(|| std::fs::read(&frame.file))?.ok()?))
+            Some(crc32fast::hash(&unchanged.then(|| std::fs::read(&file))?.ok()?))
         });
     }
 

@@ -52,6 +52,7 @@ pub struct Observer {
     last_tick: Tick,
     imported: u64,
     is_importing: bool,
+    untracked_at_start: u64,
     has_walked: bool,
     /// Of the last walk, unless an allocation has failed since.
     fingerprint: Option<Fingerprint>,
@@ -88,6 +89,7 @@ impl Observer {
             last_tick: Tick::default(),
             imported: 0,
             is_importing: false,
+            untracked_at_start: 0,
             has_walked: false,
             fingerprint: None,
             last_refusing: Device::HOST,
@@ -269,7 +271,12 @@ impl Observer {
         self.schedule.note_phases(tick.phases);
         self.pace.note_tick(&tick);
         self.is_importing = start_up.imported > std::mem::replace(&mut self.imported, start_up.imported) + MIB / 2;
-        tick.anonymous = process::own_memory().anonymous;
+        (tick.anonymous, tick.graphs) = (process::own_memory().anonymous, events::graphs());
+        if let Some(untracked) = start_up.beyond_tracked(&tick) {
+            self.untracked_at_start = if self.is_importing { untracked } else { self.untracked_at_start };
+            let gained = untracked.saturating_sub(self.untracked_at_start);
+            self.schedule.observe(Measure::Untracked, gained, gained);
+        }
         self.last_tick = tick.clone();
         self.journal.write(Body::Tick(tick));
     }

@@ -40,6 +40,8 @@ pub enum Measure {
     Device(u32),
     /// In a forked process, inherited pages that have been copied.
     Copied,
+    /// Resident memory beyond the tracked blocks, where a library has an allocator of its own.
+    Untracked,
 }
 
 #[derive(Clone, Copy, Default)]

@@ -9,10 +9,14 @@ use crate::tracking::Tracker;
 /// CUDA's libraries load kernels whenever one is first used. They can leak too, so one part in this many still counts.
 const CUDA_LIBRARY_DISCOUNT: u64 = 32;
 
+const LEAST_ARENA: u64 = 512 << 20;
+
 #[derive(Default)]
 pub struct StartUp {
     by_measure: FxHashMap<Measure, u64>,
     pub imported: u64,
+    /// The address space that libraries took for their own allocators, as Arrow does. What they cut from it is not seen.
+    arenas: u64,
 }
 
 impl StartUp {
@@ -28,6 +32,9 @@ impl StartUp {
                 let workspaces = tracker.cuda.workspaces.values().filter(|workspace| workspace.site == site.id);
                 workspaces.map(|workspace| workspace.size).sum::<u64>().min(gauge.live)
             };
+            if is_import && site.kind() == SiteKind::Native && !site.is_gpu_runtimes() && bytes >= LEAST_ARENA {
+                this.arenas += bytes;
+            }
             if bytes > 0 {
                 this.by_measure.insert(Measure::Site(site.id), bytes);
             }
@@ -37,6 +44,12 @@ impl StartUp {
             }
         }
         this
+    }
+
+    /// `None` unless some library has an arena.
+    pub fn beyond_tracked(&self, tick: &Tick) -> Option<u64> {
+        let tracked = tick.devices.first().filter(|_| self.arenas > 0)?.highest.saturating_sub(self.arenas);
+        Some(tick.anonymous.saturating_sub(tracked))
     }
 
     /// The tick's lowest and highest levels, less what is start-up.

@@ -12,6 +12,8 @@ pub struct Segment {
     pub device: Device,
     pub size: u64,
     pub pool: Pool,
+    /// PyTorch's number for the stream that it serves. Its free blocks go to no other.
+    pub stream: i64,
     /// It is one piece of an expandable segment, so tensors may reach into the pieces beside it.
     pub is_piece: bool,
     /// Its memory has been given back behind PyTorch's back, which still counts it. vLLM's sleep mode does that.
@@ -21,7 +23,7 @@ pub struct Segment {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Pool {
     Default,
-    /// It was taken while a CUDA graph was being captured.
+    /// It serves a stream on which a CUDA graph is captured.
     Graph,
     /// A `MemPool` with an allocator of its own.
     Pluggable,

@@ -301,6 +301,7 @@ impl Tracker {
             anonymous: 0,
             phases: std::mem::take(&mut self.phases),
             work: self.sites.paths.take_news(),
+            graphs: None,
         }
     }
 }

@@ -44,7 +44,7 @@ pub fn census(resident: u64) -> Census {
     parts.extend([part(Region::PythonObjects, "", resident / 5), part(Region::GpuDriver, "", resident / 4)]);
     let rest = resident - parts.iter().map(|part| part.bytes).sum::<u64>();
     parts.push(part(Region::Tensors, Role::Other.label(), rest));
-    Census { resident, parts }
+    Census { resident, parts, ..Census::default() }
 }
 
 impl Rank {
@@ -136,7 +136,15 @@ impl Rank {
             let total = &mut devices[self.device_of(level.of) as usize];
             (total.lowest, total.highest) = (total.lowest + level.lowest, total.highest + level.highest);
         }
-        Tick { work: Vec::new(), time, sites, devices, anonymous: self.resident(time) * 3 / 4, phases: 0b11101 }
+        Tick {
+            graphs: None,
+            work: Vec::new(),
+            time,
+            sites,
+            devices,
+            anonymous: self.resident(time) * 3 / 4,
+            phases: 0b11101,
+        }
     }
 
     fn holding(&self, site: u32, bytes: u64, time: f64) -> Holding {

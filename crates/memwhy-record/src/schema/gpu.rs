@@ -2,7 +2,7 @@
 
 use prost::{Enumeration, Message};
 
-use super::{Resident, SiteBytes};
+use super::{Region, Resident, SiteBytes};
 
 /// One GPU on which the process has a context, at a look.
 #[derive(Clone, PartialEq, Message)]
@@ -29,6 +29,17 @@ pub struct GpuCensus {
     /// Whether the driver's allocations were seen at all. If not, the rest of `reported` is unknown.
     #[prost(bool, tag = "8")]
     pub driver_watched: bool,
+    /// The free bytes that are cached for each stream, largest first. Those of graphs and pools are left out.
+    #[prost(uint64, repeated, tag = "9")]
+    pub stream_caches: Vec<u64>,
+}
+
+impl GpuCensus {
+    /// Of one region, or of its part with this label.
+    pub fn bytes_in(&self, region: Region, label: Option<&str>) -> u64 {
+        let is_wanted = |part: &&Resident| part.region() == region && label.is_none_or(|label| part.label == label);
+        self.parts.iter().filter(is_wanted).fold(0, |sum, part| sum.saturating_add(part.bytes))
+    }
 }
 
 /// The moment just before a part of CUDA is first used, that of a look, or one at which the overhead had grown.
@@ -98,6 +109,8 @@ pub mod cache {
     pub const RELEASABLE: &str = "releasable";
     /// In segments that also have live blocks.
     pub const STRANDED: &str = "stranded";
+    /// Freed, while another stream may still be using it.
+    pub const WAITING: &str = "waiting for a stream";
     pub const GRAPH_POOLS: &str = "graph pools";
     /// In a `MemPool` that has an allocator of its own.
     pub const MEMORY_POOLS: &str = "memory pools";

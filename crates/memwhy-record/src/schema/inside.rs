@@ -113,6 +113,19 @@ pub struct Tick {
     /// The call paths that have done more since they were last listed.
     #[prost(message, repeated, tag = "6")]
     pub work: Vec<super::Work>,
+    /// Absent until PyTorch has captured one.
+    #[prost(message, optional, tag = "7")]
+    pub graphs: Option<CudaGraphs>,
+}
+
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct CudaGraphs {
+    /// Captured and not destroyed.
+    #[prost(uint32, tag = "1")]
+    pub alive: u32,
+    /// Since the process began.
+    #[prost(uint64, tag = "2")]
+    pub replays: u64,
 }
 
 #[derive(Clone, PartialEq, Message)]

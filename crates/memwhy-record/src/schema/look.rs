@@ -36,6 +36,12 @@ pub struct Look {
     pub gpus: Vec<super::GpuCensus>,
     #[prost(message, repeated, tag = "13")]
     pub loops: Vec<super::RunningLoops>,
+    /// By site, what PyTorch's page-locked blocks have beyond the tensors in them.
+    #[prost(message, repeated, tag = "14")]
+    pub pinned_rounding: Vec<SiteBytes>,
+    /// Whether some thread was inside `with torch.autocast(...)`.
+    #[prost(bool, tag = "15")]
+    pub is_in_autocast: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Enumeration)]
@@ -176,6 +182,7 @@ pub struct SiteBytes {
 pub struct Unheld {
     #[prost(uint32, tag = "1")]
     pub site: u32,
+    /// With malloc's padding, which `origins` leave out.
     #[prost(uint64, tag = "2")]
     pub resident: u64,
     #[prost(message, optional, tag = "3")]
@@ -207,6 +214,9 @@ pub struct Census {
     pub resident: u64,
     #[prost(message, repeated, tag = "2")]
     pub parts: Vec<Resident>,
+    /// The part of [`Region::AllocatorFree`] that is in the arenas which glibc gives to threads other than the first.
+    #[prost(uint64, tag = "3")]
+    pub free_in_thread_arenas: u64,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -238,6 +248,8 @@ pub enum Region {
     Cache = 13,
     Context = 14,
     Foreign = 15,
+    /// Pages of a file that a model uses in place. The label is their [`super::Role`].
+    MappedWeights = 16,
 }
 
 impl Census {

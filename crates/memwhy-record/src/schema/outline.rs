@@ -86,7 +86,7 @@ pub struct Mention {
     #[prost(bool, tag = "4")]
     pub is_attribute: bool,
     /// For [`Usage::Fields`], the attributes and keys that are read from each item. For [`Usage::Limit`], the name
-    /// of the limit, if it is not a constant.
+    /// of the limit, if it is not a constant. For a store under a literal key, as in `x["loss"].append(item)`, that key.
     #[prost(string, repeated, tag = "5")]
     pub fields: Vec<String>,
     /// For [`Usage::Limit`].

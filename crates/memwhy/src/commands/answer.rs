@@ -70,7 +70,9 @@ fn outline_cells(recording: &mut Recording, cells: &BTreeMap<String, Cell>) {
 }
 
 fn quote_cells(report: &mut Report, cells: &BTreeMap<String, Cell>) {
-    for place in report.findings.iter_mut().flat_map(|finding| &mut finding.allocated_at) {
+    for place in
+        report.findings.iter_mut().flat_map(|finding| finding.kept_at.iter_mut().chain(&mut finding.allocated_at))
+    {
         let cell = cell_named(cells, &place.file);
         let line = |cell: &Cell| {
             Some(cell.lines.get(place.line.checked_sub(1 + cell.skipped_lines)? as usize)?.trim().to_owned())

@@ -9,6 +9,7 @@ pub mod dump;
 pub mod explain;
 pub mod export;
 pub mod fit;
+pub mod fix;
 mod output;
 pub mod ps;
 pub mod report;

@@ -136,9 +136,9 @@ fn finding_card(finding: &Finding) -> String {
         if finding.severity == Severity::Problem { ("#dc2626", "problem") } else { ("#3b82f6", "note") };
     let holder = finding.holder.iter().map(|holder| labelled("held by", code(holder)));
     let evidence = finding.evidence.iter().map(|evidence| labelled(evidence.label, escaped(&evidence.text)));
-    let place = finding.allocated_at.iter().map(|place| {
+    let place = finding.places().map(|(label, place)| {
         let line = excerpt::source_line(place).map_or(String::new(), |line| format!("<br>{}", code(&line)));
-        labelled("allocated", format!("at {}{line}", escaped(&place.short())))
+        labelled(label, format!("at {}{line}", escaped(&place.short())))
     });
     let words = [labelled("why", prose(&finding.why)), labelled("fix", prose(&finding.fix))];
     format!(

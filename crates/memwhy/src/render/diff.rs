@@ -66,7 +66,7 @@ fn write_finding(page: &mut Page, change: &FindingChange) {
     page.gap();
     page.wrapped(&format!("{}: ", paint(style, &title)), 2, &finding.summary);
     finding.holder.iter().for_each(|holder| page.field("held by", holder));
-    finding.allocated_at.iter().for_each(|place| page.field("allocated", &format!("at {}", place.short())));
+    finding.places().for_each(|(label, place)| page.field(label, &format!("at {}", place.short())));
     let earlier: Option<&Finding> = change.before.as_ref().filter(|_| change.fate == Fate::Remains);
     earlier.iter().for_each(|earlier| page.field("before", &earlier.summary));
 }

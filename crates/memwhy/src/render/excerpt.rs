@@ -41,16 +41,22 @@ fn decode(source: &[u8]) -> String {
     source.iter().map(|&byte| if is_known(byte) { byte.into() } else { char::REPLACEMENT_CHARACTER }).collect()
 }
 
-pub fn write(page: &mut Page, place: &Place) {
+pub fn write(page: &mut Page, label: &str, place: &Place) {
     let here = std::env::current_dir().unwrap_or_default();
     let file = Path::new(&place.file).strip_prefix(here).ok().and_then(Path::to_str).unwrap_or(&place.file);
     let within = if place.function.starts_with('<') { String::new() } else { format!(", in {}()", place.function) };
     let Some(source) = source_line(place) else {
         let changed = if place.source_checksum.is_some() { " (the file has changed or gone)" } else { "" };
-        return page.field("allocated", &format!("at {file}:{}{within}{changed}", place.line));
+        return page.field(label, &format!("at {file}:{}{within}{changed}", place.line));
     };
-    page.field("allocated", &format!("at {file}:{}{within}", place.line));
+    page.field(label, &format!("at {file}:{}{within}", place.line));
     let shown: String = source.chars().take(2 * page.width).collect();
     let more = if shown.len() < source.len() { "..." } else { "" };
     page.line(format!("{} {}{more}", paint(BLUE, &format!("{:>11}  |", place.line)), plain(&shown)));
+}
+
+/// `train.py:41, from main.py:9`.
+pub fn calls(places: &[Place]) -> String {
+    const MOST_CALLS: usize = 4;
+    places.iter().take(MOST_CALLS).map(Place::short).collect::<Vec<_>>().join(", from ")
 }

@@ -1,11 +1,15 @@
 //! A process's ledgers: a line for each kind of row, with its largest labels.
 
-use memwhy_report::units::{MIB, bytes, signed_bytes};
-use memwhy_report::{Ledger, Moment, Part, ProcessReport, RowKind};
+use std::collections::BTreeMap;
+
+use memwhy_record::Device;
+use memwhy_report::units::{MIB, bytes, list, signed_bytes};
+use memwhy_report::{Ledger, Moment, Part, ProcessReport, Report, Row, RowKind};
 
 use super::page::{BOLD, DIM, Page, paint, plain};
 
 const MOST_LABELS: usize = 4;
+const MOST_IN_SUMMARY: usize = 3;
 
 /// `pid 42 (rank 1)`.
 pub fn process_name(process: &ProcessReport) -> String {
@@ -24,6 +28,47 @@ pub fn parts(parts: &[Part], most: usize) -> String {
         .filter(|part| part.bytes >= MIB)
         .map(|part| format!("{} {}", part.name, bytes(part.bytes)));
     listed.collect::<Vec<_>>().join(", ")
+}
+
+/// Where the memory went, in a line for each device of the largest process.
+pub fn write_summary(page: &mut Page, report: &Report) {
+    let size = |process: &&ProcessReport| process.ledgers.iter().map(|ledger| ledger.total_bytes).max();
+    let ledgers = report
+        .processes
+        .iter()
+        .filter(|process| process.examined)
+        .max_by_key(size)
+        .into_iter()
+        .flat_map(|it| &it.ledgers);
+    for ledger in ledgers.filter(|ledger| ledger.moment == Moment::Peak).rev() {
+        let mut sums: BTreeMap<String, i64> = BTreeMap::new();
+        ledger.rows.iter().for_each(|row| *sums.entry(in_words(row)).or_default() += row.bytes);
+        let mut parts: Vec<_> = sums.into_iter().filter(|(_, sum)| *sum >= ledger.total_bytes as i64 / 10).collect();
+        parts.sort_by_key(|(_, sum)| std::cmp::Reverse(*sum));
+        let parts =
+            list(parts.iter().take(MOST_IN_SUMMARY).map(|(name, sum)| format!("{} of {name}", signed_bytes(*sum))));
+        let place = if ledger.device == Device::HOST { "RAM".to_owned() } else { ledger.device.to_string() };
+        let parts = if parts.is_empty() { parts } else { format!(", with {parts}") };
+        page.wrapped("", 2, &format!("{place} peaked at {}{parts}.", bytes(ledger.total_bytes)));
+    }
+}
+
+fn in_words(row: &Row) -> String {
+    match (row.kind, row.label.as_deref()) {
+        (RowKind::Tensors, None | Some("other")) => "other tensors",
+        (RowKind::Tensors, Some(role)) => role,
+        (RowKind::Foreign, _) => "other libraries' memory",
+        (RowKind::NativeHeap, _) => "native libraries' memory",
+        (RowKind::MappedFiles, _) => "libraries and other mapped files",
+        (RowKind::AllocatorFree, _) => "freed heap",
+        (RowKind::PythonObjects, _) => "Python objects",
+        (RowKind::Cache, _) => "PyTorch's cache",
+        (RowKind::Context, _) => "CUDA context",
+        (RowKind::Memwhy, _) => "memwhy's own",
+        (RowKind::Unexplained | RowKind::Pinned, _) => return format!("{} memory", row.kind),
+        (kind, _) => return kind.name().replace('-', " "),
+    }
+    .to_owned()
 }
 
 pub fn write(page: &mut Page, process: &ProcessReport, name_it: bool) {

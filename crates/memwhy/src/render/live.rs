@@ -142,7 +142,7 @@ fn write_findings(page: &mut Page, live: &Live) {
             &finding.summary,
         );
         let held = finding.holder.iter().map(|holder| format!("held by {holder}"));
-        let allocated = finding.allocated_at.iter().map(|place| format!("allocated at {}", place.short()));
+        let allocated = finding.places().take(1).map(|(label, place)| format!("{label} at {}", place.short()));
         let ranks = finding.evidence.iter().filter(|it| it.label == "in").map(|it| format!("in {}", it.text));
         let details = held.chain(allocated).chain(ranks).collect::<Vec<_>>().join(", ");
         if !details.is_empty() {

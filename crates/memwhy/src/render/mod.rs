@@ -5,6 +5,7 @@ mod diff;
 pub mod doctor;
 mod excerpt;
 pub mod fit;
+pub mod fix;
 pub mod html;
 mod ledger;
 mod listing;

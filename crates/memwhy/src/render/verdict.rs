@@ -14,6 +14,9 @@ const MOST_OTHER_PROCESSES: usize = 8;
 pub fn verdict(report: &Report, width: usize) -> String {
     let mut page = Page::new(width);
     write_opening(&mut page, report);
+    if !report.has_problem() {
+        ledger::write_summary(&mut page, report);
+    }
     for finding in report.findings.iter().take(MOST_FINDINGS) {
         write_finding(&mut page, finding, &report.outcome);
     }
@@ -100,8 +103,11 @@ pub fn write_finding(page: &mut Page, finding: &Finding, outcome: &Outcome) {
         );
     }
     finding.evidence.iter().for_each(|evidence| page.field(evidence.label, &evidence.text));
-    if let Some(place) = &finding.allocated_at {
-        excerpt::write(page, place);
+    for (label, place) in finding.places() {
+        excerpt::write(page, label, place);
+        if Some(place) == finding.kept_at.as_ref() && !finding.kept_from.is_empty() {
+            page.field("called", &format!("from {}", excerpt::calls(&finding.kept_from)));
+        }
     }
     if let Some(seconds) = finding.seconds_to_limit {
         let on_host = outcome.limit.as_ref().filter(|_| finding.device == memwhy_record::Device::HOST);

@@ -16,7 +16,7 @@ pub fn warning(forecast: &Forecast, recording: Option<&Path>, width: usize) -> S
     page.wrapped(&format!("{}: ", paint(YELLOW, "memwhy: warning")), 2, &story);
     page.field("cause", &format!("{}: {}", finding.cause.name, finding.summary));
     finding.holder.iter().for_each(|holder| page.field("held by", holder));
-    finding.allocated_at.iter().for_each(|place| page.field("allocated", &format!("at {}", place.short())));
+    finding.places().for_each(|(label, place)| page.field(label, &format!("at {}", place.short())));
     recording
         .iter()
         .for_each(|path| page.field("more", &format!("memwhy report {}", memwhy_report::shell::quoted(path))));

@@ -15,6 +15,7 @@ use memwhy_report::{Doubt, Finding, HolderPath, Place, RowKind, Settled, Settlin
 
 use crate::attribution::{Cover, Verdict};
 use crate::evidence::{ANY_WORK, Counter, Observed};
+use crate::rules::native_cache;
 
 /// What a line's first passes allocate is set-up: compiling, workspaces, an optimizer's state.
 const SET_UP_VISITS: u64 = 3;
@@ -90,7 +91,8 @@ pub fn close(observed: &Observed, verdict: &mut Verdict) -> Vec<Doubt> {
     if !has_finding && doubts.iter().all(|doubt| doubt.device != Device::HOST) {
         doubts.extend(untracked::on_host(observed));
     }
-    doubts.extend(untracked::on_gpu(observed));
+    let has_gpu_cache = verdict.findings.iter().any(|it| it.device != Device::HOST && *it.cause == native_cache::CAUSE);
+    doubts.extend(untracked::on_gpu(observed).filter(|_| !has_gpu_cache));
     let contradicted =
         verdict.claims.iter().filter(|claim| claim.sites.first().is_some_and(|it| doubted.contains(&it.site)));
     let contradicted: Vec<&HolderPath> = contradicted.filter_map(|claim| claim.holder.as_ref()).collect();

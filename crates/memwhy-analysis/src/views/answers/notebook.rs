@@ -70,6 +70,25 @@ pub fn familiar_name(path: &HolderPath) -> HolderPath {
     HolderPath::of_steps([&output, rest].concat())
 }
 
+fn variable_of(path: &str) -> &str {
+    path.split(['.', '[']).next().unwrap_or(path)
+}
+
+/// The user's variables that keep most of an output alive too, as an optimizer does a model's weights.
+fn users_other_names<'a>(output: Held<'a>) -> Vec<&'a str> {
+    let is_users = |name: &&str| {
+        !name.starts_with('_')
+            && !["Out", "In", "sys", "get_ipython", "exit", "quit", "builtins", "IPython", "ipykernel"].contains(name)
+            && !name.ends_with(')')
+    };
+    output
+        .descent(crate::attribution::DOMINANT_SHARE, Held::bytes)
+        .flat_map(Held::sharers)
+        .map(variable_of)
+        .filter(is_users)
+        .collect()
+}
+
 fn explain_outputs(finding: &mut Finding, owners: &[Held]) {
     let mut owners = owners.to_vec();
     owners.sort_by_key(|owner| std::cmp::Reverse(owner.bytes()));
@@ -85,6 +104,18 @@ fn explain_outputs(finding: &mut Finding, owners: &[Held]) {
         .to_owned();
     // `%reset out` would miss the copy of `_` that IPython hides from `%who`.
     let commands = units::list(owners.iter().take(5).map(|owner| format!("`%xdel {}`", owner.path())));
+    let mut others: Vec<&str> = owners.iter().flat_map(|&owner| users_other_names(owner)).collect();
+    others.sort_unstable();
+    others.dedup();
+    if !others.is_empty() {
+        let paths = owners.iter().flat_map(|owner| owner.sharers()).filter(|path| others.contains(&variable_of(path)));
+        finding.prove("also held", format!("by {}; it is freed only when all of them let go", units::list(paths)));
+    }
+    let commands = if others.is_empty() {
+        commands
+    } else {
+        format!("{commands}, and `del {}` too; either alone frees little", others.join(", "))
+    };
     finding.fix = format!("Run {commands}. To keep it from happening, end such a line with `;`, or `print` the value.");
 }
 

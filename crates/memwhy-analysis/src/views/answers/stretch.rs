@@ -96,6 +96,7 @@ impl<'a> Comparison<'a> {
             };
             (finding.why, finding.fix) =
                 libraries::for_chain(&held.chain()).map_or_else(general, |advice| (advice.why, advice.fix));
+            crate::rules::add_keeper(observed, &suspect, &mut finding);
             finding
         });
         let earlier = self.then(held).and_then(|then| then.holding.origins.as_ref());

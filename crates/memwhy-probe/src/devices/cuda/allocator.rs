@@ -48,7 +48,9 @@ pub(super) fn from_module<'py>(py: Python<'py>, module: &str, name: &str) -> Opt
 #[derive(Clone, Copy, Default)]
 pub struct Counters {
     pub reserved: u64,
-    pub active: u64,
+    pub allocated: u64,
+    /// Freed, but not to be used again until another stream has caught up.
+    pub waiting: u64,
     /// Free bytes in segments that also have live blocks.
     pub stranded: u64,
 }
@@ -57,19 +59,21 @@ pub struct Counters {
 pub(super) fn counters(py: Python, device: Device) -> Counters {
     let ask = || {
         let statistics = from_module(py, "torch._C", "_cuda_memoryStats")?.call1((device.0 - 1,)).ok()?;
-        let current =
-            |name: &str| statistics.get_item(name).ok()?.get_item("all").ok()?.get_item("current").ok()?.extract().ok();
+        let current = |name: &str| -> Option<u64> {
+            statistics.get_item(name).ok()?.get_item("all").ok()?.get_item("current").ok()?.extract().ok()
+        };
         Some(Counters {
             reserved: current("reserved_bytes")?,
-            active: current("active_bytes")?,
+            allocated: current("allocated_bytes")?,
+            waiting: current("active_bytes")?.saturating_sub(current("allocated_bytes")?),
             stranded: current("inactive_split_bytes")?,
         })
     };
     let exact = has_tensors(Some(device)).then(|| queries::beside_capture(|| without_waiting(py, ask))?).flatten();
     exact.unwrap_or_else(|| Counters {
         reserved: events::reserved(device),
-        active: events::allocated(device),
-        stranded: 0,
+        allocated: events::allocated(device),
+        ..Counters::default()
     })
 }
 

@@ -1,8 +1,8 @@
 //! What the hooks note about CUDA as it happens.
 
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
-use memwhy_record::{Device, Role, Stage};
+use memwhy_record::{CudaGraphs, Device, Role, Stage};
 
 use super::queries;
 use crate::tracking;
@@ -16,8 +16,28 @@ pub fn capturing(is_under_way: bool) {
     CAPTURING.store(is_under_way, Relaxed);
 }
 
-pub(super) fn is_capturing() -> bool {
+pub fn is_capturing() -> bool {
     CAPTURING.load(Relaxed)
+}
+
+static GRAPHS: AtomicU32 = AtomicU32::new(0);
+static REPLAYS: AtomicU64 = AtomicU64::new(0);
+
+pub fn graph_captured() {
+    GRAPHS.fetch_add(1, Relaxed);
+}
+
+pub fn graph_destroyed() {
+    let _ = GRAPHS.fetch_update(Relaxed, Relaxed, |count| count.checked_sub(1));
+}
+
+pub fn graph_replayed() {
+    REPLAYS.fetch_add(1, Relaxed);
+}
+
+pub fn graphs() -> Option<CudaGraphs> {
+    Some(CudaGraphs { alive: GRAPHS.load(Relaxed), replays: REPLAYS.load(Relaxed) })
+        .filter(|it| *it != CudaGraphs::default())
 }
 
 static DRIVER_IS_WATCHED: AtomicBool = AtomicBool::new(false);

@@ -9,6 +9,7 @@ mod reading;
 mod refusal;
 pub mod segments;
 pub mod stages;
+mod streams;
 
 pub use overhead::measure as measure_overhead;
 pub use queries::{Function, connect};

@@ -41,7 +41,9 @@ pub fn connect() {
     if SEARCHED_AT.load(Relaxed) == loads {
         return;
     }
-    if let Some(driver) = libraries::list().0.iter().find(|library| library.name().starts_with("libcuda.so")) {
+    let (loaded, _) = libraries::list();
+    if let Some(driver) = loaded.iter().find(|library| library.name().starts_with("libcuda.so")) {
+        super::streams::connect(&loaded);
         libraries::keep_loaded(driver);
         let _ = ANSWERERS.set(QUESTIONS.map(|name| libraries::symbol_in(driver, name)));
     }

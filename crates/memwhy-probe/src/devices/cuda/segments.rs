@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use memwhy_record::Device;
 
-use super::{events, queries};
+use super::{events, queries, streams};
 use crate::tracking::native_stack::{DriverCaller, driver_caller};
 use crate::tracking::{self, LARGE, Pool, Segment, Via, sampler, trace};
 
@@ -46,8 +46,21 @@ pub fn allocated(address: usize, size: usize, source: Source) {
         DriverCaller::Plugin => Pool::Pluggable,
     };
     let is_piece = is_mapped && pool != Pool::Pluggable;
-    let segment = Segment { device, size: size as u64, pool, is_piece, is_asleep: false };
+    let segment =
+        Segment { device, size: size as u64, pool, stream: streams::current(device), is_piece, is_asleep: false };
     tracking::with_tracker(|tracker| tracker.cuda.segments.insert(address, segment));
+}
+
+/// `torch.compile` warms a graph up in the graph's own pool, on the stream that then captures it. Any other segment of
+/// that stream that was free has just been given back, since PyTorch empties its cache before a capture.
+pub fn capture_began() {
+    let Some(device) = queries::current_device() else { return };
+    let stream = streams::current(device);
+    tracking::with_tracker(|tracker| {
+        let segments = tracker.cuda.segments.values_mut().filter(|segment| segment.pool == Pool::Default);
+        let own = segments.filter(|segment| stream != 0 && (segment.device, segment.stream) == (device, stream));
+        own.for_each(|segment| segment.pool = Pool::Graph);
+    });
 }
 
 pub fn freeing(address: usize) {

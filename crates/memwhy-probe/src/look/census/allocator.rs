@@ -19,6 +19,7 @@ pub struct Heaps {
     pub other_in_use: Option<u64>,
     /// Resident bytes that could not be told used or free.
     pub unread: u64,
+    pub free_in_thread_arenas: u64,
 }
 
 /// `placed` are the ranges that are known to be something else.
@@ -41,9 +42,13 @@ fn survey_glibc(evidence: &Evidence, memory: &mut Checked) -> Heaps {
     };
     // Neighbours are measured together, since a heap has millions of chunks.
     let (mut in_use, mut unread, mut run) = (0, 0, 0..0);
+    let mut free_in_thread_arenas = 0;
     for heap in &ranges {
+        let (before, mut large) = (in_use + unread, 0);
         glibc::read_heap(memory, heap.clone(), &known, |stretch| match stretch {
-            Stretch::InUse(chunk) if chunk.len() >= LARGE && is_tracked(chunk.start + glibc::HEADER) => {}
+            Stretch::InUse(chunk) if chunk.len() >= LARGE && is_tracked(chunk.start + glibc::HEADER) => {
+                large += pages.resident_in(chunk)
+            }
             Stretch::InUse(chunk) if chunk.start == run.end => run.end = chunk.end,
             Stretch::InUse(chunk) => in_use += pages.resident_in(std::mem::replace(&mut run, chunk)),
             Stretch::Unread(range) => {
@@ -58,8 +63,12 @@ fn survey_glibc(evidence: &Evidence, memory: &mut Checked) -> Heaps {
                 unread += pages.resident_in(range).saturating_sub(known);
             }
         });
+        in_use += pages.resident_in(std::mem::take(&mut run));
+        if glibc::is_threads_heap(memory, heap) {
+            free_in_thread_arenas += pages.resident_in(heap.clone()).saturating_sub(in_use + unread - before + large);
+        }
     }
-    Heaps { ranges, other_in_use: Some(in_use + pages.resident_in(run)), unread }
+    Heaps { ranges, other_in_use: Some(in_use), unread, free_in_thread_arenas }
 }
 
 /// Another allocator's memory is the anonymous mappings in which its blocks are found.
@@ -80,7 +89,11 @@ fn survey_other(evidence: &Evidence, placed: &[Range<usize>]) -> Heaps {
     let large: u64 = large
         .map(|entry| rounded_size.map_or(entry.block.size, |round| round(entry.block.size as usize, 0) as u64))
         .sum();
-    Heaps { ranges, other_in_use: evidence.reported_in_use.map(|bytes| bytes.saturating_sub(large)), unread: 0 }
+    Heaps {
+        ranges,
+        other_in_use: evidence.reported_in_use.map(|bytes| bytes.saturating_sub(large)),
+        ..Heaps::default()
+    }
 }
 
 fn function(name: &CStr) -> Option<usize> {

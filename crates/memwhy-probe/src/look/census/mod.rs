@@ -6,7 +6,7 @@ pub mod gpu;
 use std::ops::{ControlFlow, Range};
 
 pub use allocator::reported_in_use;
-use memwhy_record::{Census, Device, Region, SiteKind};
+use memwhy_record::{Census, Device, Region, Role, SiteKind};
 use memwhy_system::maps::{Tally, is_thread_stack};
 use memwhy_system::pages::Pages;
 
@@ -41,10 +41,13 @@ pub fn take(evidence: &Evidence, memory: &mut Checked) -> Census {
     let pinned: Vec<_> =
         blocks.entries.iter().filter(|entry| entry.block.via == Via::Pinned).map(Entry::range).collect();
     pinned.iter().for_each(|range| place(range.clone(), Region::Pinned, ""));
+    let weights = mapped_weights(evidence);
+    weights.iter().for_each(|(range, role)| place(range.clone(), Region::MappedWeights, role.label()));
+    let named = sorted(&pinned.into_iter().chain(weights.into_iter().map(|(range, _)| range)).collect::<Vec<_>>());
     for mapping in &pages.mappings {
         if let Some((region, label)) = mapping.named_region() {
             let region = if label.starts_with("_probe.") { Region::Memwhy } else { region };
-            gaps(mapping.range.clone(), &pinned).into_iter().for_each(|part| place(part, region, label));
+            gaps(mapping.range.clone(), &named).into_iter().for_each(|part| place(part, region, label));
         }
     }
     for (library, range) in zero_filled_data() {
@@ -84,7 +87,17 @@ pub fn take(evidence: &Evidence, memory: &mut Checked) -> Census {
     }
     placed.extend(heaps.ranges);
     place_leftovers(pages, memory, &placed, &mut tally);
-    tally.into_census(pages.resident)
+    Census { free_in_thread_arenas: heaps.free_in_thread_arenas, ..tally.into_census(pages.resident) }
+}
+
+/// A model's parameters and buffers that are read in place from a file. In a download cache its name is only a hash.
+fn mapped_weights(evidence: &Evidence) -> Vec<(Range<usize>, Role)> {
+    let is_in_file = |buffer: &&Buffer| {
+        let region = evidence.pages.mapping_at(buffer.address).and_then(|mapping| mapping.named_region());
+        buffer.device == Device::HOST && region.is_some_and(|(region, _)| region == Region::MappedFiles)
+    };
+    let weights = evidence.buffers.iter().filter(|buffer| matches!(buffer.role, Role::Parameters | Role::Buffers));
+    weights.filter(is_in_file).map(|it| (it.address..it.address + it.length as usize, it.role)).collect()
 }
 
 fn malloc_blocks(blocks: &Blocks) -> impl Iterator<Item = &Entry> {
@@ -128,7 +141,7 @@ fn classify_buffer(buffer: &Buffer) -> Option<(Region, &'static str)> {
 fn classify<'a>(evidence: &Evidence<'a>, entry: &Entry) -> (Region, &'a str) {
     let site = evidence.blocks.site(entry);
     entry.buffer.and_then(|index| classify_buffer(&evidence.buffers[index])).unwrap_or_else(|| match site.kind {
-        SiteKind::Tensor => (Region::Tensors, entry.block.role.label()),
+        SiteKind::Tensor => (Region::Tensors, site.role.unwrap_or(entry.block.role).label()),
         SiteKind::Array => (Region::Arrays, ""),
         SiteKind::Python => (Region::PythonObjects, ""),
         _ if site.library.starts_with("libcuda.so") => (Region::GpuDriver, site.library.as_str()),
@@ -164,14 +177,17 @@ fn share_out_small_blocks(evidence: &Evidence, total: Option<u64>, tally: &mut T
     }
     let is_counted = |entry: &Entry| entry.buffer.is_some_and(|index| classify_buffer(&buffers[index]).is_some());
     let sampled = || malloc_blocks(blocks).filter(|entry| !entry.block.is_exact() && !is_counted(entry));
-    let estimate: u64 = sampled().map(|entry| entry.block.weight).sum();
+    let weight = |entry: &Entry| {
+        if blocks.site(entry).kind == SiteKind::Native { entry.padded_weight() } else { entry.block.weight }
+    };
+    let estimate: u64 = sampled().map(weight).sum();
     let room = total.map_or(estimate, |total| total.saturating_sub(counted));
     let scale = (room as f64 / estimate.max(1) as f64).min(1.0);
     for entry in sampled() {
         let (region, label) = classify(evidence, entry);
-        tally.add(region, label, (entry.block.weight as f64 * scale) as u64);
+        tally.add(region, label, (weight(entry) as f64 * scale) as u64);
     }
-    // A library's constructors run before its imports can be patched. Chunk headers and padding end up here too.
+    // A library's constructors run before its imports can be patched. The padding of Python's blocks ends up here too.
     tally.add(Region::NativeHeap, BEFORE_TRACKING, room.saturating_sub(estimate));
     counted + room
 }

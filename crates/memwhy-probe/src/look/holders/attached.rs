@@ -48,11 +48,7 @@ pub fn attach_native_blocks(heap: &mut Heap, blocks: &Blocks, pages: &Pages, mem
                 else {
                     continue;
                 };
-                // Reading a driver's mapping could move memory off a GPU.
-                let is_plain = pages
-                    .mapping_at(pointer)
-                    .is_some_and(|mapping| mapping.accessible && mapping.named_region().is_none());
-                if !is_plain || !seen.insert(pointer) {
+                if !is_plain(pages, pointer) || !seen.insert(pointer) {
                     continue;
                 }
                 if let Some(block) = blocks
@@ -79,8 +75,13 @@ pub fn attach_native_blocks(heap: &mut Heap, blocks: &Blocks, pages: &Pages, mem
     }
 }
 
+/// Reading a driver's mapping could move memory off a GPU.
+pub(super) fn is_plain(pages: &Pages, address: usize) -> bool {
+    pages.mapping_at(address).is_some_and(|mapping| mapping.accessible && mapping.named_region().is_none())
+}
+
 /// How far to search behind a pointer: not into a neighbour, where glibc's header tells.
-fn structure_size(memory: &mut Checked, pointer: usize) -> Option<usize> {
+pub(super) fn structure_size(memory: &mut Checked, pointer: usize) -> Option<usize> {
     if crate::platform::real::allocator().is_some_and(|allocator| allocator.is_glibc) {
         glibc::chunk_size(memory, pointer).filter(|&size| size < 1 << 20).map(|size| size - 8)
     } else {

@@ -1,6 +1,8 @@
 //! From a copied heap to a small tree of holders. Runs after the program has resumed.
 
+mod arrow;
 mod attached;
+mod instances;
 mod ranking;
 mod roles;
 mod sharing;
@@ -8,7 +10,9 @@ mod spelling;
 mod subject;
 mod summary;
 
+pub use arrow::attach_arrow_buffers;
 pub use attached::attach_native_blocks;
-pub use roles::{ModuleNames, assign_roles};
+pub use instances::{Instance, instances};
+pub use roles::{ModuleNames, assign_roles, is_in_autocast};
 pub use subject::{paths_to_subject, size_of_subject};
 pub use summary::{Detail, summarize};

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use memwhy_graph::{Edge, Node};
-use memwhy_record::Role;
+use memwhy_record::{Device, Role};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::look::heap::{Form, Heap, Label, Way};
@@ -57,8 +57,11 @@ pub fn assign_roles(heap: &mut Heap) -> (ModuleNames, Vec<usize>) {
 
     let names = name_modules(heap, &modules);
     let owners = heap.buffers.iter_mut().map(|buffer| {
+        // A gathered copy of sharded weights is saved for backward like an activation; its site has said what it is.
+        let found =
+            roles.get(&buffer.node).filter(|(role, _)| *role != Role::Activations || buffer.role == Role::Other);
         let owner;
-        (buffer.role, owner) = roles.get(&buffer.node).copied().unwrap_or((Role::Other, 0));
+        (buffer.role, owner) = found.copied().unwrap_or((buffer.role, 0));
         owner
     });
     (names, owners.collect())
@@ -99,6 +102,14 @@ fn table(heap: &Heap, node: Node, name: &str) -> impl Iterator<Item = Edge> {
     dict.into_iter().flat_map(|(_, dict)| heap.graph.edges(dict)).copied()
 }
 
+/// A `with` statement keeps its context manager's `__exit__` on the frame's stack.
+pub fn is_in_autocast(heap: &Heap) -> bool {
+    let on_stacks =
+        heap.roots.iter().filter(|root| root.is_frame).flat_map(|root| targets(heap, root.node, Way::Temporary));
+    let mut managers = on_stacks.flat_map(|method| heap.graph.edges(method).iter().take(4));
+    managers.any(|edge| heap.kind(edge.target).derives_from("torch.amp.autocast_mode.autocast"))
+}
+
 fn name_modules(heap: &Heap, modules: &[Node]) -> ModuleNames {
     let children: FxHashSet<Node> =
         modules.iter().flat_map(|&module| table(heap, module, "_modules")).map(|edge| edge.target).collect();
@@ -120,18 +131,20 @@ fn name_modules(heap: &Heap, modules: &[Node]) -> ModuleNames {
     names
 }
 
-/// Whether this is a module that has parameters, all of them on the host.
-pub fn has_weights_on_host(heap: &Heap, module: Node, on_gpu: &FxHashSet<Node>) -> bool {
+/// Whether this is a module that has parameters on the host and none elsewhere. `devices` has those of the storages
+/// with any memory; a compiler's fake weights and FSDP's freed ones have none.
+pub fn has_weights_on_host(heap: &Heap, module: Node, devices: &FxHashMap<Node, Device>) -> bool {
     if !heap.kind(module).derives_from(MODULE) {
         return false;
     }
     let (mut waiting, mut seen, mut has_weights) = (vec![module], FxHashSet::default(), false);
     while let Some(module) = waiting.pop() {
         for storage in table(heap, module, "_parameters").flat_map(|edge| storages(heap, edge.target)) {
-            if on_gpu.contains(&storage) {
-                return false;
+            match devices.get(&storage) {
+                Some(&Device::HOST) => has_weights = true,
+                Some(_) => return false,
+                None => {}
             }
-            has_weights = true;
         }
         waiting.extend(table(heap, module, "_modules").map(|edge| edge.target).filter(|&child| seen.insert(child)));
     }

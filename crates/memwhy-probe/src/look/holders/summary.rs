@@ -53,7 +53,8 @@ pub fn summarize(heap: &Heap, held_outside: &[Node], samples: &[Sample], detail:
     let mut origins = origins_by_group(&groups, &kept, samples);
     let mut others = other_paths(&speller, &ranking, &weights(), &groups, &kept);
 
-    let on_gpu = heap.buffers.iter().filter(|buffer| buffer.device != Device::HOST).map(|buffer| buffer.node).collect();
+    let storages = heap.buffers.iter().filter(|buffer| holdings.len() > 1 && buffer.kind == BufferKind::Storage);
+    let devices = storages.map(|buffer| (buffer.node, buffer.device)).collect();
     let mut holders = Vec::new();
     let mut shown_as: FxHashMap<u32, u32> = FxHashMap::default();
     for (id, group) in (0..).zip(&groups.groups).filter(|(id, _)| kept.contains_key(id)) {
@@ -83,7 +84,7 @@ pub fn summarize(heap: &Heap, held_outside: &[Node], samples: &[Sample], detail:
             counts: heap.counts_of(member),
             also_held_by: others.remove(&id).unwrap_or_default(),
             weights_on_host: holdings[1..].iter().any(|on_device| on_device[id as usize].bytes > 0)
-                && has_weights_on_host(heap, member, &on_gpu),
+                && has_weights_on_host(heap, member, &devices),
             holdings: on_devices.collect(),
             within_forward: parent.is_none()
                 && heap.roots.iter().any(|root| root.node == member && root.within_forward),

@@ -41,6 +41,7 @@ struct Located<'a> {
     finding: &'a Finding,
     further_advice: Vec<memwhy_report::Evidence>,
     place: Option<usize>,
+    kept_place: Option<usize>,
     /// Indices of the processes that have it, the one that the figures are for first.
     processes: Vec<usize>,
 }
@@ -72,6 +73,7 @@ pub fn report(recordings: &[Recording], report: &Report) -> Result<String> {
         finding,
         further_advice: finding.further_advice().collect(),
         place: finding.allocated_at.clone().map(|place| places.of_place(place)),
+        kept_place: finding.kept_at.clone().map(|place| places.of_place(place)),
         processes: processes_with(finding, &report.processes),
     };
     let findings = report.findings.iter().map(locate).collect();

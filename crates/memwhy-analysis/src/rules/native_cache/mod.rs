@@ -1,3 +1,7 @@
+mod autocast;
+mod compiled;
+mod cuda_graphs;
+
 use memwhy_record::{Device, Look, Region, SiteBytes, SiteKind, Unheld};
 use memwhy_report::units::bytes;
 use memwhy_report::{Cause, Finding, Severity};
@@ -14,13 +18,17 @@ pub static CAUSE: Cause = Cause {
     page: "\
 PyTorch's libraries prepare something for each shape of input that they meet, and keep it: oneDNN a primitive, cuDNN an
 execution plan, cuFFT a plan with its workspace. With inputs of ever new sizes, those come to gigabytes before their limits
-are reached. The profiler likewise keeps every event that it has recorded.
+are reached. The profiler likewise keeps every event that it has recorded, `torch.compile` every variant that it has
+compiled, and an open `autocast` block a cast of every weight that it has met.
 
 ## How memwhy decides
 
 Memory that no Python object holds has piled up, and the native functions that allocated it, or their library, are those of one of
 these caches. On the host, such small blocks also keep malloc from giving back what is freed around them, and that counts in the
 finding's bytes. For cuFFT, so does what the driver takes for each plan.
+
+Compiled variants are Python objects that the compiler allocated. CUDA graphs count from eight, if new ones were still
+being captured in the second half of the work. Autocast's casts are tensors from a model's pass that pile up while a block is open.
 
 ## What to change
 
@@ -30,12 +38,23 @@ finding's bytes. For cuFFT, so does what the driver takes for each plan.
 | cuDNN | `TORCH_CUDNN_V8_API_LRU_CACHE_LIMIT`, which is 10,000 by default |
 | cuFFT | `torch.backends.cuda.cufft_plan_cache[0].max_size`, which is 4,096 by default |
 | The profiler | `schedule=torch.profiler.schedule(...)`, with `repeat=1` |
+| `torch.compile` | `dynamic=True`; `torch.compiler.reset()` between models |
+| CUDA graphs | One `pool=` for all; `torch._inductor.config.triton.cudagraph_skip_dynamic_graphs` |
+| Autocast | A block around each forward pass, not around the loop; or `cache_enabled=False` |
 
 A bound costs the time to prepare each shape again. Padding the inputs to a few sizes saves both.
 ",
 };
 
-pub(super) static RULE: Rule = Rule { cause: &CAUSE, detectors: &[Detector::Process(detect)] };
+pub(super) static RULE: Rule = Rule {
+    cause: &CAUSE,
+    detectors: &[
+        Detector::BeforeHolders(autocast::detect),
+        Detector::Holder(compiled::RULE),
+        Detector::Process(detect),
+        Detector::Process(cuda_graphs::detect),
+    ],
+};
 
 fn detect(observed: &Observed, verdict: &Verdict) -> Vec<Found> {
     native_caches::ALL.iter().filter_map(|cache| find(observed, verdict, cache)).collect()
@@ -67,6 +86,7 @@ fn find(observed: &Observed, verdict: &Verdict, cache: &NativeCache) -> Option<F
         observed.finding(&CAUSE, if is_problem { Severity::Problem } else { Severity::Note }, device, own + around);
     let resident = || parts().map(|part| SiteBytes { site: part.unheld.site, bytes: part.decision.largest });
     finding.allocated_at = observed.main_place(resident());
+    finding.kept_at = finding.allocated_at.clone();
     finding.library = observed.site(parts().next()?.unheld.site).map(|site| site.library_name().to_owned());
     describe_growth(observed, &mut finding, &parts().map(|part| &part.decision).collect::<Vec<_>>());
     explain(&mut finding, cache, around);

@@ -1,3 +1,5 @@
+mod towering;
+
 use memwhy_record::{Device, Look, Role, SiteBytes};
 use memwhy_report::units::{self, bytes};
 use memwhy_report::{Cause, Evidence, Finding, Part, PeakBreakdown, Severity};
@@ -9,7 +11,7 @@ use crate::step::Step;
 
 pub static CAUSE: Cause = Cause {
     name: "peak",
-    mechanism: "The memory ran out with no leak: what was alive at that moment.",
+    mechanism: "The memory ran out with no leak: what the step needs. As a note: one line sets a peak far above the rest of the run.",
     page: "\
 Nothing piled up; one step needs more than there is.
 
@@ -22,6 +24,9 @@ by line. After a refused allocation the finding also names the largest holders.
 
 If a model was at work, memwhy estimates what the whole step needs: the layers that had not yet run, the logits, the gradients
 and the optimizer's state. It says how sure that is, and which limit was met.
+
+Where nothing ran out, it is a note if one line, or one call of a library, has temporaries without which the peak would be 256 MiB
+and a fifth lower. Its bytes are then that difference. A model's training steps are the level of the run, and never such a line.
 
 ## What to change
 
@@ -40,7 +45,8 @@ what is only estimated here.
 ",
 };
 
-pub(super) static RULE: Rule = Rule { cause: &CAUSE, detectors: &[Detector::Process(detect)] };
+pub(super) static RULE: Rule =
+    Rule { cause: &CAUSE, detectors: &[Detector::Process(detect), Detector::Process(towering::detect)] };
 
 fn detect(observed: &Observed, verdict: &Verdict) -> Vec<Found> {
     let refusing = observed.process.failures.last().map(|failure| Device(failure.device));

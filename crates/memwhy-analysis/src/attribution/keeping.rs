@@ -1,0 +1,181 @@
+//! Finds the statement in the user's code that stores a holder's objects, or that calls the library that does.
+//!
+//! The source gives the statements that could. The stacks that allocated the objects tell which of them ran along with
+//! that. If two are equally likely there is no answer, since a wrong line is worse than none.
+
+use memwhy_record::{Frame, HolderKind, Recording, StepKind, Usage};
+use memwhy_report::Place;
+
+use super::Suspect;
+use crate::evidence::{Held, Line, Mentioned, Observed, mentions_of, mentions_where};
+
+/// Calls are followed this far from a statement towards the code that allocated.
+const CALLERS_FOLLOWED: usize = 4;
+
+pub struct Keeper {
+    pub place: Place,
+    /// Innermost first.
+    pub calls: Vec<Place>,
+}
+
+/// How a statement stands to the code that allocated, nearest first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Nearness {
+    /// It was running, for this many bytes.
+    Running(std::cmp::Reverse<u64>),
+    /// It is in the same loop or, where there is none, in the same function.
+    Beside,
+    /// Its function is called from such a statement.
+    Called,
+    /// It can run again and again, and no more is known.
+    Repeatable,
+}
+
+struct Scene<'a> {
+    recording: &'a Recording,
+    /// The user's frames, innermost first, and the bytes that were allocated under them.
+    stacks: Vec<(Vec<&'a Frame>, u64)>,
+}
+
+/// `kept_by` are the starts of the names of a library's functions that are known to do the keeping.
+pub fn keeper(observed: &Observed, suspect: &Suspect, kept_by: &[&str]) -> Option<Keeper> {
+    let (held, recording) = (suspect.main_part(), observed.run.recording);
+    let scene = Scene::new(observed, held);
+    if matches!(held.root().kind(), HolderKind::GarbageCycle | HolderKind::NativeCycle) {
+        let link = held.root().holder.steps.iter().rfind(|step| step.kind() == StepKind::Attribute)?;
+        let links =
+            mentions_where(recording, |it| it.name == link.name && it.is_attribute && it.usage() == Usage::Bind);
+        return scene.likeliest(links, Nearness::Repeatable);
+    }
+    let calls = mentions_where(recording, |it| {
+        it.usage() == Usage::Call && kept_by.iter().any(|name| it.name.starts_with(name))
+    });
+    if !calls.is_empty() {
+        return scene.likeliest(calls, Nearness::Repeatable);
+    }
+    let in_library = || {
+        let place = observed.call_into(observed.package_keeping(held)?, suspect.sites())?;
+        let stack = scene
+            .stacks
+            .iter()
+            .find_map(|(frames, _)| Some(&frames[frames.iter().position(|it| Place::from(*it) == place)? + 1..]));
+        Some(Keeper { calls: stack.unwrap_or_default().iter().map(|&frame| frame.into()).collect(), place })
+    };
+    in_library().or_else(|| scene.by_name(held, suspect.growing().is_some()))
+}
+
+impl<'a> Scene<'a> {
+    fn new(observed: &Observed<'a>, held: Held) -> Self {
+        let mut stacks = Vec::new();
+        for (site, bytes) in held
+            .sites()
+            .filter(|it| !observed.is_import(it.site))
+            .filter_map(|it| Some((observed.site(it.site)?, it.bytes)))
+        {
+            // A call path leaves out what is within a model's call, and a site's stack what is far out.
+            let mut frames: Vec<&Frame> = site.frames.iter().filter(|frame| frame.own).collect();
+            let path = site.path.and_then(|path| observed.process.call_paths.get(&path));
+            let outer = path.iter().flat_map(|path| &path.frames).filter(|frame| frame.own && !frames.contains(frame));
+            frames.extend(outer.collect::<Vec<_>>());
+            stacks.push((frames, bytes));
+        }
+        Self { recording: observed.run.recording, stacks }
+    }
+
+    fn by_name(&self, held: Held, is_growing: bool) -> Option<Keeper> {
+        let nearest = held.ancestry().find(|above| above.has_name());
+        let below = held
+            .descent(super::DOMINANT_SHARE, Held::bytes)
+            .skip(1)
+            .take_while(|it| !it.is_item() && !it.is_internal());
+        let above = held.ancestry().filter(|it| it.has_name()).find(|it| !it.mentions(self.recording).is_empty());
+        below.filter(|it| it.has_name()).collect::<Vec<_>>().into_iter().rev().chain(above).find_map(|named| {
+            let mentions = named.mentions(self.recording);
+            let key = held
+                .ancestry()
+                .find(|it| it.parent().is_some_and(|parent| parent.index == named.index) && it.via() == StepKind::Key);
+            let has_other_key =
+                |it: &Mentioned| key.zip(it.mention.fields.first()).is_some_and(|(key, own)| key.name() != own);
+            let used_as = |usages: &[Usage]| {
+                mentions
+                    .iter()
+                    .copied()
+                    .filter(|it| usages.contains(&it.usage()) && !has_other_key(it))
+                    .collect::<Vec<_>>()
+            };
+            // Further out, a name is that of the owner, which may have been stored long before.
+            let is_own_name = nearest.is_none_or(|nearest| named.ancestry().any(|it| it.index == nearest.index));
+            let stores = used_as(&[Usage::Store, Usage::StoreByKey]);
+            let farthest = if is_own_name { Nearness::Repeatable } else { Nearness::Called };
+            if let Some(found) = self.likeliest(stores.clone(), farthest) {
+                return Some(found);
+            }
+            // What grows was not made by the statement that first gave it its name, unless that is still running.
+            let is_set_on_many = named.holder.members > 1 || !is_growing;
+            let bound = self.likeliest(
+                used_as(&[Usage::Bind]),
+                if is_set_on_many { Nearness::Called } else { Nearness::Running(std::cmp::Reverse(0)) },
+            );
+            let is_plain = named.kind() == HolderKind::Container && !named.derives_from("functools._lru_cache_wrapper");
+            let called = || {
+                self.likeliest(used_as(&[Usage::Call, Usage::Method]), Nearness::Called)
+                    .filter(|_| !is_plain && is_growing)
+            };
+            bound.filter(|_| is_own_name && stores.is_empty()).or_else(called)
+        })
+    }
+
+    fn likeliest(&self, candidates: Vec<Mentioned>, farthest: Nearness) -> Option<Keeper> {
+        let rate = |found: Mentioned| {
+            let (nearness, calls) = self.nearness(found, CALLERS_FOLLOWED)?;
+            Some((nearness, found.line.place(self.recording), calls)).filter(|_| nearness <= farthest)
+        };
+        let mut rated: Vec<_> = candidates.into_iter().filter_map(rate).collect();
+        rated.sort();
+        rated.dedup_by(|a, b| a.1 == b.1);
+        let is_clear = rated.get(1).is_none_or(|second| second.0 > rated[0].0);
+        rated.into_iter().next().filter(|_| is_clear).map(|(_, place, calls)| Keeper { place, calls })
+    }
+
+    /// With the calls that lead to it.
+    fn nearness(&self, found: Mentioned, callers: usize) -> Option<(Nearness, Vec<Place>)> {
+        let matching = |is_it: &dyn Fn(Line) -> bool| {
+            let within = |(frames, bytes): &(Vec<&'a Frame>, u64)| {
+                let depth = frames.iter().position(|frame| Line::of(self.recording, frame).is_some_and(is_it))?;
+                Some((*bytes, frames[depth + 1..].iter().map(|&frame| Place::from(frame)).collect::<Vec<_>>()))
+            };
+            let all: Vec<_> = self.stacks.iter().filter_map(within).collect();
+            Some((all.iter().map(|it| it.0).sum::<u64>(), all.into_iter().next()?.1))
+        };
+        let is_beside = |line: Line| {
+            let shares_a_loop = found
+                .line
+                .loops()
+                .next()
+                .map_or(line.loops().next().is_none() && line.function().is_some(), |outermost| {
+                    outermost.lines.contains(line.number)
+                });
+            line.is_in_same_function(found.line) && shares_a_loop
+        };
+        if let Some((bytes, calls)) = matching(&|line| found.is_statement_of(line)) {
+            return Some((Nearness::Running(std::cmp::Reverse(bytes)), calls));
+        } else if let Some((_, calls)) = matching(&is_beside) {
+            return Some((Nearness::Beside, calls));
+        }
+        let Some(function) = found.line.function() else {
+            return found.line.loops().next().map(|_| (Nearness::Repeatable, Vec::new()));
+        };
+        let calls = mentions_of(self.recording, function.called_as()).into_iter().filter(|_| callers > 0);
+        let rated = calls
+            .filter(|call| call.usage() == Usage::Call)
+            .filter_map(|call| Some((self.nearness(call, callers - 1)?, call)));
+        let mut near: Vec<_> = rated.filter(|((nearness, _), _)| *nearness <= Nearness::Called).collect();
+        Some(match (near.pop(), near.is_empty()) {
+            (Some(((_, outer), call)), true) => {
+                (Nearness::Called, [vec![call.line.place(self.recording)], outer].concat())
+            }
+            (Some(_), false) => (Nearness::Called, Vec::new()),
+            (None, _) => (Nearness::Repeatable, Vec::new()),
+        })
+    }
+}

@@ -1,0 +1,99 @@
+//! Finds the one line, or the one call of a library, whose temporaries set a peak far above the rest of the run.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use memwhy_record::{Device, Frame, Phase, Site, SiteBytes, SiteKind, Tick};
+
+use super::naming::DOMINANT_SHARE;
+use crate::evidence::{Counter, Line, Observed, peaks};
+
+/// A line in a loop that has more blocks alive than this is collecting them.
+const MOST_TEMPORARIES: u32 = 64;
+
+pub struct Tower<'a> {
+    /// The user's line, and then its callers.
+    pub frames: &'a [Frame],
+    /// How much lower the peak would be without it.
+    pub bytes: u64,
+    pub tick: &'a Tick,
+    /// As they were in that tick.
+    pub sites: Vec<SiteBytes>,
+    pub is_model: bool,
+}
+
+pub fn tower<'a>(observed: &Observed<'a>, device: Device) -> Option<Tower<'a>> {
+    let ticks = &observed.process.ticks;
+    let range = |tick: &Tick| {
+        tick.devices.iter().find(|level| level.of == device.0).map_or((0, 0), |level| (level.lowest, level.highest))
+    };
+    let at = (0..ticks.len()).max_by_key(|&index| range(&ticks[index]).1)?;
+    let counts =
+        |site: &&Site| site.device == device.0 && site.kind() != SiteKind::Mapping && site.phase() != Phase::Import;
+    let path_of = |site: &Site| Some(observed.process.call_paths.get(&site.path?)?.frames.as_slice());
+    let sites: Vec<(&Site, &[Frame])> =
+        observed.process.sites.values().filter(counts).filter_map(|site| Some((site, path_of(site)?))).collect();
+
+    let measure = |frames: &'a [Frame]| {
+        let own: Vec<&Site> = sites.iter().filter(|(_, path)| path.ends_with(frames)).map(|&(site, _)| site).collect();
+        let ids: BTreeSet<u32> = own.iter().map(|site| site.id).collect();
+        let paths: BTreeSet<u32> = own.iter().filter_map(|site| site.path).collect();
+        let work = || paths.iter().filter_map(|path| observed.work().get(path));
+        let (levels, allocated) = (observed.levels(&ids), Counter::sum(work().map(|it| &it.allocated)));
+        // What is still there just after its last allocation is its result.
+        let kept = levels.iter().skip(allocated.last_active()? + 1).take(3).map(|level| level.lowest).min()?;
+        let others = |(tick, level): (&Tick, &crate::evidence::Level)| {
+            let (lowest, highest) = range(tick);
+            highest.saturating_sub(level.highest).max(lowest.saturating_sub(level.lowest)) + level.highest.min(kept)
+        };
+        let bytes = range(&ticks[at]).1.saturating_sub(ticks.iter().zip(&levels).map(others).max()?);
+        let at_peak = ticks[at].sites.iter().filter(|level| ids.contains(&level.of));
+        let at_peak: Vec<SiteBytes> = at_peak.map(|level| SiteBytes { site: level.of, bytes: level.highest }).collect();
+        let is_model_work = |id| observed.site(id).is_some_and(|site| site.phase().bit() & Phase::MODEL_WORK != 0);
+        let is_model = crate::evidence::majority(at_peak.iter().map(|it| (is_model_work(it.site), it.bytes)))?;
+        // A model's steps are the level of the run. Only a pass beside the training, such as an evaluation, can tower.
+        let is_step = work().any(|it| it.steps.total() > 0 || it.freed_in_backward.total() > bytes / 2);
+        let is_level = is_model && (is_step || observed.steps().total() == 0);
+        let bytes = bytes.min(touched(observed, device, allocated.reached(1)?));
+        (!is_level && !collects(observed, device, frames.first()?, &ids)).then_some(Tower {
+            frames,
+            bytes,
+            tick: &ticks[at],
+            sites: at_peak,
+            is_model,
+        })
+    };
+    // A call of the user's own function is no line of its own.
+    let calls = |path: &'a [Frame]| {
+        (0..path.len())
+            .filter(move |&depth| path[depth].own && (depth == 0 || !path[depth - 1].own))
+            .map(move |depth| &path[depth..])
+    };
+    let is_at_peak = |site: &Site| {
+        ticks[at].sites.iter().any(|it| it.of == site.id && it.highest >= observed.thresholds().waste / 8)
+    };
+    let candidates = sites.iter().filter(|(site, _)| is_at_peak(site)).flat_map(|&(_, path)| calls(path));
+    let key = |frames: &'a [Frame]| frames.iter().map(|frame| (&frame.file, frame.line)).collect::<Vec<_>>();
+    let candidates: BTreeMap<_, _> = candidates.map(|frames| (key(frames), frames)).collect();
+    let towers: Vec<Tower> = candidates.into_values().filter_map(measure).collect();
+    let most = towers.iter().map(|tower| tower.bytes).max()?;
+    towers
+        .into_iter()
+        .filter(|tower| tower.bytes as f64 >= DOMINANT_SHARE * most as f64)
+        .max_by_key(|it| it.frames.len())
+}
+
+/// Pages that are never written cost nothing, so the process must really have grown since this tick.
+fn touched(observed: &Observed, device: Device, since: usize) -> u64 {
+    let highest = observed.process.samples.iter().map(|(_, sample)| sample.peak_resident).max().unwrap_or(0);
+    let then = observed.process.ticks.get(since.saturating_sub(1)).map_or(0.0, |tick| tick.time);
+    let before = observed.process.samples.iter().rfind(|(time, _)| *time <= then).map_or(0, |(_, it)| it.resident);
+    if device == Device::HOST { highest.saturating_sub(before) } else { u64::MAX }
+}
+
+/// Whether the blocks are from many runs of the line, and so kept by something.
+fn collects(observed: &Observed, device: Device, frame: &Frame, sites: &BTreeSet<u32>) -> bool {
+    let is_in_loop = Line::of(observed.run.recording, frame).is_none_or(|line| line.loops().next().is_some());
+    let shares = peaks::highest_by(observed, device, f64::INFINITY).into_iter().flat_map(|peak| &peak.shares);
+    let own = shares.filter(|share| sites.contains(&share.site));
+    is_in_loop && own.max_by_key(|share| share.bytes).is_none_or(|share| share.blocks > MOST_TEMPORARIES)
+}

@@ -1,0 +1,54 @@
+//! Which library some code or some holder belongs to.
+
+use memwhy_record::source::package_of;
+use memwhy_record::{HolderKind, SiteBytes, StepKind};
+use memwhy_report::Place;
+
+use super::{Held, Observed};
+
+impl<'a> Observed<'a> {
+    /// The user's call into a package, within which most of these bytes were allocated.
+    pub fn call_into(&self, package: &str, sites: impl Iterator<Item = SiteBytes>) -> Option<Place> {
+        let calls = sites.map(|part| {
+            let frames = self.site(part.site).map_or(&[][..], |site| &site.frames);
+            let mut outwards = frames.iter().skip_while(|frame| frame.own || package_of(&frame.file) != Some(package));
+            (outwards.find(|frame| frame.own).map(Place::from), part.bytes)
+        });
+        super::majority(calls)?
+    }
+
+    /// Its top-level package, unless the user wrote it or that is not known.
+    fn package_of_module<'m>(&self, module: &'m str) -> Option<&'m str> {
+        let top = module.split('.').next().filter(|top| !top.is_empty() && !top.starts_with("__"))?;
+        let software = self.run.recording.processes.iter().map(|process| &process.software);
+        let mut sources = software.clone().flat_map(|it| &it.sources).peekable();
+        let is_known = sources.peek().is_some() && software.flat_map(|it| &it.modules).any(|name| name == top);
+        let is_own =
+            sources.any(|it| it.file.ends_with(&format!("/{top}.py")) || it.file.contains(&format!("/{top}/")));
+        (is_known && !is_own).then_some(top)
+    }
+
+    /// The library in whose function a holder is a local.
+    pub fn package_running(&self, held: Held) -> Option<&'a str> {
+        let root = Some(held.root()).filter(|root| root.kind() == HolderKind::Locals)?;
+        let frames = held.sites().filter_map(|site| self.site(site.site)).flat_map(|site| &site.frames);
+        let mut alike = frames.filter(|frame| frame.function == root.name());
+        alike.clone().all(|frame| !frame.own).then(|| alike.find_map(|frame| package_of(&frame.file)))?
+    }
+
+    /// The library whose own variable or attribute a holder is in, so that the user's code never names it.
+    pub fn package_keeping<'h>(&self, held: Held<'h>) -> Option<&'h str>
+    where
+        'a: 'h,
+    {
+        let named = held.ancestry().find(|above| above.has_name());
+        let Some(owner) = named.and_then(Held::parent).filter(|owner| owner.kind() != HolderKind::Locals) else {
+            let root = Some(held.root()).filter(|root| root.via() == StepKind::Module);
+            return self.package_running(held).or_else(|| self.package_of_module(root?.name()));
+        };
+        let module =
+            if owner.is_namespace() { owner.name() } else { owner.holder.lineage.first()?.rsplit_once('.')?.0 };
+        let is_named_by_user = named.is_some_and(|it| !it.mentions(self.run.recording).is_empty());
+        self.package_of_module(module).filter(|_| !is_named_by_user && !self.run.recording.outlines.is_empty())
+    }
+}

@@ -1,0 +1,156 @@
+use memwhy_record::{Device, HolderKind, Look, LookReason, Region, SiteKind};
+use memwhy_report::units::bytes;
+use memwhy_report::{Cause, Severity};
+
+use super::{Detector, Rule, add_keeper};
+use crate::attribution::{DOMINANT_SHARE, Found, Suspect, Verdict, credited_bytes, lasted, size_and_place};
+use crate::evidence::{Held, HolderTree, OPTIMIZER, Observed, PARAMETER};
+use crate::libraries;
+
+pub static CAUSE: Cause = Cause {
+    name: "large-holder",
+    mechanism: "Note: nothing grows, but one holder or library has 256 MiB and a fifth of the total.",
+    page: "\
+Nothing is wrong, and this is where the memory went: a dataset, a table, a cache that has filled.
+
+```python
+features = np.load(path)  # float64, although the model takes float32
+```
+
+## How memwhy decides
+
+At the last walk, a variable has that much, with the native memory behind its objects; or a native library has, and no object
+holds it. Weights and an optimizer's state are left to the ledger, which names them. With a problem on the same device, there is no note.
+
+## What to change
+
+- Store a narrower dtype, and convert each batch as it is used.
+- Keep only the columns, fields or rows that are used.
+- Put it in a file and map that: `numpy.load(path, mmap_mode=\"r\")`, `torch.load(path, mmap=True)`.
+- Pack many small Python objects into one array.
+",
+};
+
+pub(super) static RULE: Rule =
+    Rule { cause: &CAUSE, detectors: &[Detector::Process(holders), Detector::Process(libraries)] };
+
+/// Each dtype, with a narrower one and what that asks of the values.
+const NARROWER: [(&str, &str, &str); 3] = [
+    ("float64", "float32", "seven digits are enough"),
+    ("int64", "int32", "the values are under two billion"),
+    ("float32", "float16", "three digits are enough"),
+];
+
+/// A forked worker has its parent's objects, and shares their pages.
+fn last_walk<'a>(observed: &Observed<'a>) -> Option<&'a Look> {
+    observed.last_look().filter(|look| look.objects > 0 && !observed.is_forked() && !observed.run.recording.is_snapshot)
+}
+
+fn holders(observed: &Observed, verdict: &Verdict) -> Vec<Found> {
+    let Some(tree) = last_walk(observed).map(HolderTree::new) else { return Vec::new() };
+    let size = |held: Held| credited_bytes(observed, held);
+    let is_large = |owner: &Held| {
+        let is_lasting = tree.look.reason() == LookReason::Exit || lasted(observed, *owner);
+        let is_named = owner.root().is_namespace() && !owner.root().holder.within_forward && !owner.is_temporary();
+        is_named && is_lasting && observed.is_waste(size(*owner), observed.total_on(owner.device(), tree.look))
+    };
+    let explain = |owner: Held| {
+        let single = owner.descent(DOMINANT_SHARE, size).take_while(|it| it.holder.members == 1 && !it.is_internal());
+        let suspect = Suspect::with_credit(observed, single.last().unwrap_or(owner));
+        let chain = suspect.named.chain();
+        let is_model = chain.iter().any(|held| {
+            held.derives_from(PARAMETER)
+                || held.derives_from(OPTIMIZER)
+                || held.holding.through_graph > held.bytes() / 2
+        });
+        let reported: u64 = suspect.sites().filter(|site| verdict.is_about(site.site)).map(|site| site.bytes).sum();
+        if is_model
+            || 2 * reported > suspect.largest()
+            || verdict.findings.iter().flat_map(|it| &it.holder).any(|it| it.is_within(&owner.to_path()))
+        {
+            return None;
+        }
+        let mut finding = suspect.finding(observed, &CAUSE, Severity::Note, suspect.largest());
+        let share = 100 * finding.bytes / observed.total_on(owner.device(), tree.look).max(finding.bytes);
+        finding.summary += &format!(", {share}% of the total, is in `{}`", suspect.container_name(observed));
+        (finding.why, finding.fix) = match libraries::for_large(&chain) {
+            Some(advice) => (advice.why, advice.fix),
+            None => (
+                "It does not grow. It is no leak.".to_owned(),
+                format!("Nothing, while it fits. {}", smaller(suspect.named, &chain)),
+            ),
+        };
+        add_keeper(observed, &suspect, &mut finding);
+        Some(Found { finding, sites: suspect.sites().collect() })
+    };
+    let devices = tree.devices().into_iter().filter(|&device| !observed.was_refused_on(device));
+    devices.flat_map(|device| tree.owners(device)).filter(is_large).filter_map(explain).collect()
+}
+
+fn smaller(held: Held, chain: &[Held]) -> String {
+    let data = chain
+        .iter()
+        .find(|it| matches!(it.kind(), HolderKind::Tensor | HolderKind::Array) && 2 * it.bytes() > held.bytes());
+    let dtype =
+        data.and_then(|it| NARROWER.iter().find(|(wide, ..)| it.holder.description.contains(&format!(" {wide}["))));
+    let rest = if held.device() == Device::HOST {
+        "put it in a file and map that"
+    } else {
+        "keep it on the host and move a batch at a time"
+    };
+    let mut ways = Vec::new();
+    if let Some((data, (wide, narrow, condition))) = data.zip(dtype) {
+        ways.push(format!(
+            "Stored as {narrow} rather than {wide}, it needs {} less, if {condition}.",
+            bytes(data.holding.buffers / 2)
+        ));
+    } else if 2 * held.holding.buffers < held.bytes() {
+        ways.push(
+            "It is mostly Python objects; the same values in one NumPy array or Arrow table take a fraction of that."
+                .to_owned(),
+        );
+    }
+    ways.extend(
+        chain
+            .iter()
+            .find_map(|it| it.holder.capacity)
+            .map(|bound| format!("Its bound of {bound} items could be lower.")),
+    );
+    ways.push(format!("You can also keep only the part that is used, or {rest}."));
+    ways.join(" ")
+}
+
+fn libraries(observed: &Observed, verdict: &Verdict) -> Vec<Found> {
+    let Some(look) = last_walk(observed).filter(|_| !observed.was_refused_on(Device::HOST)) else { return Vec::new() };
+    let tree = HolderTree::new(look);
+    // Objects may hold a library's memory without its blocks being tracked one by one.
+    let in_objects =
+        tree.roots(Device::HOST).map(|root| root.bytes().saturating_sub(root.holding.buffers)).sum::<u64>();
+    let attached = in_objects.saturating_sub(look.resident_in(Region::PythonObjects));
+    let rows = look.census.iter().flat_map(|census| &census.parts).filter(|part| part.region() == Region::NativeHeap);
+    let explain = |row: &memwhy_record::Resident| {
+        let is_its = |site: &&memwhy_record::Site| site.kind() == SiteKind::Native && site.library == row.label;
+        let sites: Vec<_> = observed.process.sites.values().filter(is_its).collect();
+        let unheld = row.bytes.saturating_sub(attached);
+        let is_other = sites.is_empty()
+            || row.label.is_empty()
+            || sites.iter().any(|site| verdict.is_about(site.id) || site.is_gpu_runtimes());
+        if is_other || !observed.is_waste(unheld, observed.total_on(Device::HOST, look)) {
+            return None;
+        }
+        let mut finding = observed.finding(&CAUSE, Severity::Note, Device::HOST, unheld);
+        finding.summary = format!("{} is in {}", size_and_place(&finding), row.label);
+        finding.library = Some(row.label.clone());
+        finding.allocated_at =
+            observed.main_place(observed.sites_at(look.time).filter(|it| sites.iter().any(|site| site.id == it.site)));
+        (finding.why, finding.fix) = libraries::for_native_library(&row.label).map_or_else(
+            || (
+                "The library allocated it for itself, and no Python object was found to own it.".to_owned(),
+                "Nothing, while it fits. To need less, close what the library has made once it is done with, or bound its cache.".to_owned(),
+            ),
+            |advice| (advice.why, advice.fix),
+        );
+        Some(finding.into())
+    };
+    rows.filter_map(explain).collect()
+}

@@ -1,0 +1,53 @@
+//! The note for a peak that nothing ran out at.
+
+use memwhy_record::Device;
+use memwhy_report::units::bytes;
+use memwhy_report::{Place, Severity};
+
+use super::CAUSE;
+use crate::attribution::{Found, Tower, Verdict, size_and_place, tower};
+use crate::evidence::Observed;
+use crate::libraries;
+
+pub(super) fn detect(observed: &Observed, verdict: &Verdict) -> Vec<Found> {
+    let devices =
+        observed.process.ticks.last().into_iter().flat_map(|tick| &tick.devices).map(|level| Device(level.of));
+    devices
+        .filter(|&device| !observed.was_refused_on(device))
+        .filter_map(|device| explain(observed, verdict, device))
+        .collect()
+}
+
+fn explain(observed: &Observed, verdict: &Verdict, device: Device) -> Option<Found> {
+    let Tower { frames, bytes: excess, tick, sites, is_model } = tower(observed, device)?;
+    let peak = match device {
+        Device::HOST => observed.process.samples.iter().map(|(_, sample)| sample.peak_resident).max()?,
+        _ => tick.devices.iter().find(|level| level.of == device.0)?.highest,
+    };
+    let reported: u64 = sites.iter().filter(|site| verdict.is_about(site.site)).map(|site| site.bytes).sum();
+    if !observed.is_waste(excess, peak) || 4 * reported > excess {
+        return None;
+    }
+    let place = Place::from(&frames[0]);
+    let mut finding = observed.finding(&CAUSE, Severity::Note, device, excess);
+    finding.summary = format!(
+        "{} is temporaries of {}, which set the peak of {}",
+        size_and_place(&finding),
+        place.short(),
+        bytes(peak)
+    );
+    finding.allocated_at = Some(place);
+    let allocating = sites.iter().filter_map(|site| observed.site(site.site)).flat_map(|site| &site.frames);
+    (finding.why, finding.fix) = match libraries::for_call(allocating) {
+        Some(advice) => (advice.why, advice.fix),
+        None if is_model => (
+            "This pass through the model needs far more than the training steps do.".to_owned(),
+            "Give it a smaller batch or shorter inputs, and run it under `torch.no_grad()` if it is not already.".to_owned(),
+        ),
+        None => (
+            "They are freed as the line ends, but the machine must have room for them. It is no leak.".to_owned(),
+            "Nothing, while it fits. To need less, give this line its input in pieces, and reduce each piece before the next.".to_owned(),
+        ),
+    };
+    Some(Found { finding, sites })
+}

@@ -1,0 +1,67 @@
+//! Whether a second run, with a patch, shows that the patch cured what it was for.
+
+use memwhy_record::Device;
+use memwhy_report::{Finding, Report, Severity};
+
+use super::trials::Ending;
+
+pub struct Proof {
+    /// Of the findings that were patched.
+    pub before_bytes: u64,
+    /// Of what is left of them and of any new problem, for as many iterations as the first run had.
+    pub after_bytes: u64,
+    /// `None` if it is proved.
+    pub objection: Option<Objection>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Objection {
+    EndedOtherwise,
+    NotSeen,
+    NoBetter,
+}
+
+/// Lines move, so they do not tell.
+fn is_same(a: &Finding, b: &Finding) -> bool {
+    let is_same_holder =
+        a.holder.as_ref().zip(b.holder.as_ref()).is_some_and(|(a, b)| a.is_within(b) || b.is_within(a));
+    (a.device == Device::HOST) == (b.device == Device::HOST)
+        && (is_same_holder || a.cause == b.cause && a.holder == b.holder && a.library == b.library)
+}
+
+/// `patched` are among the first report's findings.
+pub fn prove(patched: &[&Finding], [first, second]: [(&Report, Ending); 2]) -> Proof {
+    let left_of = |before: &&Finding| {
+        let Some(after) = second.0.findings.iter().find(|after| is_same(before, after)) else {
+            let is_it = |it: &&memwhy_report::Judgement| {
+                it.holder.is_some() && it.holder == before.holder && it.device == before.device
+            };
+            return second.0.judgements.iter().find(is_it).map_or(0, |it| it.bytes);
+        };
+        // A run that was stopped may only have got less far.
+        let paces = before.bytes_per_iteration.zip(after.bytes_per_iteration).filter(|_| {
+            before.iteration.as_ref().map(std::mem::discriminant)
+                == after.iteration.as_ref().map(std::mem::discriminant)
+        });
+        paces
+            .filter(|_| [first.1, second.1] != [Ending::Finished; 2])
+            .map_or(after.bytes, |(old, new)| (before.bytes as f64 * new / old) as u64)
+    };
+    let is_new = |after: &&Finding| {
+        after.severity == Severity::Problem && !first.0.findings.iter().any(|before| is_same(before, after))
+    };
+    let new_doubts = second.0.doubts.iter().filter(|doubt| first.0.doubts.iter().all(|old| old.kind != doubt.kind));
+    let new: u64 =
+        second.0.findings.iter().filter(is_new).map(|it| it.bytes).chain(new_doubts.map(|it| it.bytes)).sum();
+    let (before_bytes, after_bytes) =
+        (patched.iter().map(|it| it.bytes).sum::<u64>(), patched.iter().map(left_of).sum::<u64>() + new);
+    let objection = match (first.1, second.1) {
+        (_, Ending::Failed | Ending::OutOfMemory) | (Ending::Finished, Ending::TimeLimit) => {
+            Some(Objection::EndedOtherwise)
+        }
+        _ if !second.0.processes.iter().any(|process| process.examined) => Some(Objection::NotSeen),
+        _ if 2 * after_bytes > before_bytes => Some(Objection::NoBetter),
+        _ => None,
+    };
+    Proof { before_bytes, after_bytes, objection }
+}

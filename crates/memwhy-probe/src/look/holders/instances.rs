@@ -1,0 +1,62 @@
+//! The live instances of one class.
+
+use std::collections::BTreeMap;
+
+use memwhy_graph::{Edge, Node};
+use memwhy_record::{Device, HolderKind};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::ranking::{RootName, rank};
+use super::spelling::Speller;
+use crate::layout::cpython::Shape;
+use crate::look::heap::{Form, Heap};
+
+/// For all instances together. Each of a long chain's reaches all the rest, which would take quadratic time.
+const MOST_VISITS: usize = 50_000_000;
+const LONGEST_PATH: usize = 1000;
+
+pub struct Instance {
+    pub description: String,
+    pub bytes: BTreeMap<Device, u64>,
+    pub path: String,
+}
+
+/// `class` is `module.Class`. Subclasses count.
+pub fn instances(heap: &Heap, class: &str, held_outside: &[Node]) -> Vec<Instance> {
+    let wanted: Vec<bool> =
+        heap.kinds.iter().map(|kind| matches!(kind.form, Form::Python(_)) && kind.derives_from(class)).collect();
+    let nodes: Vec<Node> = heap.graph.nodes().filter(|&node| wanted[heap.kind_of[node as usize] as usize]).collect();
+    let (ranking, speller) = (rank(heap, held_outside), Speller::new(heap));
+    let buffers: FxHashMap<Node, (Device, u64)> =
+        heap.buffers.iter().map(|it| (it.node, (it.device, it.length))).collect();
+    let bytes_of = |start: Node| {
+        let (mut reached, mut waiting, mut bytes) = (FxHashSet::from_iter([start]), vec![start], BTreeMap::new());
+        while let Some(node) = waiting.pop().filter(|_| reached.len() < MOST_VISITS / nodes.len()) {
+            for (device, length) in
+                buffers.get(&node).copied().into_iter().chain([(Device::HOST, heap.own_bytes.of(node))])
+            {
+                *bytes.entry(device).or_default() += length;
+            }
+            let targets = heap.graph.edges(node).iter().map(|edge| edge.target);
+            waiting.extend(targets.filter(|&it| heap.kind(it).form != Form::Python(Shape::Type) && reached.insert(it)));
+        }
+        bytes
+    };
+    let path_to = |node: Node| {
+        let last = Edge { target: node, label: ranking.tree.label(node) };
+        let (root, edges) = ranking
+            .tree
+            .parent(node)
+            .map_or(Some((node, Vec::new())), |from| ranking.route_to(from, last, LONGEST_PATH))?;
+        let RootName { kind, text: name, .. } = ranking.root_name(heap, root);
+        let route = speller.route(root, matches!(kind, HolderKind::Globals | HolderKind::Locals), &edges);
+        let garbage = if kind == HolderKind::GarbageCycle { "garbage: " } else { "" };
+        Some(format!("{garbage}{}", format!("{name}{route}").trim_start_matches('.')))
+    };
+    let describe = |&node: &Node| Instance {
+        description: heap.descriptions.get(&node).map_or(heap.kind(node).name(), String::as_str).to_owned(),
+        bytes: bytes_of(node),
+        path: path_to(node).unwrap_or_else(|| "a very long chain".to_owned()),
+    };
+    nodes.iter().map(describe).collect()
+}

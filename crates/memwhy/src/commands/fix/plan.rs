@@ -1,0 +1,78 @@
+//! Asks for a patch for each finding, with the sources as they ran.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result};
+use memwhy_patch::Request;
+use memwhy_record::{Frame, Recording};
+use memwhy_report::{Cure, Finding, Iteration, Severity};
+
+use super::files::ChangedFile;
+
+pub struct Plan<'a> {
+    /// For each problem, and each note that has a cure: what was done, or why nothing was.
+    pub outcomes: Vec<(&'a Finding, Result<String, String>)>,
+    pub files: Vec<ChangedFile>,
+}
+
+pub fn own_frames(recording: &Recording) -> impl Iterator<Item = &Frame> {
+    let processes = recording.processes.iter();
+    processes
+        .flat_map(|it| it.call_paths.values().flat_map(|path| &path.frames).chain(&it.software.sources))
+        .filter(|frame| frame.own)
+}
+
+impl<'a> Plan<'a> {
+    pub fn of(recording: &Recording, report: &'a memwhy_report::Report) -> Result<Self> {
+        let mut checksums: BTreeMap<&str, Option<u32>> = BTreeMap::new();
+        for frame in own_frames(recording) {
+            let known = checksums.entry(&frame.file).or_default();
+            *known = known.or(frame.source_checksum);
+        }
+        let read = |(&file, checksum): (&&str, &Option<u32>)| {
+            Some((file.to_owned(), memwhy_source::read_unchanged(file, (*checksum)?)?))
+        };
+        let sources: BTreeMap<String, Vec<u8>> = checksums.iter().filter_map(read).collect();
+        let findings = report.findings.iter().filter(|it| it.severity == Severity::Problem || it.cure.is_some());
+        let asked: Vec<_> = findings.map(|finding| (finding, request_for(finding, &sources))).collect();
+        let requests: Vec<Request> = asked.iter().filter_map(|(_, request)| request.clone().ok()).collect();
+        let patch = memwhy_patch::patch(&sources, &requests).context("the source is nested too deeply to be read")?;
+        let mut answers = patch.outcomes.into_iter();
+        let outcomes = asked.into_iter().map(|(finding, request)| {
+            (finding, request.and_then(|_| answers.next().expect("each request has an answer")))
+        });
+        let files =
+            patch.files.into_iter().map(|(name, after)| ChangedFile { before: sources[&name].clone(), name, after });
+        Ok(Self { outcomes: outcomes.collect(), files: files.collect() })
+    }
+
+    pub fn patched(&self) -> Vec<&'a Finding> {
+        self.outcomes.iter().filter(|(_, outcome)| outcome.is_ok()).map(|&(finding, _)| finding).collect()
+    }
+}
+
+fn request_for<'a>(finding: &'a Finding, sources: &'a BTreeMap<String, Vec<u8>>) -> Result<Request<'a>, String> {
+    let cure =
+        finding.cure.as_ref().ok_or_else(|| match finding.holder.as_ref().filter(|_| finding.keeping.is_some()) {
+            Some(holder) => format!(
+                "Any patch would discard what `{holder}` keeps, and only you can decide what is needed. {}",
+                finding.fix
+            ),
+            None => format!("It has no patch that is always safe. {}", finding.fix),
+        })?;
+    let in_loop = || {
+        let Some(Iteration::Loop(place)) = &finding.iteration else { return None };
+        let (name, line) = place.rsplit_once(':')?;
+        Some((sources.keys().find(|file| memwhy_record::file_name(file) == name)?.as_str(), line.parse().ok()?))
+    };
+    let place = if matches!(cure, Cure::Collect) {
+        in_loop()
+    } else {
+        finding.kept_at.as_ref().map(|it| (it.file.as_str(), it.line))
+    };
+    let (file, line) = place.ok_or_else(|| format!("memwhy cannot tell which line to change. {}", finding.fix))?;
+    match sources.contains_key(file) {
+        true => Ok(Request { cure, file, line }),
+        false => Err(format!("{file} has changed since the program started. Run `fix` again.")),
+    }
+}
