@@ -3,16 +3,13 @@
 import threading
 import time
 
-turn, results = threading.Lock(), []
+turn, results, size = threading.Lock(), [], 40_000
 
 
 def work():
     with turn:
-        rows = []
-        for index in range(1500):
-            rows.append(b"1" * 40_000)
-            if index % 100 == 99:
-                results.append(b"2" * (600 + index))
+        rows = [b"1" * size for _ in range(1500)]
+        results.append(b"2" * size)
         del rows
     time.sleep(3)
 

@@ -48,11 +48,11 @@ def build(folder):
     runtime = [SOURCES / name for name in ("runtime.c", "kernels.c", "streams.c", "math_libraries.c")]
     compile_library(folder / "libcuda.so.1", SOURCES / "driver.c", SOURCES / "pinned.c", succeeding=DRIVER)
     compile_library(folder / "libnvidia-ml.so.1", SOURCES / "nvml.c", *driver, succeeding=NVML)
-    compile_library(folder / "libruntime.so", *runtime, *headers, succeeding=RUNTIME + math_functions(packages))
+    compile_library(folder / "libcudart_mock.so", *runtime, *headers, succeeding=RUNTIME + math_functions(packages))
     compile_library(folder / "libpool.so", SOURCES / "sleeping_pool.c", *driver)
     return {
         "LD_LIBRARY_PATH": str(folder),
-        "LD_PRELOAD": str(folder / "libruntime.so"),
+        "LD_PRELOAD": str(folder / "libcudart_mock.so"),
         "CUDA_VISIBLE_DEVICES": "0",
         "MOCK_POOL": str(folder / "libpool.so"),
         "USE_PYTORCH_KERNEL_CACHE": "0",

@@ -61,7 +61,7 @@ pub fn keeper(observed: &Observed, suspect: &Suspect, kept_by: &[&str]) -> Optio
             .find_map(|(frames, _)| Some(&frames[frames.iter().position(|it| Place::from(*it) == place)? + 1..]));
         Some(Keeper { calls: stack.unwrap_or_default().iter().map(|&frame| frame.into()).collect(), place })
     };
-    in_library().or_else(|| scene.by_name(held, suspect.growing().is_some()))
+    in_library().or_else(|| scene.by_name(held, suspect.growing().is_some()).filter(|_| kept_by.is_empty()))
 }
 
 impl<'a> Scene<'a> {
@@ -87,7 +87,7 @@ impl<'a> Scene<'a> {
         let below = held
             .descent(super::DOMINANT_SHARE, Held::bytes)
             .skip(1)
-            .take_while(|it| !it.is_item() && !it.is_internal());
+            .take_while(|it| it.holder.members == 1 && !it.is_item() && !it.is_internal());
         let above = held.ancestry().filter(|it| it.has_name()).find(|it| !it.mentions(self.recording).is_empty());
         below.filter(|it| it.has_name()).collect::<Vec<_>>().into_iter().rev().chain(above).find_map(|named| {
             let mentions = named.mentions(self.recording);

@@ -26,7 +26,7 @@ impl Held<'_> {
 }
 
 /// The path to show. A list that a comprehension is still making goes by the variable that is about to get it, and a
-/// library's function has its package.
+/// nameless value in a library's function has the package.
 pub fn familiar_path(observed: &Observed, held: Held) -> HolderPath {
     let path = held.to_path();
     let renamed = || {
@@ -45,7 +45,11 @@ pub fn familiar_path(observed: &Observed, held: Held) -> HolderPath {
         Some(HolderPath::of_steps([&[owner, Step::new(StepKind::Attribute, &variable.name)], rest].concat()))
     };
     let in_library = || {
-        let ([root, rest @ ..], package) = (path.steps(), observed.package_running(held)?) else { return None };
+        let ([root, rest @ ..], package) =
+            (path.steps(), observed.package_running(held).filter(|_| held.is_temporary())?)
+        else {
+            return None;
+        };
         let function = Step::new(StepKind::Function, format!("{package}.{}", root.name));
         Some(HolderPath::of_steps([&[function], rest].concat()))
     };

@@ -52,7 +52,15 @@ pub fn tower<'a>(observed: &Observed<'a>, device: Device) -> Option<Tower<'a>> {
         let is_model = crate::evidence::majority(at_peak.iter().map(|it| (is_model_work(it.site), it.bytes)))?;
         // A model's steps are the level of the run. Only a pass beside the training, such as an evaluation, can tower.
         let is_step = work().any(|it| it.steps.total() > 0 || it.freed_in_backward.total() > bytes / 2);
-        let is_level = is_model && (is_step || observed.steps().total() == 0);
+        // Weights are made or loaded on the host, and then moved.
+        let is_weights = |id| {
+            observed.site(id).is_some_and(|site| {
+                site.phase() == Phase::Deserialize
+                    || site.frames.first().is_some_and(|it| it.function == "__init__" && it.file.contains("/torch/nn/"))
+            })
+        };
+        let is_level = is_model && (is_step || observed.steps().total() == 0)
+            || crate::evidence::majority(at_peak.iter().map(|it| (is_weights(it.site), it.bytes))) == Some(true);
         let bytes = bytes.min(touched(observed, device, allocated.reached(1)?));
         (!is_level && !collects(observed, device, frames.first()?, &ids)).then_some(Tower {
             frames,

@@ -46,9 +46,16 @@ impl<'a> Observed<'a> {
             let root = Some(held.root()).filter(|root| root.via() == StepKind::Module);
             return self.package_running(held).or_else(|| self.package_of_module(root?.name()));
         };
-        let module =
-            if owner.is_namespace() { owner.name() } else { owner.holder.lineage.first()?.rsplit_once('.')?.0 };
+        // The user's class may have the attribute from a library's.
+        let modules = owner
+            .holder
+            .lineage
+            .iter()
+            .filter_map(|class| Some(class.rsplit_once('.')?.0))
+            .filter(|_| !owner.is_namespace());
+        let package =
+            modules.chain(owner.is_namespace().then(|| owner.name())).find_map(|module| self.package_of_module(module));
         let is_named_by_user = named.is_some_and(|it| !it.mentions(self.run.recording).is_empty());
-        self.package_of_module(module).filter(|_| !is_named_by_user && !self.run.recording.outlines.is_empty())
+        package.filter(|_| !is_named_by_user && !self.run.recording.outlines.is_empty())
     }
 }

@@ -112,7 +112,11 @@ impl<'a> Held<'a> {
             };
             match (is_variable, found.mention.is_attribute) {
                 (true, false) => {
-                    !owner.is_namespace() || function.name == owner.name() || !assigned_in(&|other| other == function)
+                    let mut nested =
+                        found.line.outline.functions.iter().filter(|it| function.lines.contains(it.lines.first));
+                    let is_captured = nested
+                        .any(|it| it.name == owner.name() && (it == function || !assigned_in(&|other| other == it)));
+                    !owner.is_namespace() || is_captured || !assigned_in(&|other| other == function)
                 }
                 (true, true) => owner.via() == StepKind::Module && !owner.name().is_empty(),
                 (false, false) => false,

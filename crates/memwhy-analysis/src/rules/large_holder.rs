@@ -52,10 +52,22 @@ fn holders(observed: &Observed, verdict: &Verdict) -> Vec<Found> {
     let is_large = |owner: &Held| {
         let is_lasting = tree.look.reason() == LookReason::Exit || lasted(observed, *owner);
         let is_named = owner.root().is_namespace() && !owner.root().holder.within_forward && !owner.is_temporary();
-        is_named && is_lasting && observed.is_waste(size(*owner), observed.total_on(owner.device(), tree.look))
+        // A worker's view of shared memory is its parent's to answer for.
+        let is_borrowed = owner
+            .sites()
+            .next()
+            .and_then(|it| observed.site(it.site))
+            .is_some_and(|site| site.kind() == SiteKind::Mapping)
+            && observed.run.processes().any(|other| other.process.pid == observed.process.parent_pid);
+        is_named
+            && is_lasting
+            && !is_borrowed
+            && observed.is_waste(size(*owner), observed.total_on(owner.device(), tree.look))
     };
     let explain = |owner: Held| {
-        let single = owner.descent(DOMINANT_SHARE, size).take_while(|it| it.holder.members == 1 && !it.is_internal());
+        let single = owner
+            .descent(DOMINANT_SHARE, size)
+            .take_while(|it| it.holder.members == 1 && !it.is_internal() && !it.name().starts_with('_'));
         let suspect = Suspect::with_credit(observed, single.last().unwrap_or(owner));
         let chain = suspect.named.chain();
         let is_model = chain.iter().any(|held| {
@@ -76,7 +88,7 @@ fn holders(observed: &Observed, verdict: &Verdict) -> Vec<Found> {
         (finding.why, finding.fix) = match libraries::for_large(&chain) {
             Some(advice) => (advice.why, advice.fix),
             None => (
-                "It does not grow. It is no leak.".to_owned(),
+                "It was not seen to keep growing.".to_owned(),
                 format!("Nothing, while it fits. {}", smaller(suspect.named, &chain)),
             ),
         };

@@ -61,6 +61,9 @@ fn detect(observed: &Observed, verdict: &Verdict) -> Vec<Found> {
     }
     // What leaks is itself the survivor that pins the heap.
     let is_side_effect = on_host().any(|other| other.severity == Severity::Problem && other.bytes_per_second.is_some());
+    if is_side_effect && !observed.is_waste(idle, total) && on_host().all(|other| !spreads_the_heap(other)) {
+        return Vec::new();
+    }
     let is_problem = !is_side_effect && (caused_failure || observed.is_waste(idle, total));
     let mut finding =
         observed.finding(&CAUSE, if is_problem { Severity::Problem } else { Severity::Note }, Device::HOST, idle);
@@ -174,9 +177,7 @@ fn small_cause(observed: &Observed) -> Option<Found> {
 pub(super) fn fold_into_its_cause(observed: &Observed, verdict: &mut Verdict) {
     let Some(at) = verdict.findings.iter().position(|finding| *finding.cause == CAUSE) else { return };
     let (heap, severity) = (verdict.findings[at].bytes, verdict.findings[at].severity);
-    let is_sizeable =
-        |look: &Look| severity == Severity::Problem || observed.is_waste(heap, observed.total_on(Device::HOST, look));
-    let Some((look, _)) = observed.idle_heap().filter(|(look, _)| is_sizeable(look)) else { return };
+    let Some((look, _)) = observed.idle_heap() else { return };
     let Some(cause) = verdict.findings.iter_mut().filter(|it| spreads_the_heap(it)).max_by_key(|it| it.bytes) else {
         return;
     };

@@ -272,10 +272,11 @@ impl Observer {
         self.pace.note_tick(&tick);
         self.is_importing = start_up.imported > std::mem::replace(&mut self.imported, start_up.imported) + MIB / 2;
         (tick.anonymous, tick.graphs) = (process::own_memory().anonymous, events::graphs());
-        if let Some(untracked) = start_up.beyond_tracked(&tick) {
-            self.untracked_at_start = if self.is_importing { untracked } else { self.untracked_at_start };
-            let gained = untracked.saturating_sub(self.untracked_at_start);
+        if start_up.has_arena() && !self.is_importing {
+            let gained = start_up.beyond_tracked(&tick).saturating_sub(self.untracked_at_start);
             self.schedule.observe(Measure::Untracked, gained, gained);
+        } else {
+            self.untracked_at_start = start_up.beyond_tracked(&tick);
         }
         self.last_tick = tick.clone();
         self.journal.write(Body::Tick(tick));

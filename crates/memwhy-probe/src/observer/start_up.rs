@@ -32,9 +32,8 @@ impl StartUp {
                 let workspaces = tracker.cuda.workspaces.values().filter(|workspace| workspace.site == site.id);
                 workspaces.map(|workspace| workspace.size).sum::<u64>().min(gauge.live)
             };
-            if is_import && site.kind() == SiteKind::Native && !site.is_gpu_runtimes() && bytes >= LEAST_ARENA {
-                this.arenas += bytes;
-            }
+            let is_native = site.kind() == SiteKind::Native && site.device == Device::HOST.0 && !site.is_gpu_runtimes();
+            this.arenas += if is_native && gauge.live >= LEAST_ARENA { gauge.live } else { 0 };
             if bytes > 0 {
                 this.by_measure.insert(Measure::Site(site.id), bytes);
             }
@@ -46,10 +45,13 @@ impl StartUp {
         this
     }
 
-    /// `None` unless some library has an arena.
-    pub fn beyond_tracked(&self, tick: &Tick) -> Option<u64> {
-        let tracked = tick.devices.first().filter(|_| self.arenas > 0)?.highest.saturating_sub(self.arenas);
-        Some(tick.anonymous.saturating_sub(tracked))
+    pub fn has_arena(&self) -> bool {
+        self.arenas > 0
+    }
+
+    /// Resident memory that is in an arena, or in no tracked block.
+    pub fn beyond_tracked(&self, tick: &Tick) -> u64 {
+        tick.anonymous.saturating_sub(tick.devices.first().map_or(0, |level| level.highest).saturating_sub(self.arenas))
     }
 
     /// The tick's lowest and highest levels, less what is start-up.

@@ -251,12 +251,16 @@ impl Sites {
     }
 
     fn describe(&mut self, python: &PythonStack) -> Vec<Frame> {
-        let (mut frames, mut own_kept) = (Vec::new(), 0);
+        let (mut frames, mut own_kept, mut left_out) = (Vec::new(), 0, None);
         for (depth, frame) in python.frames().enumerate() {
             let own = self.code(frame).ownership == Ownership::Own;
             if depth < INNERMOST_FRAMES_KEPT || own && own_kept < OWN_FRAMES_KEPT {
                 own_kept += usize::from(own);
+                // The function that the user's line called says which library is at work, however deep that goes.
+                frames.extend(left_out.take().map(|callee| describe_frame(callee, self.line(callee), false)));
                 frames.push(describe_frame(frame, self.line(frame), own));
+            } else {
+                left_out = Some(frame);
             }
         }
         frames

@@ -13,7 +13,7 @@ pub(super) fn detect(observed: &Observed, verdict: &Verdict) -> Vec<Found> {
     let devices =
         observed.process.ticks.last().into_iter().flat_map(|tick| &tick.devices).map(|level| Device(level.of));
     devices
-        .filter(|&device| !observed.was_refused_on(device))
+        .filter(|&device| !observed.was_refused_on(device) && observed.run.outcome.out_of_memory.is_none())
         .filter_map(|device| explain(observed, verdict, device))
         .collect()
 }

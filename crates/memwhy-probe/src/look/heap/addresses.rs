@@ -38,7 +38,7 @@ impl Addresses {
         self.tracked.number_of(address)
     }
 
-    pub fn node_at(&self, address: usize) -> Option<Node> {
+    pub(super) fn node_at(&self, address: usize) -> Option<Node> {
         let is_there = |&node: &Node| self.others[node as usize - self.tracked.count()] == address;
         self.tracked_at(address).or_else(|| self.index.find(hash(address), is_there).copied())
     }

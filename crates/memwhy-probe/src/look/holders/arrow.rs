@@ -1,7 +1,9 @@
 //! Gives pyarrow's tables and arrays the buffers behind them. Arrow has an allocator of its own, so no hook sees those.
 //!
-//! The search follows pointers through small C++ structures, as `attached.rs` does, and knows a buffer by its class.
+//! The search follows only `shared_ptr`s and vectors of them, since any other word may be stale, and knows a buffer by its class.
 //! One that several objects share goes to the first.
+
+use std::ops::Range;
 
 use memwhy_graph::checkpoint;
 use memwhy_record::{Device, Role};
@@ -14,8 +16,6 @@ use crate::look::heap::{Buffer, BufferKind, Heap};
 use crate::platform::checked::Checked;
 
 const HAS_DATA: [&str; 5] = ["Table", "RecordBatch", "ChunkedArray", "Array", "Buffer"];
-/// From a table through a column, a chunk and nested lists to a buffer, with a vector between each two.
-const LONGEST_CHAIN: usize = 16;
 const MOST_STRUCTURES: usize = 500_000;
 /// In `arrow::Buffer`, after the vtable and two flags.
 const DATA: usize = 16;
@@ -28,31 +28,69 @@ pub fn attach_arrow_buffers(heap: &mut Heap, pages: &Pages, memory: &mut Checked
     if !wanted.contains(&true) {
         return;
     }
-    let (mut rtti, mut seen) = (Rtti::of_loaded_libraries(), FxHashSet::default());
+    let mut search = Search { pages, memory, rtti: Rtti::of_loaded_libraries(), seen: FxHashSet::default() };
     for node in heap.graph.nodes().filter(|&node| wanted[heap.kind_of[node as usize] as usize]) {
         let object = heap.addresses.of(node);
-        let mut waiting = vec![(object + 16..object + heap.kind(node).basic_size, 1)];
-        while let Some((fields, depth)) = waiting.pop().filter(|_| seen.len() < MOST_STRUCTURES) {
-            checkpoint(seen.len());
-            for at in fields.step_by(8) {
-                // A Python object, such as a cached schema, has a node of its own.
-                let is_native = |&pointer: &usize| {
-                    pointer.is_multiple_of(16) && is_plain(pages, pointer) && heap.addresses.node_at(pointer).is_none()
-                };
-                let Some(pointer) = memory.word(at).filter(is_native).filter(|&pointer| seen.insert(pointer)) else {
+        let (kind, device, role) = (BufferKind::Attached, Device::HOST, Role::Other);
+        let found = search.buffers_from(object + 16..object + heap.kind(node).basic_size);
+        heap.buffers.extend(found.into_iter().map(|(address, length)| Buffer {
+            node,
+            kind,
+            device,
+            address,
+            length,
+            bytes: length,
+            role,
+        }));
+    }
+}
+
+struct Search<'a> {
+    pages: &'a Pages,
+    memory: &'a mut Checked,
+    rtti: Rtti,
+    seen: FxHashSet<usize>,
+}
+
+impl Search<'_> {
+    fn buffers_from(&mut self, fields: Range<usize>) -> Vec<(usize, u64)> {
+        let (mut waiting, mut found) = (vec![fields], Vec::new());
+        while let Some(fields) = waiting.pop().filter(|_| self.seen.len() < MOST_STRUCTURES) {
+            checkpoint(self.seen.len());
+            for at in fields.clone().step_by(8) {
+                let words = [0, 8, 16]
+                    .map(|offset| self.memory.word(at + offset).filter(|_| at + offset < fields.end).unwrap_or(0));
+                let Some(target) = self.shared_object(words).or_else(|| self.elements(words)) else { continue };
+                if !self.seen.insert(target.start) {
                     continue;
-                };
-                if rtti.family_at(memory, pointer) == Some(Family::ArrowBuffer) {
-                    let (kind, device, role) = (BufferKind::Attached, Device::HOST, Role::Other);
-                    let data = data_of(memory, pages, pointer);
-                    let buffer =
-                        |(address, length)| Buffer { node, kind, device, address, length, bytes: length, role };
-                    heap.buffers.extend(data.map(buffer));
-                } else if let Some(size) = structure_size(memory, pointer).filter(|_| depth < LONGEST_CHAIN) {
-                    waiting.push((pointer..pointer + size, depth + 1));
+                } else if self.rtti.family_at(self.memory, target.start) == Some(Family::ArrowBuffer) {
+                    found.extend(data_of(self.memory, self.pages, target.start));
+                } else {
+                    waiting.push(target);
                 }
             }
         }
+        found
+    }
+
+    /// A `shared_ptr` is the object's address and that of its counts, whose class tells.
+    fn shared_object(&mut self, [object, counts, _]: [usize; 3]) -> Option<Range<usize>> {
+        [object, counts].iter().all(|&address| is_plain(self.pages, address)).then_some(())?;
+        let class = self.rtti.class_at(self.memory, counts)?;
+        self.rtti.classes[class].name.contains("_Sp_counted").then_some(())?;
+        // `make_shared` puts the object behind its counts.
+        let block = if object == counts + 16 { counts } else { object };
+        Some(object..block + structure_size(self.memory, block)?)
+    }
+
+    /// A `vector` of `shared_ptr`s is where they begin, where they end, and where its room ends.
+    fn elements(&mut self, [begin, end, room]: [usize; 3]) -> Option<Range<usize>> {
+        let is_vector = begin < end
+            && end <= room
+            && room - begin < 1 << 20
+            && (end - begin).is_multiple_of(16)
+            && is_plain(self.pages, begin);
+        is_vector.then_some(begin..end)
     }
 }
 

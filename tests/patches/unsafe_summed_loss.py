@@ -1,0 +1,7 @@
+from toy import batches, model
+
+total = 0
+for batch in batches():
+    total += model(batch).square().mean()
+total.backward()
+print(model[0].weight.grad.sum().item())

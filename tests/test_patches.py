@@ -1,0 +1,70 @@
+"""Each kind of patch on a real program in tests/patches: it cures and keeps the output, or it is refused."""
+
+import json
+import shutil
+import sys
+
+import pytest
+from support import TESTS, problems
+
+# The text that each patch must add.
+CURES = {
+    "accelerator_trials": "accelerator.free_memory()",
+    "batch_metric": "correlation.reset()",
+    "checkpoint_kept": "del checkpoint",
+    "checkpoint_reloaded": 'map_location="cpu", mmap=True',
+    "comprehension": ".mean().detach() for",
+    "coroutine": "(await score(batch)).detach()",
+    "decorator": "results.append(result.detach())",
+    "figures": "plt.close(figure)",
+    "first_tokens": "hidden[0].clone()",
+    "hook_per_call": "with model[1].register_forward_hook(keep):",
+    "meter_method": "(0.9 * self.average + 0.1 * value).detach()",
+    "record_in_dict": '"score": model(batch).mean().detach()}',
+    "several_files": "_series[name].append(value.detach())",
+    "slice_in_tuple": "(shot, trace[100:110].copy())",
+    "sum_in_function": "(model(batch).std() * len(batch)).detach()  # a statistic only",
+    "through_parameter": "log(scores, model(batch).mean().detach())",
+    "validation_loop": "with torch.no_grad():",
+}
+REFUSALS = {
+    "unsafe_carried_state": "goes into `grad()`",
+    "unsafe_cumulative_metric": "a reset would change it",
+    "unsafe_discarded_data": "would discard what `frames[*]` keeps",
+    "unsafe_policy_gradient": "goes into `backward()`",
+    "unsafe_steering_hook": "may replace the layer's output",
+    "unsafe_summed_loss": "goes into `backward()`",
+    "unsafe_view_written_later": "changed in place at unsafe_view_written_later.py:7",
+}
+QUICK = {"validation_loop", "unsafe_policy_gradient"}
+# Freed heap would be a second problem in programs this small, on some runs.
+SETTINGS = {"MALLOC_MMAP_THRESHOLD_": "65536"}
+
+
+def named(programs):
+    return [pytest.param(name, marks=[pytest.mark.slow] * (name not in QUICK)) for name in programs]
+
+
+def fix(work, name):
+    shutil.copytree(TESTS / "patches", work.folder, dirs_exist_ok=True)
+    result = work.memwhy("fix", "--apply", "--json", f"{name}.py", env=SETTINGS)
+    print(result.stderr)
+    return result.returncode, json.loads(result.stdout)
+
+
+@pytest.mark.parametrize("name", named(CURES))
+def test_the_patch_leaves_no_problem_and_the_same_output(work, name):
+    exit_code, answer = fix(work, name)
+    assert CURES[name] in answer["patch"]
+    assert (exit_code, answer["applied"]) == (0, True)
+    original = work.call(sys.executable, "-B", TESTS / "patches" / f"{name}.py")
+    assert work.run(f"{name}.py", env=SETTINGS).stdout == original.stdout
+    assert problems(work.report()) == []
+
+
+@pytest.mark.parametrize("name", named(REFUSALS))
+def test_a_patch_that_would_change_the_result_is_refused(work, name):
+    exit_code, answer = fix(work, name)
+    assert (exit_code, answer["patch"], answer["applied"]) == (1, "", False)
+    assert REFUSALS[name] in answer["findings"][0]["refusal"]
+    assert (work.folder / f"{name}.py").read_bytes() == (TESTS / "patches" / f"{name}.py").read_bytes()
