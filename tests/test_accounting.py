@@ -115,3 +115,30 @@ def test_a_tensor_that_python_and_another_tensor_hold_is_one_object(work):
         print(memwhy.holders(weight.grad.note))
     """
     assert work.run(work.write(source)).stdout == "['gradient.note'] True\n['weight.grad.note']\n"
+
+
+@pytest.mark.slow
+def test_ddps_buckets_are_gradients(work):
+    source = """
+        import torch
+        torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
+        model = torch.nn.Sequential(*[torch.nn.Linear(2048, 2048, bias=False) for _ in range(4)])
+        model = torch.nn.parallel.DistributedDataParallel(model)
+        for _ in range(3):
+            model(torch.ones(1, 2048)).sum().backward()
+    """
+    last = ledger(work.diagnose(source, env={"GLOO_SOCKET_IFNAME": "lo"}))
+    assert [round(mib_of(last, "tensors", role)) for role in ("parameters", "gradients", "other")] == [64, 128, 0]
+
+
+def test_mapped_weights_are_the_models_parameters(work):
+    source = """
+        import torch
+        model = torch.nn.Linear(4096, 4096, bias=False)
+        torch.save(model.state_dict(), "0123abcd")
+        model.load_state_dict(torch.load("0123abcd", mmap=True), assign=True)
+        model(torch.ones(4096))
+    """
+    rows = ledger(work.diagnose(source))["rows"]
+    assert [round(row["bytes"] / MIB) for row in rows if "parameters" in (row["label"] or "")] == [64]
+    assert not [row for row in rows if row["label"] == "0123abcd" and row["bytes"] > MIB]

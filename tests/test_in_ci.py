@@ -1,5 +1,7 @@
 """`--accept`, `--fail-on inconclusive` and `why --reasons`."""
 
+import json
+
 import pytest
 from support import TESTS, problems
 
@@ -63,3 +65,9 @@ def test_a_run_that_saw_nothing_fails_on_inconclusive(work):
 )
 def test_why_gives_the_reasons(work, case, words):
     assert words in " ".join(work.memwhy("why", "--reasons", LEAK.with_stem(case)).stdout.split())
+
+
+def test_with_json_stdout_has_the_verdict_and_nothing_else(work):
+    result = work.memwhy("run", "--json", "-o", "run.memwhy", work.write("print('{chatter'); raise SystemExit(5)"))
+    assert (result.returncode, json.loads(result.stdout)) == (5, work.report())
+    assert result.stderr.startswith("{chatter\n")

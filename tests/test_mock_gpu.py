@@ -182,3 +182,33 @@ def test_weights_within_nested_subclasses_are_parameters(on_card):
         model._parameters["weight"] = Wrapper(Wrapper(Wrapper(mib(64))))
     """
     assert mib_of(ledger(on_card(source)[0], "cuda:0"), "tensors", "parameters") == 64
+
+
+def test_blocks_that_wait_for_another_stream_are_not_tensors(on_card):
+    source = """
+        other = torch.cuda.Stream()
+        for _ in range(8):
+            mib(100).record_stream(other)
+        print(torch.cuda.memory_allocated())
+    """
+    report, allocated = on_card(source, events_pending=1)
+    last = ledger(report, "cuda:0")
+    assert mib_of(last, "tensors") * MIB == int(allocated)
+    assert mib_of(last, "cache") - mib_of(last, "cache", "releasable") >= 800
+
+
+def test_what_empty_cache_is_promised_to_give_back_leaves_out_a_graphs_pool(on_card):
+    source = """
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            mib(1500)
+        mib(700)
+        time.sleep(0.5)
+    """
+    promised = mib_of(ledger(on_card(source)[0], "cuda:0"), "cache", "releasable")
+    freeing = """
+        before = torch.cuda.memory_reserved()
+        torch.cuda.empty_cache()
+        print((before - torch.cuda.memory_reserved()) >> 20)
+    """
+    assert promised == int(on_card(source + freeing)[1]) == 700

@@ -79,3 +79,17 @@ def test_the_cell_magic_names_the_cells_own_line_and_keeps_text_as_text(notebook
 def test_an_error_under_the_cell_magic_fails_the_cell_once_and_gets_its_report(notebook):
     shown = notebook.run("%%memwhy\nkept = bytes([1]) * (9 << 20)\n1 / 0", "error")
     assert (shown["errors"], "held by    kept" in shown["text/plain"]) == (1, True)
+
+
+def test_a_shown_model_that_the_optimizer_holds_too_needs_both_to_go(notebook):
+    notebook.run("import torch\nmodel = torch.nn.Linear(6000, 6000)\noptimizer = torch.optim.SGD(model.parameters())")
+    notebook.run("model")
+    notebook.run("del model")
+    verdict = notebook.verdict()
+    assert "Run `%xdel _3`, and `del optimizer` too; either alone frees little" in verdict
+    alive = "len(memwhy.instances(torch.nn.Parameter))"
+    notebook.run("import memwhy\n%xdel _3")
+    assert notebook.run(alive)["text/plain"] == "2"
+    notebook.run("del optimizer")
+    notebook.run("import gc; gc.collect();")
+    assert notebook.run(alive)["text/plain"] == "0"

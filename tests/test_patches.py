@@ -10,7 +10,7 @@ from support import TESTS, problems
 # The text that each patch must add.
 CURES = {
     "accelerator_trials": "accelerator.free_memory()",
-    "batch_metric": "correlation.reset()",
+    "batch_metric": "scores.reset()",
     "checkpoint_kept": "del checkpoint",
     "checkpoint_reloaded": 'map_location="cpu", mmap=True',
     "comprehension": ".mean().detach() for",

@@ -65,3 +65,4 @@ def test_limits_and_leaks_fail_with_their_lines_and_holders(work):
     assert "assert 31457280 == 0" in text
     assert "not 'lots'" in text
     assert "bytes behind, held by test_it.history[*]" in text
+    assert "kept at test_it.py:27" in text

@@ -278,3 +278,28 @@ def test_a_daemon_a_reload_and_a_mocked_subprocess_all_get_answers(work):
 def test_frequent_calls_do_not_hold_up_the_recording(work):
     work.diagnose("import memwhy, time\nfor _ in range(200): memwhy.sizeof([]), time.sleep(0.005)")
     assert work.memwhy("dump", "run.memwhy").stdout.count(" Tick {") > 8
+
+
+def test_instances_finds_what_del_did_not_free_and_keeps_nothing_alive(evaluate):
+    found, left, error = evaluate("""
+        import json, memwhy
+        class Model:
+            def __init__(self, mib):
+                self.weights = bytes([1]) * (mib << 20)
+            def predict(self):
+                pass
+        class Large(Model):
+            pass
+        model, other = Model(2), Large(8)
+        callbacks = {"predict": model.predict}
+        del model
+        found = memwhy.instances(Model)
+        del other, callbacks
+        try:
+            memwhy.instances("Model")
+        except TypeError as raised:
+            error = str(raised)
+        print(json.dumps([[(each.path, each.bytes >> 20) for each in found], memwhy.instances(Model), error]))
+    """)
+    assert (found, left) == ([["other", 8], ["callbacks['predict'].__self__", 2]], [])
+    assert "takes a class" in error

@@ -1,9 +1,11 @@
+import time
+
 import torch
-from torchmetrics import SpearmanCorrCoef
+from torchmetrics import CatMetric
 
 torch.manual_seed(0)
-correlation, total = SpearmanCorrCoef(), 0
-for _ in range(70):
-    predicted = torch.rand(150_000)
-    total += correlation(predicted, predicted + torch.rand(150_000)).item()
+scores, total = CatMetric(nan_strategy="disable"), 0
+for _ in range(80):
+    total += scores(torch.rand(400_000)).mean().item()
+    time.sleep(0.02)
 print(total)

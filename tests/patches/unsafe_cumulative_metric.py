@@ -1,10 +1,12 @@
+import time
+
 import torch
-from torchmetrics import SpearmanCorrCoef
+from torchmetrics import CatMetric
 
 torch.manual_seed(0)
-correlation = SpearmanCorrCoef()
-for step in range(90):
-    predicted = torch.rand(150_000)
-    correlation(predicted, predicted + torch.rand(150_000))
+scores = CatMetric(nan_strategy="disable")
+for step in range(80):
+    scores.update(torch.rand(400_000))
+    time.sleep(0.02)
     if step in (3, 9):
-        print(correlation.compute())
+        print(scores.compute().mean())

@@ -14,7 +14,7 @@ class Agent:
 
 
 def learn(loss):
-    loss.backward()
+    loss.backward(retain_graph=True)
 
 
 agent = Agent()

@@ -40,9 +40,10 @@ pub fn apply(bytes: &[u8], edits: &[Edit]) -> Vec<u8> {
 pub fn unified_diff(path: &str, before: &[u8], after: &[u8]) -> Vec<u8> {
     // A tab ends a name that has spaces.
     let end = if path.contains(' ') { "\t" } else { "" };
-    let mut text = Vec::new();
-    let diff = similar::TextDiff::from_lines(before, after);
-    let written = diff.unified_diff().header(&format!("a/{path}{end}"), &format!("b/{path}{end}")).to_writer(&mut text);
-    written.expect("a vector takes any bytes");
+    let mut text = format!("--- a/{path}{end}\n+++ b/{path}{end}\n").into_bytes();
+    // Hunk by hunk, since the whole diff's writer replaces bytes that are not UTF-8.
+    for hunk in similar::TextDiff::from_lines(before, after).unified_diff().iter_hunks() {
+        hunk.to_writer(&mut text).expect("a vector takes any bytes");
+    }
     text
 }

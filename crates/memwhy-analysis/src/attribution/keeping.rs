@@ -7,6 +7,7 @@ use memwhy_record::{Frame, HolderKind, Recording, StepKind, Usage};
 use memwhy_report::Place;
 
 use super::Suspect;
+use super::naming::comprehension_of;
 use crate::evidence::{Held, Line, Mentioned, Observed, mentions_of, mentions_where};
 
 /// Calls are followed this far from a statement towards the code that allocated.
@@ -46,6 +47,9 @@ pub fn keeper(observed: &Observed, suspect: &Suspect, kept_by: &[&str]) -> Optio
         let links =
             mentions_where(recording, |it| it.name == link.name && it.is_attribute && it.usage() == Usage::Bind);
         return scene.likeliest(links, Nearness::Repeatable);
+    }
+    if let Some(statement) = comprehension_of(observed, held) {
+        return scene.likeliest(vec![statement], Nearness::Repeatable);
     }
     let calls = mentions_where(recording, |it| {
         it.usage() == Usage::Call && kept_by.iter().any(|name| it.name.starts_with(name))

@@ -3,7 +3,7 @@
 use memwhy_record::{Step, StepKind};
 use memwhy_report::HolderPath;
 
-use crate::evidence::{Held, Line, Observed};
+use crate::evidence::{Held, Line, Mentioned, Observed};
 
 /// A child with this share of its parent's bytes, or of its growth, speaks for the parent.
 pub const DOMINANT_SHARE: f64 = 0.85;
@@ -25,21 +25,25 @@ impl Held<'_> {
     }
 }
 
+/// The statement whose comprehension is still making the list that this is, or is in.
+pub(super) fn comprehension_of<'a>(observed: &Observed<'a>, held: Held) -> Option<Mentioned<'a>> {
+    let path = held.to_path();
+    let [root, made, ..] = path.steps() else { return None };
+    let site = observed.site(held.sites().next()?.site).filter(|_| made.kind() == StepKind::Temporary)?;
+    let frames = &observed.process.call_paths.get(&site.path?)?.frames;
+    let function = if root.name.is_empty() { "<module>" } else { &root.name };
+    let line = Line::of(observed.run.recording, frames.iter().rfind(|frame| frame.function == function)?)?;
+    let mut mentions = line.outline.mentions.iter();
+    let mention = mentions.find(|it| it.is_comprehension && !it.is_attribute && it.lines.contains(line.number))?;
+    Some(Mentioned { mention, line: Line { number: mention.lines.first, ..line } })
+}
+
 /// The path to show. A list that a comprehension is still making goes by the variable that is about to get it, and a
 /// nameless value in a library's function has the package.
 pub fn familiar_path(observed: &Observed, held: Held) -> HolderPath {
     let path = held.to_path();
     let renamed = || {
-        let [root, made, rest @ ..] = path.steps() else { return None };
-        let site = observed.site(held.sites().next()?.site).filter(|_| made.kind() == StepKind::Temporary)?;
-        let frames = &observed.process.call_paths.get(&site.path?)?.frames;
-        let function = if root.name.is_empty() { "<module>" } else { &root.name };
-        let line = Line::of(observed.run.recording, frames.iter().rfind(|frame| frame.function == function)?)?;
-        let variable = line
-            .outline
-            .mentions
-            .iter()
-            .find(|it| it.is_comprehension && !it.is_attribute && it.lines.contains(line.number))?;
+        let (Mentioned { mention: variable, line }, rest) = (comprehension_of(observed, held)?, path.steps().get(2..)?);
         let owner =
             line.function().map_or(Step::new(StepKind::Module, ""), |it| Step::new(StepKind::Function, &it.name));
         Some(HolderPath::of_steps([&[owner, Step::new(StepKind::Attribute, &variable.name)], rest].concat()))

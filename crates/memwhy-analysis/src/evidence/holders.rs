@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use memwhy_record::{Device, Holder, HolderKind, Holding, Look, SiteBytes, Step, StepKind};
+use memwhy_record::{Device, Holder, HolderKind, Holding, Look, Origins, SiteBytes, Step, StepKind};
 use memwhy_report::HolderPath;
 
 pub const MODULE: &str = "torch.nn.modules.module.Module";
@@ -190,9 +190,16 @@ impl<'a> Held<'a> {
             || self.parent().is_some_and(|parent| parent.derives_from("functools._lru_cache_wrapper"))
     }
 
+    /// When and where it was allocated. Of buffers that no hook sees, such as Arrow's, only the wrappers are known,
+    /// and they say nothing about the bytes.
+    pub fn origins(self) -> Option<&'a Origins> {
+        const LEAST_KNOWN_PART: u64 = 100;
+        self.holding.origins.as_ref().filter(|origins| origins.bytes >= self.bytes() / LEAST_KNOWN_PART)
+    }
+
     /// The sites that allocated it, largest first.
     pub fn sites(self) -> impl Iterator<Item = &'a SiteBytes> + Clone {
-        self.holding.origins.iter().flat_map(|origins| &origins.sites)
+        self.origins().into_iter().flat_map(|origins| &origins.sites)
     }
 
     /// The other paths to its memory, if cutting its own would free less than half.

@@ -23,7 +23,7 @@ impl<'a> Subject<'a> {
             look: held.tree.look,
             device: held.device(),
             bytes: held.bytes(),
-            origins: held.holding.origins.as_ref(),
+            origins: held.origins(),
             sightings: trees.iter().map(|tree| (tree.look.time, size_in(tree))).collect(),
             held: Some(held),
         }

@@ -73,8 +73,8 @@ pub fn for_chain(chain: &Chain) -> Option<Advice> {
         tokenizers::advise,
         prometheus_client::advise,
         futures::advise,
-        standard_library::advise,
         pytorch::advise,
+        standard_library::advise,
         lightning::advise,
     ];
     libraries.into_iter().find_map(|advise| advise(chain))

@@ -118,7 +118,8 @@ fn explain(observed: &Observed, suspect: &Suspect, severity: Severity) -> Findin
         finding.fix += " The tensors also keep their autograd graphs: store `.detach()` of them.";
     }
     let others = suspect.other_holders();
-    if !others.is_empty() {
+    // A library's own call lets go of all its references.
+    if !others.is_empty() && libraries::for_chain(&chain).is_none() {
         finding.fix += &format!(
             " That frees it only if {} let go too.",
             units::list(others.iter().map(|path| format!("`{path}`")))

@@ -93,8 +93,9 @@ pub fn within_process(observed: &Observed) -> Verdict {
     malloc_retention::fold_into_its_cause(observed, &mut verdict);
     peak::mark_cause_of_failure(observed, &mut verdict.findings);
     let Verdict { findings, settled, .. } = &mut verdict;
-    let is_blamed =
-        |settled: &Settled| findings.iter().flat_map(|finding| &finding.holder).any(|it| it.is_within(&settled.holder));
+    // That a holder is large blames nothing on it.
+    let blamed = || findings.iter().filter(|it| *it.cause != large_holder::CAUSE).flat_map(|it| &it.holder);
+    let is_blamed = |settled: &Settled| blamed().any(|it| it.is_within(&settled.holder));
     settled.retain(|settled| !is_blamed(settled));
     verdict
 }

@@ -284,3 +284,11 @@ fn a_leak_does_not_level_off_when_a_neighbour_from_its_line_goes_just_before_the
     assert!(verdicts.iter().any(|it| it.starts_with("problem")), "{verdicts:?}");
     assert!(!verdicts.iter().any(|it| it.starts_with("LevelledOff")), "{verdicts:?}");
 }
+
+#[test]
+fn what_levelled_off_at_a_large_size_is_normal_and_is_said_to_be_large() {
+    let filled = || service(1000, |index| if index < 800.0 { 1.0 } else { 0.0 }).exit();
+    assert_eq!(verdict(filled()), LEVELLED);
+    let finding = only_finding(filled());
+    assert_eq!((finding.cause.name, mib(finding.bytes)), ("large-holder", 800));
+}

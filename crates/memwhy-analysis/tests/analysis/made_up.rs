@@ -315,7 +315,7 @@ pub fn report(recording: Recording) -> Report {
     analyse(&[recording], Thresholds::default())
 }
 
-/// Each finding, each thing that is normal and each doubt, in a few words: `problem kept[*]`, `LevelledOff cache`.
+/// Each finding but a mere note of size, each thing that is normal and each doubt, in a few words: `problem kept[*]`, `LevelledOff cache`.
 pub fn verdict(recording: Recording) -> Vec<String> {
     let report = report(recording);
     let of_finding = |finding: &Finding| {
@@ -326,6 +326,7 @@ pub fn verdict(recording: Recording) -> Vec<String> {
     report
         .findings
         .iter()
+        .filter(|finding| finding.cause.name != "large-holder")
         .map(of_finding)
         .chain(normal)
         .chain(report.doubts.iter().map(|it| format!("doubt {}", it.kind)))

@@ -12,6 +12,7 @@ fn as_text(report: &Report) -> String {
     for finding in &report.findings {
         lines.push(format!("{:?}[{}]: {}", finding.severity, finding.cause.name, finding.summary));
         lines.extend(finding.holder.iter().map(|holder| format!("  held by: {holder}")));
+        lines.extend(finding.kept_at.iter().map(|place| format!("  kept: {}", place.short())));
         lines.extend(finding.allocated_at.iter().map(|place| format!("  allocated: {}", place.short())));
         lines.extend(finding.evidence.iter().map(|evidence| format!("  {}: {}", evidence.label, evidence.text)));
         lines.push(format!("  why: {}\n  fix: {}", finding.why, finding.fix));

@@ -33,8 +33,10 @@ pub fn reset_metric(modules: &[Module], statement: &Statement) -> Proposal {
             .iter()
             .flat_map(|module| crate::syntax::statements_in(&module.body))
             .filter_map(Stmt::as_assign_stmt);
-        let mut of_metrics = assignments.filter(|it| it.value.as_call_expr().is_some());
-        of_metrics.any(|it| name_of(&it.targets[0]).is_some() && name_of(&it.targets[0]) == name_of(callee))
+        let mut bindings = assignments.flat_map(|it| parts_of(&it.targets[0]).iter().zip(parts_of(&it.value)));
+        bindings.any(|(target, value)| {
+            value.is_call_expr() && name_of(target).is_some() && name_of(target) == name_of(callee)
+        })
     };
     let calls = expressions_in(statement.alone()).into_iter().filter_map(Expr::as_call_expr);
     // The outermost: in `metric(model(x), y)` the model is called too.
@@ -49,6 +51,11 @@ pub fn reset_metric(modules: &[Module], statement: &Statement) -> Proposal {
         edits: vec![edit],
         description: format!("Reset `{name}` after {}, since only each batch's value is used.", statement.place()),
     })
+}
+
+/// One side of `a, b = x, y`.
+fn parts_of(side: &Expr) -> &[Expr] {
+    side.as_tuple_expr().map_or(std::slice::from_ref(side), |tuple| &tuple.elts)
 }
 
 fn is_target(expression: &Expr) -> bool {

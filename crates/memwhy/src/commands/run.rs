@@ -1,8 +1,10 @@
 use std::ffi::OsString;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
 
 use anyhow::Result;
 use memwhy_analysis::Acceptance;
+use nix::unistd::dup2_stdout;
 
 use super::{AcceptFlags, ThresholdFlags, seconds};
 use crate::render::{self, Stream};
@@ -31,6 +33,9 @@ pub struct Arguments {
     /// Print nothing; only record
     #[arg(short, long)]
     quiet: bool,
+    /// Print the verdict as JSON on stdout, and send the program's own stdout to stderr
+    #[arg(long)]
+    json: bool,
     /// The Python for SCRIPT or MODULE [default: the active environment's, else the one beside memwhy, else python3]
     #[arg(long, value_name = "PATH")]
     python: Option<PathBuf>,
@@ -57,7 +62,7 @@ Examples:
   memwhy run -o job.memwhy -- torchrun --nproc-per-node 8 train.py
   memwhy run --fail-on inconclusive --accept 'results=2GiB' -m pytest";
 
-/// Takes the program and its arguments off a `run`, `try` or `fit` command line, so that none of them is taken for memwhy's own.
+/// Takes the program and its arguments off a `run`, `try`, `fit` or `fix` command line, so that none of them is taken for memwhy's own.
 pub fn split_off_program(cli: &clap::Command, words: &mut Vec<OsString>) -> Vec<OsString> {
     let verb = words.get(1).filter(|verb| ["run", "try", "fit", "fix"].iter().any(|name| verb == name));
     let Some(run) = verb.and_then(|verb| cli.find_subcommand(verb)) else {
@@ -90,7 +95,9 @@ pub fn main(arguments: Arguments, words: Vec<OsString>) -> Result<u8> {
     let destination = Destination::prepare(arguments.output.as_deref(), &program)?;
     let thresholds = arguments.thresholds.thresholds();
     let warn_at = (!arguments.quiet).then(|| (thresholds, acceptances.clone()));
+    let own_stdout = arguments.json.then(lend_stderr_as_stdout).transpose()?;
     let ended = supervisor::run(&program, destination, arguments.walk_every, warn_at)?;
+    own_stdout.map(dup2_stdout).transpose()?;
     let was_interrupted = ended.was_interrupted;
     let exit_code = conclude(&arguments, ended, &acceptances);
     if was_interrupted {
@@ -100,17 +107,28 @@ pub fn main(arguments: Arguments, words: Vec<OsString>) -> Result<u8> {
     Ok(exit_code)
 }
 
+/// For the program to inherit. Gives the real stdout, which it does not.
+fn lend_stderr_as_stdout() -> Result<OwnedFd> {
+    let real = std::io::stdout().as_fd().try_clone_to_owned()?;
+    dup2_stdout(std::io::stderr())?;
+    Ok(real)
+}
+
 /// Prints the verdict, and gives the exit code.
 fn conclude(arguments: &Arguments, ended: Ended, acceptances: &[Acceptance]) -> u8 {
-    if arguments.quiet && arguments.fail_on.is_none() {
+    if arguments.quiet && !arguments.json && arguments.fail_on.is_none() {
         return ended.exit_code;
     }
     let thresholds = arguments.thresholds.thresholds();
     let mut report = ended.read().map(|recording| memwhy_analysis::analyse(&[recording], thresholds));
     report.iter_mut().for_each(|report| memwhy_analysis::accept(report, acceptances));
+    if let Some(text) = report.as_ref().filter(|_| arguments.json).and_then(|report| render::json(report).ok()) {
+        let _ = Stream::Out.print(&text);
+    }
     if !arguments.quiet {
         let verdict = report
             .as_ref()
+            .filter(|_| !arguments.json)
             .map_or(String::new(), |report| format!("\n{}", render::verdict(report, Stream::Err.width())));
         // A closed stderr must not change how the run exits.
         let _ = Stream::Err.print(

@@ -1,0 +1,102 @@
+"""The line that keeps: where it is known, where it is left out, and where it is shown."""
+
+import pytest
+from support import problems
+
+START = """\
+import time
+def features(step):
+    time.sleep(0.02)
+    return bytes([1]) * (2 << 20)
+"""
+# The line to find is marked.
+STYLES = {
+    "append": """
+seen = []
+seen.append(None)
+for step in range(60):
+    value = features(step)
+    seen.append(value)  # kept
+""",
+    "one key of several": """
+history = {"small": [], "large": []}
+for step in range(60):
+    value = features(step)
+    history["small"].append(step)
+    history["large"].append(value)  # kept
+""",
+    "a method far from the allocation": """
+class Store:
+    def __init__(self):
+        self.rows = {}
+    def put(self, key, value):
+        self.rows[key] = value  # kept
+store = Store()
+for step in range(60):
+    value = features(step)
+    store.put(step, value)
+""",
+    "a comprehension": """
+def main():
+    catalog = [features(step) for step in range(60)]  # kept
+    for _ in range(50):
+        time.sleep(0.02)
+main()
+""",
+    "a partial": """
+import functools
+callbacks = []
+for step in range(60):
+    value = features(step)
+    callbacks += [functools.partial(print, value)]  # kept
+""",
+    "two that are equally likely": """
+seen = []
+for step in range(60):
+    value = features(step)
+    if step > 1000:
+        seen.append(step)
+    else:
+        seen.append(value)
+""",
+}
+
+
+@pytest.mark.parametrize("style", STYLES)
+def test_it_is_the_statement_that_stores_or_nothing(work, style):
+    source = START + STYLES[style]
+    (finding,) = work.diagnose(source)["findings"]
+    marked = [number for number, line in enumerate(source.splitlines(), 1) if line.endswith("# kept")]
+    assert [place["line"] for place in [finding["kept_at"]] if place] == marked
+
+
+def test_it_comes_before_the_allocation_with_its_callers_and_outlives_the_source(work):
+    (finding,) = problems(work.diagnose(START + STYLES["a method far from the allocation"]))
+    assert [place["line"] for place in finding["kept_from"]] == [14]
+    text = " ".join(work.memwhy("report", "run.memwhy").stdout.split())
+    assert text.index("self.rows[key] = value") < text.index("return bytes([1])")
+    (work.folder / "program.py").unlink()
+    assert problems(work.report())[0]["kept_at"] == finding["kept_at"]
+
+
+def test_an_unknown_library_is_named_with_the_users_call(work):
+    library = """
+        class Client:
+            def __init__(self):
+                self._sent = []
+            def send(self, size):
+                self._sent.append(bytes([1]) * size)
+    """
+    work.write(library, "site-packages/telemetry/__init__.py")
+    source = """
+        import sys, time
+        sys.path.append("site-packages")
+        import telemetry
+        client = telemetry.Client()
+        for _ in range(60):
+            client.send(2 << 20)
+            time.sleep(0.02)
+    """
+    (finding,) = problems(work.diagnose(source))
+    assert "The `telemetry` package keeps this itself for your call at program.py:6" in finding["why"]
+    assert finding["kept_at"]["line"] == 6
