@@ -65,11 +65,11 @@ def assert_as_expected(report, name, fixed, on_gpu):
     if "caveat" in case:
         assert any(re.search(case["caveat"], caveat) for caveat in report["caveats"])
     if "note" in case or "finding" in case:
-        (note,) = (each for each in report["findings"] if each["cause"] == case.get("note", case.get("finding")))
+        of_cause = (each for each in report["findings"] if each["cause"] == case.get("note", case.get("finding")))
+        (note,) = (each for each in of_cause if re.search(case.get("holder", ""), each["holder"] or ""))
         assert note["severity"] == "note" or "finding" in case
         assert_kept(note, name)
         assert re.search(case["says"], text_of(note))
-        assert re.search(case.get("holder", ""), note["holder"] or "")
         assert_figures(note, case)
     if "cause" in case:
         assert_fault(report, name, on_gpu)

@@ -9,6 +9,12 @@ from support import TESTS, ledger, problems
 
 RECORDINGS = TESTS / "recordings"
 FILES = [file for folder in ("cpu", "gpu", "mock", ".") for file in sorted((RECORDINGS / folder).glob("*.memwhy"))]
+PROMISES = [
+    *["arrow_batches_kept", "autocast_weights", "carried_state", "ctx_stores_output", "dataset_per_worker"],
+    *["encodings_kept", "frame_queue_backlog", "futures_keep_results", "graph_for_each_shape", "graph_outlives_model"],
+    *["meter_keeps_graph", "onednn_shapes", "pairwise_distances", "pinned_rounding", "prefetch_volume"],
+    *["profiler_unbounded", "prometheus_labels", "reinforce_portfolio", "stream_per_request", "thread_arenas"],
+]
 
 
 def recording_of(name, fixed=False, folder="."):
@@ -50,10 +56,21 @@ def most_on_host(work, recording):
     return max(sum(map(int, re.findall(r"\b(?:anonymous|dev_shm_used): (\d+)", sweep))) for sweep in sweeps)
 
 
-@pytest.mark.parametrize("name", ["dataset_per_worker", "frame_queue_backlog", "onednn_shapes", "profiler_unbounded"])
+def most_on(work, recording, device):
+    """Without files' pages, or memwhy's own. The GPU's causes here are steady, so its last ledger counts."""
+    ledgers = (each for each in work.report(recording)["processes"][0]["ledgers"] if each["device"] == device)
+    ledgers = (each for each in ledgers if device == "host" or each["moment"] == "last")
+    return max(
+        sum(row["bytes"] for row in each["rows"] if row["kind"] not in ("mapped-files", "memwhy")) for each in ledgers
+    )
+
+
+@pytest.mark.parametrize("name", PROMISES)
 def test_the_fix_gives_back_what_the_finding_promises(work, name):
-    before, after = (most_on_host(work, recording_of(name, fixed, "cpu")) for fixed in (False, True))
-    (finding,) = problems(work.report(recording_of(name, folder="cpu")))
+    files = [recording_of(name, fixed, folder_of(CASES[name])) for fixed in (False, True)]
+    finding = work.report(files[0])["findings"][0]
+    is_tree = len(work.report(files[0])["processes"]) > 1
+    before, after = (most_on_host(work, file) if is_tree else most_on(work, file, finding["device"]) for file in files)
     assert finding["bytes"] == pytest.approx(before - after, rel=0.25)
 
 

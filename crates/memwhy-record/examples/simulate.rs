@@ -118,6 +118,7 @@ fn supervise(job: &Job, node: u32, ranks: &[Rank], path: &Path) -> io::Result<u6
                 peak_resident: resident,
                 proportional: (time >= next_costly).then_some(resident * 4 / 5),
                 descriptors: (time >= next_costly).then_some(120),
+                ..ProcessSample::default()
             }
         };
         let processes: Vec<ProcessSample> = family().map(sample).collect();

@@ -79,6 +79,7 @@ impl Check {
                 });
                 (sweep.dev_shm_used, sweep.dev_shm_size) =
                     (sweep.dev_shm_used.min(LARGEST_SIZE), sweep.dev_shm_size.min(LARGEST_SIZE));
+                self.sizes(sweep.own_dev_shm);
                 bound_limit(&mut sweep.limit);
             }
             Body::OutsideLook(look) => {

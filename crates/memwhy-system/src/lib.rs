@@ -10,6 +10,7 @@ pub mod maps;
 pub mod packages;
 pub mod pages;
 pub mod process;
+pub mod shared_files;
 pub mod symbols;
 
 use std::path::Path;

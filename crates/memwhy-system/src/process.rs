@@ -27,8 +27,7 @@ pub fn status(pid: u32) -> Option<Status> {
         resident,
         anonymous: field(&text, "RssAnon").unwrap_or(resident),
         peak_resident: field(&text, "VmHWM").unwrap_or(resident),
-        proportional: None,
-        descriptors: None,
+        ..ProcessSample::default()
     };
     Some(Status {
         name: word("Name:").to_owned(),
@@ -131,13 +130,6 @@ pub fn started_since(pid: u32) -> Vec<u32> {
     let mut times: BTreeMap<u32, u64> = of_all_processes(START_TIME).collect();
     let since = times.remove(&pid).unwrap_or(u64::MAX);
     times.into_iter().filter(|&(_, time)| time >= since).map(|(pid, _)| pid).collect()
-}
-
-/// Used and total bytes of the file system at `/dev/shm`.
-pub fn dev_shm() -> (u64, u64) {
-    rustix::fs::statvfs("/dev/shm").map_or((0, 0), |disk| {
-        (disk.f_blocks.saturating_sub(disk.f_bfree) * disk.f_frsize, disk.f_blocks * disk.f_frsize)
-    })
 }
 
 #[cfg(test)]

@@ -88,7 +88,8 @@ pub fn of_process(observed: &Observed) -> Vec<String> {
             process.pid
         ));
     }
-    if let Some((open, limit)) = descriptors_nearly_used_up(observed) {
+    let has_finding = !observed.run.outcome.succeeded() && observed.shared_files_near_limit().is_some();
+    if let Some((open, limit)) = descriptors_nearly_used_up(observed).filter(|_| !has_finding) {
         caveats.push(format!(
             "Process {} had {open} of its {limit} file descriptors open. Each tensor that a DataLoader worker sent takes one for as long as \
              it is kept: keep `.clone()` of it, or raise `ulimit -n`.",

@@ -125,7 +125,14 @@ impl<'a> Scene<'a> {
                 self.likeliest(used_as(&[Usage::Call, Usage::Method]), Nearness::Called)
                     .filter(|_| !is_plain && is_growing)
             };
-            bound.filter(|_| is_own_name && stores.is_empty()).or_else(called)
+            // With no stack to go by, as for Arrow's buffers, only a name that is given once tells.
+            let only = || match used_as(&[Usage::Bind])[..] {
+                [only] if self.stacks.is_empty() && !is_growing => {
+                    Some(Keeper { place: only.line.place(self.recording), calls: Vec::new() })
+                }
+                _ => None,
+            };
+            bound.or_else(only).filter(|_| is_own_name && stores.is_empty()).or_else(called)
         })
     }
 

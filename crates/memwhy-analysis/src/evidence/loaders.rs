@@ -7,6 +7,8 @@ use super::{Held, Observed, Run};
 
 const ITERATOR: &str = "torch.utils.data.dataloader._MultiProcessingDataLoaderIter";
 const PINNING_THREAD: &str = "_pin_memory_loop";
+/// Its locals have the batch that has just come, or one that came out of turn.
+const RECEIVING: &str = "_next_data";
 /// The locals in which a loader gathers a batch's items and collates them.
 const GATHERING: [&str; 4] = ["fetch", "collate", "default_collate", "<listcomp>"];
 
@@ -24,8 +26,19 @@ impl Held<'_> {
         let is_threads = |held: Held| held.name() == PINNING_THREAD || held.is_attribute("_args");
         let is_datasets = way().any(|held| held.name().ends_with("dataset") || held.is_attribute("self"));
         let is_gathered = self.root().kind() == HolderKind::Locals && GATHERING.contains(&self.root().name());
-        !is_datasets && (way().any(|held| held.derives_from(ITERATOR)) || is_gathered && is_under("fetch"))
+        let is_received = self.root().name() == RECEIVING && is_under(RECEIVING);
+        !is_datasets
+            && (way().any(|held| held.derives_from(ITERATOR)) || is_received || is_gathered && is_under("fetch"))
             || way().any(is_threads) && way().any(|held| held.derives_from("queue.Queue")) && is_under(PINNING_THREAD)
+    }
+}
+
+impl Observed<'_> {
+    /// The files in `/dev/shm` that it had open when they were last counted, and its limit, if they took most of that.
+    pub fn shared_files_near_limit(&self) -> Option<(u64, u64)> {
+        let mut readings =
+            self.process.samples.iter().filter_map(|(_, it)| Some((it.shared_files?.into(), it.descriptor_limit?)));
+        readings.next_back().filter(|&(open, limit): &(u64, u64)| open > limit / 2)
     }
 }
 

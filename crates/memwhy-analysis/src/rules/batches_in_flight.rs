@@ -14,9 +14,8 @@ exist at once. They wait in `/dev/shm`, mapped by no process, so no RSS shows th
 
 ## How memwhy decides
 
-Workers have put batches into shared memory, and `/dev/shm` held 256 MiB, and a fifth of the job's total, more than when they
-began and than their parent had mapped. Another job that fills `/dev/shm` at the same time would be counted too. It is a note
-unless the job was killed for memory.
+Workers have put batches into shared memory, and the job's files in `/dev/shm` came to 256 MiB, and a fifth of its total, more
+than their parent had mapped. It is a note unless the job was killed for memory.
 
 ## What to change
 
@@ -36,12 +35,14 @@ fn detect(run: &Run, processes: &[Observed]) -> Vec<Finding> {
     let (before, during) = sweeps.split_at(sweeps.partition_point(|sweep| sweep.time < loader.lifetime.0));
     let at_start = before.last().or(sweeps.first()).map_or(0, |sweep| sweep.dev_shm_used);
     let during = during.iter().take_while(|sweep| sweep.time <= loader.lifetime.1);
-    let at_most = during.map(|sweep| sweep.dev_shm_used).max().unwrap_or(0);
+    // Older recordings do not tell the job's own files from those of others.
+    let own = during.clone().filter_map(|sweep| sweep.own_dev_shm).max();
+    let risen = own.or(during.map(|sweep| sweep.dev_shm_used.saturating_sub(at_start)).max()).unwrap_or(0);
     // A shared dataset, and batches that the program has kept, are there too.
     let looks = loader.parent.process.looks.iter().filter_map(|look| look.census.as_ref());
     let censuses = looks.chain(loader.parent.process.outside_looks.iter().filter_map(|look| look.census.as_ref()));
     let mapped = censuses.map(|census| census.bytes_in(Region::SharedMemory));
-    let waiting = at_most.saturating_sub(at_start + mapped.max().unwrap_or(0));
+    let waiting = risen.saturating_sub(mapped.max().unwrap_or(0));
     let (count, saving) = (waiting / loader.batch_bytes, waiting.saturating_sub(FEWEST_BATCHES * loader.batch_bytes));
     if !loader.parent.is_waste(saving, waiting + run.tree_total().map_or(0, |tree| tree.proportional_bytes)) {
         return Vec::new();

@@ -1,6 +1,6 @@
 //! Gives each holder that grows or wastes memory to the most specific rule that applies.
 
-use memwhy_report::{Cause, Finding, Judgement, Settled, Severity};
+use memwhy_report::{Cause, Finding, Judgement, Place, Settled, Severity};
 
 use super::{Detector, RULES, growing_holder};
 use crate::attribution::{Claim, Found, Search, Suspect, Verdict, cover_of, keeper, pace_of};
@@ -52,7 +52,10 @@ fn explain(observed: &Observed, suspect: &Suspect, rule: &HolderRule, severity: 
 pub fn add_keeper(observed: &Observed, suspect: &Suspect, finding: &mut Finding) {
     let advice = libraries::for_chain(&suspect.main_part().chain()).filter(|_| *finding.cause == growing_holder::CAUSE);
     if let Some(found) = keeper(observed, suspect, advice.map_or(&[], |advice| advice.kept_by)) {
-        (finding.kept_at, finding.kept_from) = (Some(found.place), found.calls);
+        // A comprehension is a call from its own line.
+        let is_elsewhere = |call: &Place| (&call.file, call.line) != (&found.place.file, found.place.line);
+        finding.kept_from = found.calls.into_iter().filter(is_elsewhere).collect();
+        finding.kept_at = Some(found.place);
     }
 }
 

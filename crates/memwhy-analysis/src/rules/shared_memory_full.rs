@@ -1,5 +1,5 @@
-use memwhy_record::Device;
-use memwhy_report::units::bytes;
+use memwhy_record::{Device, SiteKind};
+use memwhy_report::units::{bytes, count};
 use memwhy_report::{Cause, Finding, Severity};
 
 use super::{Detector, Rule};
@@ -7,23 +7,25 @@ use crate::evidence::{Loader, Observed, Run};
 
 pub static CAUSE: Cause = Cause {
     name: "shared-memory-full",
-    mechanism: "`/dev/shm` ran out. Bytes are its size.",
+    mechanism: "`/dev/shm`, or the descriptors for it, ran out. Bytes are its size, or that of the job's files.",
     page: "\
 DataLoader workers hand each batch over through `/dev/shm`. Docker gives a container 64 MiB of that, which a few batches of
 images fill. The error then speaks of a bus error, or of no space left on a device.
 
 ## How memwhy decides
 
-PyTorch raised its error for a shared tensor that it could not make, or for a worker that died of a bus error.
+PyTorch raised its error for a shared tensor that it could not make, or for a worker that died of a bus error. Or the program
+failed while files in `/dev/shm` had most of a process's descriptors: a tensor from a worker takes one for as long as it is kept.
 
 ## What to change
 
 - Enlarge it: `docker run --shm-size=2g` or `--ipc=host`; under Kubernetes, mount an `emptyDir` with `medium: Memory` on `/dev/shm`.
 - Or lower `num_workers`, `prefetch_factor` or the batch size. `num_workers=0` needs none.
+- For descriptors, keep `.clone()` of what a worker sent.
 ",
 };
 
-pub(super) static RULE: Rule = Rule { cause: &CAUSE, detectors: &[Detector::Job(detect)] };
+pub(super) static RULE: Rule = Rule { cause: &CAUSE, detectors: &[Detector::Job(detect), Detector::Job(descriptors)] };
 
 /// By default each worker has two batches ready, and one may be in the making. The model has one more.
 const BATCHES_PER_WORKER: u64 = 3;
@@ -56,4 +58,24 @@ fn detect(run: &Run, processes: &[Observed]) -> Vec<Finding> {
         needed.div_ceil(memwhy_report::units::GIB)
     );
     vec![finding]
+}
+
+fn descriptors(run: &Run, processes: &[Observed]) -> Vec<Finding> {
+    let explain = |observed: &Observed| {
+        let (open, limit) =
+            observed.shared_files_near_limit().filter(|_| run.outcome.finished && !run.outcome.succeeded())?;
+        let size = run.recording.sweeps.iter().filter_map(|sweep| sweep.own_dev_shm).max().unwrap_or(0);
+        let mut finding = observed.finding(&CAUSE, Severity::Problem, Device::HOST, size);
+        finding.summary =
+            format!("shared tensors had taken {} of the process's {} file descriptors", count(open), count(limit));
+        let received = observed.process.sites.values().filter(|site| site.kind() == SiteKind::Mapping);
+        let mut from_workers = received
+            .filter(|site| site.frames.iter().any(|it| it.file.ends_with("/torch/multiprocessing/reductions.py")));
+        finding.allocated_at = from_workers.find_map(|site| observed.place_of(site.id));
+        finding.why = "Each tensor that a DataLoader's worker sends takes a descriptor for as long as it is kept, however small it is.".to_owned();
+        finding.fix =
+            "Keep `.clone()` of what the loader gives, which is no longer shared. Or raise `ulimit -n`.".to_owned();
+        Some(finding)
+    };
+    processes.iter().filter_map(explain).collect()
 }

@@ -71,6 +71,9 @@ pub struct Sweep {
     pub dev_shm_used: u64,
     #[prost(uint64, tag = "5")]
     pub dev_shm_size: u64,
+    /// The part of `dev_shm_used` that the job has open or has made. It is read now and then, while that has risen.
+    #[prost(uint64, optional, tag = "6")]
+    pub own_dev_shm: Option<u64>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -89,6 +92,12 @@ pub struct ProcessSample {
     pub proportional: Option<u64>,
     #[prost(uint32, optional, tag = "6")]
     pub descriptors: Option<u32>,
+    /// How many files in `/dev/shm` it has open. It is read with `own_dev_shm`.
+    #[prost(uint32, optional, tag = "7")]
+    pub shared_files: Option<u32>,
+    /// As it was at that reading, since a program may set its own.
+    #[prost(uint64, optional, tag = "8")]
+    pub descriptor_limit: Option<u64>,
 }
 
 /// The tightest bound on the tree's memory.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use memwhy_record::{Body, Clock, Limit, OutOfMemoryKill, OutsideLook, ProcessSample, ProcessSeen, Sweep};
 use memwhy_system::limits::Limits;
-use memwhy_system::{maps, process};
+use memwhy_system::{maps, process, shared_files};
 
 use super::cpu_seconds;
 
@@ -20,6 +20,8 @@ const COSTLY_REST_FACTOR: f64 = 300.0;
 const HEAD_START: f64 = 0.1;
 /// The kernel counts a kill just before its victim dies.
 const TIME_TO_DIE: f64 = 2.0;
+/// A page for each of a few hundred tensors.
+const NOTABLE_DEV_SHM: u64 = 1 << 20;
 const KILLED_BY_SIGKILL: u8 = 128 + 9;
 
 #[derive(Default)]
@@ -58,6 +60,8 @@ pub struct Sweeper {
     next_sweep: f64,
     totals: Allowance,
     looks: Allowance,
+    shared: Allowance,
+    least_dev_shm: u64,
     is_newcomers_turn: bool,
 }
 
@@ -75,6 +79,8 @@ impl Sweeper {
             next_sweep: 0.01,
             totals: Allowance::default(),
             looks: Allowance::default(),
+            shared: Allowance::default(),
+            least_dev_shm: u64::MAX,
             is_newcomers_turn: false,
         }
     }
@@ -128,15 +134,39 @@ impl Sweeper {
             samples.extend(watched.recorded.is_some().then_some(status.sample));
         }
         self.last_limit = self.limits.as_ref().and_then(Limits::tightest);
-        let (dev_shm_used, dev_shm_size) = process::dev_shm();
+        let (dev_shm_used, dev_shm_size) = shared_files::usage();
         let rest = (REST_FACTOR * (cpu_seconds() - began)).min(0.2 + time / 20.0);
         self.next_sweep = time + (time / 200.0).clamp(0.1, 5.0).max(rest);
 
+        let own_dev_shm = self.read_shared_files(&mut samples, dev_shm_used);
         self.add_costly_readings(&mut samples, &is_wanted_elsewhere);
         if !is_wanted_elsewhere() {
             bodies.extend(self.look_at_one(&samples));
         }
-        (bodies, Sweep { time, processes: samples, limit: self.last_limit.clone(), dev_shm_used, dev_shm_size })
+        (
+            bodies,
+            Sweep { time, processes: samples, limit: self.last_limit.clone(), dev_shm_used, dev_shm_size, own_dev_shm },
+        )
+    }
+
+    /// Gives the bytes of all the job's files in `/dev/shm`.
+    fn read_shared_files(&mut self, samples: &mut [ProcessSample], dev_shm_used: u64) -> Option<u64> {
+        self.least_dev_shm = self.least_dev_shm.min(dev_shm_used);
+        if dev_shm_used - self.least_dev_shm < NOTABLE_DEV_SHM || self.clock.now() < self.shared.next {
+            return None;
+        }
+        let (began, pids) = (cpu_seconds(), self.watched.keys().copied().collect::<Vec<_>>());
+        let mut files = shared_files::named_after(&pids);
+        for pid in pids {
+            let open = shared_files::open_in(pid);
+            if let Some(sample) = samples.iter_mut().find(|sample| sample.pid == pid && !open.is_empty()) {
+                (sample.shared_files, sample.descriptor_limit) =
+                    (Some(open.len() as u32), process::descriptor_limit(pid));
+            }
+            files.extend(open);
+        }
+        self.shared.spend(cpu_seconds() - began, self.clock.now());
+        Some(files.values().sum())
     }
 
     fn add_costly_readings(&mut self, samples: &mut [ProcessSample], is_wanted_elsewhere: impl Fn() -> bool) {
