@@ -92,6 +92,8 @@ def assert_kept(finding, name):
 
 
 def assert_ledgers(report, case):
+    # From outside, as a small worker is seen, private memory is unexplained.
+    report = {"processes": [process for process in report["processes"] if process["examined"]]}
     devices = {each["device"] for process in report["processes"] for each in process["ledgers"]}
     for device in devices | {"host"}:
         if "unexplained" not in case.get("ledger", {}).get(device, {}):

@@ -36,6 +36,13 @@ for step in range(60):
     value = features(step)
     store.put(step, value)
 """,
+    "a parameter": """
+def log(rows, value):
+    rows.append(value)  # kept
+seen = []
+for step in range(60):
+    log(seen, features(step))
+""",
     "a comprehension": """
 def main():
     catalog = [features(step) for step in range(60)]  # kept

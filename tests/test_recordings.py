@@ -14,6 +14,7 @@ PROMISES = [
     *["encodings_kept", "frame_queue_backlog", "futures_keep_results", "graph_for_each_shape", "graph_outlives_model"],
     *["meter_keeps_graph", "onednn_shapes", "pairwise_distances", "pinned_rounding", "prefetch_volume"],
     *["profiler_unbounded", "prometheus_labels", "reinforce_portfolio", "stream_per_request", "thread_arenas"],
+    *["cache_per_worker", "executor_calls_wait", "pool_results_wait", "process_queue_backlog"],
 ]
 
 
@@ -49,11 +50,10 @@ def test_the_first_remedy_keeps_its_promise(work, name):
     assert finding["remedies"][0]["needs_bytes"] == pytest.approx(taken, rel=0.25)
 
 
-def most_on_host(work, recording):
-    """Of all the job's processes and /dev/shm together, without files' pages."""
-    dump = work.memwhy("dump", recording).stdout
-    sweeps = re.findall(r"\bSweep \{.*?dev_shm_size", dump, re.S)
-    return max(sum(map(int, re.findall(r"\b(?:anonymous|dev_shm_used): (\d+)", sweep))) for sweep in sweeps)
+def most_in_sweeps(work, recording, field):
+    """Of all the job's processes together."""
+    sweeps = re.findall(r"\bSweep \{.*?own_dev_shm: (?:None|Some\(\s*\d+)", work.memwhy("dump", recording).stdout, re.S)
+    return max(sum(map(int, re.findall(rf"\b{field}: (?:Some\(\s*)?(\d+)", sweep))) for sweep in sweeps)
 
 
 def most_on(work, recording, device):
@@ -70,7 +70,13 @@ def test_the_fix_gives_back_what_the_finding_promises(work, name):
     files = [recording_of(name, fixed, folder_of(CASES[name])) for fixed in (False, True)]
     finding = work.report(files[0])["findings"][0]
     is_tree = len(work.report(files[0])["processes"]) > 1
-    before, after = (most_on_host(work, file) if is_tree else most_on(work, file, finding["device"]) for file in files)
+    fields = ["own_dev_shm"] if finding["cause"] == "batches-in-flight" else ["anonymous", "own_dev_shm"]
+    before, after = (
+        sum(most_in_sweeps(work, file, field) for field in fields)
+        if is_tree
+        else most_on(work, file, finding["device"])
+        for file in files
+    )
     assert finding["bytes"] == pytest.approx(before - after, rel=0.25)
 
 

@@ -29,6 +29,9 @@ pub struct Finding {
     pub kept_at: Option<Place>,
     /// The calls that lead to that statement, innermost first.
     pub kept_from: Vec<Place>,
+    /// The call that passes the container to that statement. A patch goes here, since other calls may pass others.
+    #[serde(skip)]
+    pub passed_at: Option<Place>,
     pub allocated_at: Option<Place>,
     #[serde(skip)]
     pub cure: Option<Cure>,

@@ -15,22 +15,23 @@ pub struct Arguments<'a> {
 
 impl Arguments<'_> {
     pub fn stores(&self, outline: &Outline) -> Vec<Mention> {
-        let is_added_to = |(call, argument, _): &&(&ExprCall, &Expr, Mention)| {
+        let as_store = |(call, argument, mention): &(&ExprCall, &Expr, Mention)| {
             let all = self.definitions.iter().zip(&outline.functions);
             let mut alike = all.filter(|(definition, _)| Some(definition.name.as_str()) == name_of(&call.func));
-            let Some((definition, function)) = alike.next().filter(|_| alike.next().is_none()) else { return false };
+            let (definition, function) = alike.next().filter(|_| alike.next().is_none())?;
             let has_self = !function.class.is_empty() && call.func.is_attribute_expr();
-            let Some(parameter) = parameter_for(definition, has_self, call, argument) else { return false };
+            let parameter = parameter_for(definition, has_self, call, argument)?;
             let mut own = outline
                 .mentions
                 .iter()
                 .filter(|it| it.name == parameter && !it.is_attribute && function.lines.contains(it.lines.first));
+            let mut stores = own.clone().filter(|it| matches!(it.usage(), Usage::Store | Usage::StoreByKey));
+            let stored_at = Some(stores.next()?.lines.first).filter(|_| stores.next().is_none());
             // `x = f(x)` is a store too, but of the function's own variable.
-            own.clone().any(|it| matches!(it.usage(), Usage::Store | Usage::StoreByKey))
-                && !is_rebound(definition, parameter)
-                && own.all(|it| it.usage() != Usage::Bind)
+            let is_callers = !is_rebound(definition, parameter) && own.all(|it| it.usage() != Usage::Bind);
+            is_callers.then(|| Mention { stored_at, ..mention.clone() })
         };
-        self.passed.iter().filter(is_added_to).map(|(.., mention)| mention.clone()).collect()
+        self.passed.iter().filter_map(as_store).collect()
     }
 }
 

@@ -20,10 +20,16 @@ pub fn analyse(recordings: &[Recording], thresholds: Thresholds) -> Report {
     let mut report = Report::default();
     for run in &runs {
         let processes: Vec<Observed> = run.processes().collect();
-        let mut findings = rules::across_processes(run, &processes);
+        let of_job = rules::across_processes(run, &processes);
+        let mut findings = of_job.clone();
         for process in &processes {
             let mut verdict = rules::within_process(process);
-            let doubts = books::close(process, &mut verdict);
+            let mut doubts = books::close(process, &mut verdict);
+            doubts.retain(|doubt| {
+                !of_job.iter().any(|it| {
+                    it.holder.is_some() && it.allocated_at.is_some() && it.allocated_at.as_ref() == doubt.places.first()
+                })
+            });
             report.caveats.extend(caveats::of_process(process).into_iter().chain(doubts.iter().map(caveats::of_doubt)));
             report.doubts.extend(doubts);
             report.judgements.extend(verdict.judgements);

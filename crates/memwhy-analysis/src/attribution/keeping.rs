@@ -3,6 +3,7 @@
 //! The source gives the statements that could. The stacks that allocated the objects tell which of them ran along with
 //! that. If two are equally likely there is no answer, since a wrong line is worse than none.
 
+use memwhy_record::source::{Ownership, ownership};
 use memwhy_record::{Frame, HolderKind, Recording, StepKind, Usage};
 use memwhy_report::Place;
 
@@ -17,6 +18,14 @@ pub struct Keeper {
     pub place: Place,
     /// Innermost first.
     pub calls: Vec<Place>,
+    /// The first of `calls` passes the container to it.
+    pub is_by_parameter: bool,
+}
+
+impl Keeper {
+    fn at(place: Place, calls: Vec<Place>) -> Self {
+        Self { place, calls, is_by_parameter: false }
+    }
 }
 
 /// How a statement stands to the code that allocated, nearest first.
@@ -36,6 +45,11 @@ struct Scene<'a> {
     recording: &'a Recording,
     /// The user's frames, innermost first, and the bytes that were allocated under them.
     stacks: Vec<(Vec<&'a Frame>, u64)>,
+}
+
+/// A stack that is too deep to keep whole has only a library's lines.
+pub fn is_users(place: &Place) -> bool {
+    matches!(ownership(&place.file), Ownership::Own)
 }
 
 /// `kept_by` are the starts of the names of a library's functions that are known to do the keeping.
@@ -63,8 +77,15 @@ pub fn keeper(observed: &Observed, suspect: &Suspect, kept_by: &[&str]) -> Optio
             .stacks
             .iter()
             .find_map(|(frames, _)| Some(&frames[frames.iter().position(|it| Place::from(*it) == place)? + 1..]));
-        Some(Keeper { calls: stack.unwrap_or_default().iter().map(|&frame| frame.into()).collect(), place })
+        Some(Keeper::at(place, stack.unwrap_or_default().iter().map(|&frame| frame.into()).collect()))
     };
+    // In `whole = library.join(whole, part)`, the library keeps only what the user's variable tells it to.
+    let by_variable = || {
+        let variable = held.ancestry().find(|it| it.parent().is_some_and(Held::is_namespace))?;
+        let stores = variable.mentions(recording).into_iter().filter(|it| it.usage() == Usage::Store);
+        scene.likeliest(stores.collect(), Nearness::Beside)
+    };
+    let in_library = || in_library().map(|call| by_variable().unwrap_or(call));
     in_library().or_else(|| scene.by_name(held, suspect.growing().is_some()).filter(|_| kept_by.is_empty()))
 }
 
@@ -128,7 +149,7 @@ impl<'a> Scene<'a> {
             // With no stack to go by, as for Arrow's buffers, only a name that is given once tells.
             let only = || match used_as(&[Usage::Bind])[..] {
                 [only] if self.stacks.is_empty() && !is_growing => {
-                    Some(Keeper { place: only.line.place(self.recording), calls: Vec::new() })
+                    Some(Keeper::at(only.line.place(self.recording), Vec::new()))
                 }
                 _ => None,
             };
@@ -139,13 +160,18 @@ impl<'a> Scene<'a> {
     fn likeliest(&self, candidates: Vec<Mentioned>, farthest: Nearness) -> Option<Keeper> {
         let rate = |found: Mentioned| {
             let (nearness, calls) = self.nearness(found, CALLERS_FOLLOWED)?;
-            Some((nearness, found.line.place(self.recording), calls)).filter(|_| nearness <= farthest)
+            let inner = found.mention.stored_at.map(|number| Line { number, ..found.line }.place(self.recording));
+            Some((nearness, found.line.place(self.recording), calls, inner)).filter(|_| nearness <= farthest)
         };
         let mut rated: Vec<_> = candidates.into_iter().filter_map(rate).collect();
         rated.sort();
         rated.dedup_by(|a, b| a.1 == b.1);
         let is_clear = rated.get(1).is_none_or(|second| second.0 > rated[0].0);
-        rated.into_iter().next().filter(|_| is_clear).map(|(_, place, calls)| Keeper { place, calls })
+        let (_, place, calls, inner) = rated.into_iter().next().filter(|_| is_clear)?;
+        Some(match inner {
+            Some(inner) => Keeper { place: inner, calls: [vec![place], calls].concat(), is_by_parameter: true },
+            None => Keeper::at(place, calls),
+        })
     }
 
     /// With the calls that lead to it.

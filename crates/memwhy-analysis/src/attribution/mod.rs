@@ -14,7 +14,7 @@ mod wording;
 
 pub use credit::credited_bytes;
 pub use folding::fold;
-pub use keeping::keeper;
+pub use keeping::{is_users, keeper};
 pub use lasting::lasted;
 pub use naming::DOMINANT_SHARE;
 pub use search::Search;

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use memwhy_record::{Device, Site, SiteBytes, SiteKind, Unheld};
 use memwhy_report::{Cause, Finding, Judgement};
 
-use super::{Claim, Cover, Found, Verdict, cover_of, wording};
+use super::{Claim, Cover, Found, Verdict, cover_of, is_users, wording};
 use crate::evidence::Observed;
 use crate::growth::{self, Decision, Subject, Trend};
 
@@ -26,7 +26,7 @@ impl UnheldPart {
 }
 
 /// Those sites' parts that no finding so far is about, largest first.
-pub fn judge_unheld(observed: &Observed, verdict: &Verdict) -> Vec<UnheldPart> {
+pub fn judge_unheld(observed: &Observed, verdict: &Verdict, is_wasteful: bool) -> Vec<UnheldPart> {
     let mut largest = BTreeMap::new();
     for (look, unheld) in observed.walks().flat_map(|look| look.unheld.iter().map(move |unheld| (look, unheld))) {
         let known = largest.entry(unheld.site).or_insert((look, unheld));
@@ -37,7 +37,7 @@ pub fn judge_unheld(observed: &Observed, verdict: &Verdict) -> Vec<UnheldPart> {
     let judge = |(site, (look, unheld)): (u32, (_, &Unheld))| {
         let site = observed.site(site).filter(|site| !verdict.is_about(site.id))?;
         let subject = Subject::of_unheld(observed, look, unheld, Device(site.device));
-        let decision = growth::decide(observed, &subject, &Trend::of(observed, &subject), false);
+        let decision = growth::decide(observed, &subject, &Trend::of(observed, &subject), is_wasteful);
         Some(UnheldPart { unheld: unheld.clone(), decision })
     };
     let mut parts: Vec<UnheldPart> = largest.into_iter().filter_map(judge).collect();
@@ -83,7 +83,7 @@ pub fn growing_unheld(
         let sites: Vec<SiteBytes> = parts.iter().map(|part| part.site_bytes()).collect();
         finding.allocated_at = observed.main_place(sites.iter().cloned());
         // No object has it, so the library that this line calls does.
-        finding.kept_at = finding.allocated_at.clone().filter(|_| !name.is_empty());
+        finding.kept_at = finding.allocated_at.clone().filter(|place| !name.is_empty() && is_users(place));
         finding.library = Some(name.to_owned()).filter(|name| !name.is_empty());
         wording::describe_growth(observed, &mut finding, &decisions);
         explain(&mut finding, name, &parts);

@@ -1,10 +1,11 @@
 //! DataLoaders, and the batches that they have prepared.
 
-use memwhy_record::{HolderKind, Process, Site, SiteKind};
+use memwhy_record::{Function, HolderKind, Process, Site, SiteKind, Usage};
 use memwhy_report::Place;
 
-use super::{Held, Observed, Run};
+use super::{Held, Observed, Run, mentions_where};
 
+const DATASET: &str = "torch.utils.data.dataset.Dataset";
 const ITERATOR: &str = "torch.utils.data.dataloader._MultiProcessingDataLoaderIter";
 const PINNING_THREAD: &str = "_pin_memory_loop";
 /// Its locals have the batch that has just come, or one that came out of turn.
@@ -13,6 +14,21 @@ const RECEIVING: &str = "_next_data";
 const GATHERING: [&str; 4] = ["fetch", "collate", "default_collate", "<listcomp>"];
 
 impl Held<'_> {
+    pub fn is_in_dataset(self) -> bool {
+        self.parent().is_some_and(|owner| owner.derives_from(DATASET))
+    }
+
+    pub fn has_method(self, function: &Function) -> bool {
+        self.holder.lineage.iter().any(|class| class.rsplit('.').next() == Some(&function.class))
+    }
+
+    /// Known where its `__len__` returns an attribute, or the length of one.
+    pub fn dataset_length(self, observed: &Observed) -> Option<u64> {
+        let lengths = mentions_where(observed.run.recording, |it| it.usage() == Usage::Length);
+        let mut own = lengths.iter().filter(|it| it.line.function().is_some_and(|function| self.has_method(function)));
+        own.find_map(|length| self.count(&length.mention.name))
+    }
+
     /// Whether it is the batch that a loader is making, or is in that loader's queue or its pinning thread's.
     pub fn is_prefetched(self, observed: &Observed) -> bool {
         let way = || self.ancestry().chain(self.descent(0.5, Held::bytes));
@@ -30,6 +46,7 @@ impl Held<'_> {
         !is_datasets
             && (way().any(|held| held.derives_from(ITERATOR)) || is_received || is_gathered && is_under("fetch"))
             || way().any(is_threads) && way().any(|held| held.derives_from("queue.Queue")) && is_under(PINNING_THREAD)
+            || way().any(|held| held.derives_from("multiprocessing.queues.Queue")) && is_under("fetch")
     }
 }
 

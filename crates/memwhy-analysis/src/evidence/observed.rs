@@ -183,6 +183,7 @@ impl<'a> Observed<'a> {
             holder: None,
             kept_at: None,
             kept_from: Vec::new(),
+            passed_at: None,
             allocated_at: None,
             cure: None,
             summary: String::new(),

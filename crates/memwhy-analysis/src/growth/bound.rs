@@ -9,7 +9,6 @@ use crate::evidence::{Held, Observed};
 /// Classes that keep their items in a plain container and their limit beside it.
 const LIMITS: [(&str, &str); 3] =
     [("queue.Queue", "maxsize"), ("asyncio.queues.Queue", "_maxsize"), ("cachetools.Cache", "_Cache__maxsize")];
-const DATASET: &str = "torch.utils.data.dataset.Dataset";
 
 #[derive(Clone, Debug)]
 pub struct Bound {
@@ -66,22 +65,13 @@ fn in_source(observed: &Observed, container: Held) -> Option<(u64, Option<String
 
 /// A dataset that files what it has loaded under its index has one item for each index. Gives their number, if known.
 fn of_dataset(observed: &Observed, container: Held, feeder: &Feeder) -> Option<Option<u64>> {
-    let dataset = container.parent().filter(|owner| owner.derives_from(DATASET))?;
-    let is_in_method = |function: &memwhy_record::Function| {
-        dataset.holder.lineage.iter().any(|it| it.rsplit('.').next() == Some(&function.class))
-    };
+    let dataset = container.parent().filter(|_| container.is_in_dataset())?;
+
     let is_keyed = |store: &crate::evidence::Mentioned| {
-        store.usage() == Usage::StoreByKey && store.line.function().is_some_and(is_in_method)
+        store.usage() == Usage::StoreByKey && store.line.function().is_some_and(|it| dataset.has_method(it))
     };
     if !feeder.frames.iter().any(|frame| frame.function == "__getitem__") || !feeder.stores.iter().any(is_keyed) {
         return None;
     }
-    let outlines = observed.run.recording.outlines.values();
-    let mut lengths = outlines.flat_map(|outline| {
-        let methods = outline.functions.iter().filter(|function| is_in_method(function));
-        outline.mentions.iter().filter(move |it| {
-            it.usage() == Usage::Length && methods.clone().any(|method| method.lines.contains(it.lines.first))
-        })
-    });
-    Some(lengths.find_map(|length| dataset.count(&length.name)))
+    Some(dataset.dataset_length(observed))
 }

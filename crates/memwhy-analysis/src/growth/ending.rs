@@ -42,7 +42,7 @@ impl Case<'_> {
     fn was_released(&self, is_wasteful: bool) -> bool {
         let Some(fall) = self.trend.series.fall_after(self.rise.last().tick) else { return false };
         let Some(held) = self.subject.held else {
-            return self.observed.busy_ticks(ANY_WORK).since(fall + 1) > 0;
+            return !is_wasteful && self.observed.busy_ticks(ANY_WORK).since(fall + 1) > 0;
         };
         if is_wasteful {
             let freed = self.trend.freed_in_backward(self.observed, self.rise.last().tick..=fall + 1);

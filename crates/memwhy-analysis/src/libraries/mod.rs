@@ -14,6 +14,7 @@ mod peft;
 mod prometheus_client;
 mod pyarrow;
 mod pytorch;
+pub mod queues;
 mod spacy;
 mod standard_library;
 mod tokenizers;
@@ -71,6 +72,7 @@ pub fn for_chain(chain: &Chain) -> Option<Advice> {
         accelerate::advise,
         transformers::advise,
         tokenizers::advise,
+        datasets::large,
         prometheus_client::advise,
         futures::advise,
         pytorch::advise,

@@ -1,9 +1,11 @@
-use memwhy_report::{Cause, Finding, Severity, units};
+use memwhy_report::{Cause, Finding, Severity};
 
 use super::holders::HolderRule;
 use super::{Detector, Rule};
 use crate::attribution::{DOMINANT_SHARE, Suspect};
-use crate::evidence::{Held, Observed};
+use crate::evidence::{Held, HolderTree, Observed};
+use crate::growth::{Subject, Trend};
+use crate::libraries::queues;
 
 pub static CAUSE: Cause = Cause {
     name: "backlog",
@@ -18,13 +20,14 @@ frames = queue.Queue()  # the decoder reads the whole video while the model is o
 
 ## How memwhy decides
 
-A `queue.Queue` or an `asyncio.Queue` with no `maxsize`, or a `SimpleQueue`, keeps growing, or at some walk has 256 MiB and a
-fifth of the total. A thread pool's waiting calls are in such a queue too.
+A `Queue` of `queue`, `asyncio` or `multiprocessing` with no `maxsize`, or a `SimpleQueue`, keeps growing, or at some walk has
+256 MiB and a fifth of the total. The calls and results that wait in an executor or a `Pool` count as such a queue.
 
 ## What to change
 
 - Give the queue a `maxsize`, so that the producer waits.
-- For a `ThreadPoolExecutor`, submit the next call only as an earlier one finishes.
+- For an executor, submit the next call only as an earlier one finishes.
+- Give `Pool.imap` its input a slice at a time.
 ",
 };
 
@@ -37,17 +40,18 @@ pub(super) static RULE: Rule = Rule {
     })],
 };
 
-/// Each class, with the attribute that bounds it.
-const QUEUES: [(&str, &str); 3] =
-    [("queue.Queue", "maxsize"), ("asyncio.queues.Queue", "_maxsize"), ("_queue.SimpleQueue", "")];
+/// From its root down to where most of its bytes are.
+fn way_through(held: Held) -> Vec<Held> {
+    let mut way: Vec<Held> = held.ancestry().skip(1).collect();
+    way.reverse();
+    way.extend(held.descent(DOMINANT_SHARE, Held::bytes));
+    way
+}
 
 /// The unbounded queue that most of a holder's bytes wait in. Many queues are a holder of queues.
 fn queue_of(held: Held) -> Option<Held> {
-    let is_unbounded = |held: &Held| {
-        QUEUES.iter().any(|(class, bound)| held.derives_from(class) && held.count(bound).unwrap_or(0) == 0)
-    };
-    let is_wider = |queue: &Held| held.is_in_container() && queue.holder.members > 1;
-    held.ancestry().chain(held.descent(DOMINANT_SHARE, Held::bytes)).find(is_unbounded).filter(|queue| !is_wider(queue))
+    let (queue, _) = queues::unbounded(&way_through(held))?;
+    Some(queue).filter(|queue| !queue.is_in_container() || queue.holder.members == 1)
 }
 
 fn items_of(queue: Held) -> Option<Held> {
@@ -59,21 +63,25 @@ fn wasteful<'a>(observed: &Observed, owner: Held<'a>) -> Option<Held<'a>> {
     observed.is_waste(items.bytes(), observed.total_on(items.device(), items.tree.look)).then_some(items)
 }
 
+/// The latest walk may have come while it was draining.
+fn longest(observed: &Observed, held: Held) -> u64 {
+    let size_by = |look| {
+        let tree = HolderTree::new(look);
+        Some(Trend::of(observed, &Subject::of_holder(tree.find(held.path(), held.device())?, &[])).series.largest)
+    };
+    observed.walks().filter_map(size_by).max().unwrap_or(0)
+}
+
 fn explain(observed: &Observed, suspect: &Suspect, severity: Severity) -> Finding {
-    let mut finding = suspect.finding(observed, &CAUSE, severity, suspect.largest());
-    let queue = queue_of(suspect.main_part()).unwrap_or(suspect.named);
-    let waiting =
-        items_of(queue).map_or("Items".to_owned(), |items| format!("{} items", units::count(items.holder.members)));
+    let size = suspect.largest().max(longest(observed, suspect.main_part()));
+    let mut finding = suspect.finding(observed, &CAUSE, severity, size);
+    // A queue's other references are its own threads'.
+    finding.evidence.retain(|it| it.label != "also held");
     finding.summary += ", waiting in a queue";
-    finding.why = format!(
-        "{waiting} were in `{}`: they go in faster than they are taken out, and nothing bounds it.",
-        queue.path()
-    );
-    finding.fix = match queue.parent().filter(|owner| owner.derives_from("concurrent.futures.thread.ThreadPoolExecutor")) {
-        Some(_) => "Submit the next call only as an earlier one finishes: a pool's queue has no `maxsize`, so guard `submit` with a semaphore.",
-        None if queue.derives_from(QUEUES[2].0) => "Use `queue.Queue(maxsize=N)` instead, so that the producer waits.",
-        None => "Give the queue a small `maxsize`, such as 4, so that the producer waits.",
+    if let Some((queue, kind)) = queues::unbounded(&way_through(suspect.main_part())) {
+        finding.why =
+            format!("Items go into `{}` faster than they are taken out, and nothing bounds it.", queue.path());
+        finding.fix = kind.fix.to_owned();
     }
-    .to_owned();
     finding
 }

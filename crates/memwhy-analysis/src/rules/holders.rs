@@ -50,8 +50,12 @@ fn explain(observed: &Observed, suspect: &Suspect, rule: &HolderRule, severity: 
 }
 
 pub fn add_keeper(observed: &Observed, suspect: &Suspect, finding: &mut Finding) {
-    let advice = libraries::for_chain(&suspect.main_part().chain()).filter(|_| *finding.cause == growing_holder::CAUSE);
-    if let Some(found) = keeper(observed, suspect, advice.map_or(&[], |advice| advice.kept_by)) {
+    let chain = suspect.main_part().chain();
+    let of_library =
+        libraries::for_chain(&chain).filter(|_| *finding.cause == growing_holder::CAUSE).map(|it| it.kept_by);
+    let of_pool = || libraries::queues::unbounded(&chain).map(|(_, kind)| kind.kept_by);
+    if let Some(found) = keeper(observed, suspect, of_library.or_else(of_pool).unwrap_or_default()) {
+        finding.passed_at = found.calls.first().filter(|_| found.is_by_parameter).cloned();
         // A comprehension is a call from its own line.
         let is_elsewhere = |call: &Place| (&call.file, call.line) != (&found.place.file, found.place.line);
         finding.kept_from = found.calls.into_iter().filter(is_elsewhere).collect();

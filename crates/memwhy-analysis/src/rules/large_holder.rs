@@ -46,8 +46,16 @@ fn last_walk<'a>(observed: &Observed<'a>) -> Option<&'a Look> {
     observed.last_look().filter(|look| look.objects > 0 && !observed.is_forked() && !observed.run.recording.is_snapshot)
 }
 
+/// What is left at exit has lasted. Only if that is nothing does it matter what `main()` had before it returned.
 fn holders(observed: &Observed, verdict: &Verdict) -> Vec<Found> {
-    let Some(tree) = last_walk(observed).map(HolderTree::new) else { return Vec::new() };
+    let Some(at_work) = last_walk(observed) else { return Vec::new() };
+    let mut found =
+        observed.walks().next_back().into_iter().chain([at_work]).map(|look| in_walk(observed, verdict, look));
+    found.find(|found| !found.is_empty()).unwrap_or_default()
+}
+
+fn in_walk(observed: &Observed, verdict: &Verdict, look: &Look) -> Vec<Found> {
+    let tree = HolderTree::new(look);
     let size = |held: Held| credited_bytes(observed, held);
     let is_large = |owner: &Held| {
         let is_lasting = tree.look.reason() == LookReason::Exit || lasted(observed, *owner);

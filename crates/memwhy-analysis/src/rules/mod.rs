@@ -82,7 +82,7 @@ pub fn within_process(observed: &Observed) -> Verdict {
         }
     }
     holders::judge(observed, &mut verdict);
-    verdict.unheld = judge_unheld(observed, &verdict);
+    verdict.unheld = judge_unheld(observed, &verdict, false);
     for detector in detectors() {
         if let Detector::Process(detect) = detector {
             detect(observed, &verdict).into_iter().for_each(|found| verdict.add(observed, found));
@@ -105,6 +105,11 @@ pub fn drop_needless(findings: &mut Vec<Finding>) {
     let is_the_answer = |it: &Finding| it.severity == Severity::Problem || *it.cause == per_process_copy::CAUSE;
     let answered: Vec<bool> =
         findings.iter().filter(|it| is_the_answer(it)).map(|it| it.device == Device::HOST).collect();
+    let copied: Vec<_> =
+        findings.iter().filter(|it| *it.cause == per_process_copy::CAUSE).filter_map(|it| it.holder.clone()).collect();
+    findings.retain(|it| {
+        is_the_answer(it) || !it.holder.as_ref().is_some_and(|holder| copied.iter().any(|copy| holder.is_within(copy)))
+    });
     findings.retain(|it| *it.cause != large_holder::CAUSE || !answered.contains(&(it.device == Device::HOST)));
 }
 

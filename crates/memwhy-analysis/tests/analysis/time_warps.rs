@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use memwhy_record::{Level, Recording, Tick};
-use memwhy_report::Report;
+use memwhy_report::{Finding, Report, RowKind};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -21,9 +21,13 @@ static RECORDINGS: LazyLock<Vec<(String, Recording, Vec<String>)>> = LazyLock::n
 /// Freed memory is waste only if it stays resident for a while, so that one cause does go by the clock.
 fn verdict(report: Report) -> Vec<String> {
     let findings = report.findings.iter().filter(|finding| finding.cause.name != "malloc-retention");
+    // That heap is also all that can make a towering line a problem in a run that fits.
+    let severity = |it: &Finding| (it.cause.name != "peak" || it.caused_failure).then_some(it.severity);
     let mut words: Vec<String> =
-        findings.map(|it| format!("{:?} {} {:?}", it.severity, it.cause.name, it.holder.as_deref())).collect();
-    words.push(format!("{:?} {}", report.outcome.out_of_memory, report.inconclusive));
+        findings.map(|it| format!("{:?} {} {:?}", severity(it), it.cause.name, it.holder.as_deref())).collect();
+    let doubts_only_heap =
+        !report.doubts.is_empty() && report.doubts.iter().all(|it| it.kind == RowKind::AllocatorFree);
+    words.push(format!("{:?} {}", report.outcome.out_of_memory, report.inconclusive && !doubts_only_heap));
     words.sort();
     words
 }

@@ -16,7 +16,7 @@ pub enum Family {
     Node,
     /// Hooks and packed values that are Python objects.
     PythonHolder,
-    /// Apache Arrow's owner of a block from its memory pool.
+    /// Apache Arrow's owner of a block from its memory pool, or of a NumPy array's.
     ArrowBuffer,
     Other,
 }
@@ -29,7 +29,7 @@ impl Family {
             "N3c1011StorageImplE" => Self::Storage,
             "N5torch8autograd12AutogradMetaE" => Self::AutogradMeta,
             "N5torch8autograd4NodeE" => Self::Node,
-            "N5arrow10PoolBufferE" => Self::ArrowBuffer,
+            "N5arrow10PoolBufferE" | "N5arrow2py11NumPyBufferE" => Self::ArrowBuffer,
             _ if name.starts_with("N5torch8autograd")
                 && (name.contains("PyFunction") || name.contains("PySavedVariable")) =>
             {

@@ -95,6 +95,9 @@ pub struct Mention {
     /// For [`Usage::Bind`]: the value is a comprehension, and nothing more.
     #[prost(bool, tag = "7")]
     pub is_comprehension: bool,
+    /// For a store that is a call: the line at which the function that it calls adds to its parameter, if there is just one.
+    #[prost(uint32, optional, tag = "8")]
+    pub stored_at: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]

@@ -14,7 +14,7 @@ pub(super) fn detect(observed: &Observed, verdict: &Verdict) -> Vec<Found> {
 fn find(observed: &Observed, verdict: &Verdict) -> Option<Found> {
     let look = observed.walks().rfind(|look| look.is_in_autocast)?;
     let is_cast = |site: &&Site| site.kind() == SiteKind::Tensor && site.phase() == Phase::Forward;
-    let mut casts = judge_unheld(observed, verdict);
+    let mut casts = judge_unheld(observed, verdict, true);
     casts.retain(|part| part.decision.growing().is_some() && observed.site(part.unheld.site).filter(is_cast).is_some());
     let device = Device(observed.site(casts.first()?.unheld.site)?.device);
     // Only the cache can keep a weight that no module has any more.

@@ -7,7 +7,7 @@ use memwhy_report::units::bytes;
 use memwhy_report::{Cause, Finding, Severity};
 
 use super::{Detector, Rule};
-use crate::attribution::{Found, Verdict, describe_growth};
+use crate::attribution::{Found, Verdict, describe_growth, is_users};
 use crate::evidence::{Observed, peaks};
 use crate::growth::{self, Course, Decision};
 use crate::libraries::native_caches::{self, NativeCache};
@@ -86,7 +86,7 @@ fn find(observed: &Observed, verdict: &Verdict, cache: &NativeCache) -> Option<F
         observed.finding(&CAUSE, if is_problem { Severity::Problem } else { Severity::Note }, device, own + around);
     let resident = || parts().map(|part| SiteBytes { site: part.unheld.site, bytes: part.decision.largest });
     finding.allocated_at = observed.main_place(resident());
-    finding.kept_at = finding.allocated_at.clone();
+    finding.kept_at = finding.allocated_at.clone().filter(is_users);
     finding.library = observed.site(parts().next()?.unheld.site).map(|site| site.library_name().to_owned());
     describe_growth(observed, &mut finding, &parts().map(|part| &part.decision).collect::<Vec<_>>());
     explain(&mut finding, cache, around);

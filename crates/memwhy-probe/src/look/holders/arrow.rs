@@ -29,19 +29,23 @@ pub fn attach_arrow_buffers(heap: &mut Heap, pages: &Pages, memory: &mut Checked
         return;
     }
     let mut search = Search { pages, memory, rtti: Rtti::of_loaded_libraries(), seen: FxHashSet::default() };
+    // An array that Python still reaches has its holder already.
+    let mut known: FxHashSet<usize> = heap.buffers.iter().map(|buffer| buffer.address).collect();
     for node in heap.graph.nodes().filter(|&node| wanted[heap.kind_of[node as usize] as usize]) {
         let object = heap.addresses.of(node);
         let (kind, device, role) = (BufferKind::Attached, Device::HOST, Role::Other);
         let found = search.buffers_from(object + 16..object + heap.kind(node).basic_size);
-        heap.buffers.extend(found.into_iter().map(|(address, length)| Buffer {
-            node,
-            kind,
-            device,
-            address,
-            length,
-            bytes: length,
-            role,
-        }));
+        heap.buffers.extend(
+            found.into_iter().filter(|&(address, _)| known.insert(address)).map(|(address, length)| Buffer {
+                node,
+                kind,
+                device,
+                address,
+                length,
+                bytes: length,
+                role,
+            }),
+        );
     }
 }
 

@@ -68,7 +68,7 @@ fn request_for<'a>(finding: &'a Finding, sources: &'a BTreeMap<String, Vec<u8>>)
     let place = if matches!(cure, Cure::Collect) {
         in_loop()
     } else {
-        finding.kept_at.as_ref().map(|it| (it.file.as_str(), it.line))
+        finding.passed_at.as_ref().or(finding.kept_at.as_ref()).map(|it| (it.file.as_str(), it.line))
     };
     let (file, line) = place.ok_or_else(|| format!("memwhy cannot tell which line to change. {}", finding.fix))?;
     match sources.contains_key(file) {

@@ -1,10 +1,12 @@
+mod caches;
+
 use memwhy_record::{Device, Phase, Site, SiteKind};
 use memwhy_report::units::bytes;
 use memwhy_report::{Cause, Finding, HolderPath, Place, Severity};
 
 use super::{Detector, Rule};
 use crate::attribution::size_and_place;
-use crate::evidence::{Held, HolderTree, Observed, Run};
+use crate::evidence::{Held, HolderTree, Observed, PARAMETER, Run};
 use crate::libraries;
 
 pub static CAUSE: Cause = Cause {
@@ -17,7 +19,8 @@ Python 3.14, and the rule once CUDA is in use. A server's workers that each load
 ## How memwhy decides
 
 It reads no data. Processes that lived together each have a holder of the same name, shape and size, which they unpickled as they
-started, or loaded from a checkpoint and never trained. Ranks that each load a different shard of one size would look the same.
+started, or loaded from a checkpoint or as a server's workers, and never trained. Ranks that each load a different shard of one size
+would look the same. A dataset's cache counts once the workers together have more items than its `__len__`, where that reads an attribute.
 
 ## What to change
 
@@ -27,7 +30,8 @@ started, or loaded from a checkpoint and never trained. Ranks that each load a d
 ",
 };
 
-pub(super) static RULE: Rule = Rule { cause: &CAUSE, detectors: &[Detector::Job(detect)] };
+pub(super) static RULE: Rule =
+    Rule { cause: &CAUSE, detectors: &[Detector::Job(detect), Detector::Job(caches::detect)] };
 
 #[derive(Clone, Copy, PartialEq)]
 enum Source {
@@ -58,10 +62,17 @@ fn source_of(process: &Observed, held: Held, site: &Site) -> Option<Source> {
     let has_trained = process.work().values().any(|work| work.steps.total() > 0);
     let is_inherited =
         held.holding.origins.as_ref()?.births.last().is_some_and(|&birth| f64::from(birth) < process.process.began);
+    // `load_state_dict` copies into weights that the model's constructor made.
+    let is_served_model = || {
+        let sites = || process.process.sites.values();
+        let is_server = libraries::for_server_workers(sites().flat_map(|site| &site.frames)).is_some();
+        held.chain().iter().any(|it| it.derives_from(PARAMETER))
+            && (is_server || sites().any(|it| it.phase() == Phase::Deserialize))
+    };
     match site.frames.first() {
         _ if site.kind() == SiteKind::Mapping || is_inherited => None,
         Some(frame) if is_starting(&frame.file) => Some(Source::Unpickled),
-        _ if site.phase() == Phase::Deserialize && !has_trained => Some(Source::Loaded),
+        _ if (site.phase() == Phase::Deserialize || is_served_model()) && !has_trained => Some(Source::Loaded),
         _ => Some(Source::Other),
     }
 }
@@ -130,7 +141,7 @@ fn explain(run: &Run, group: &[Copy]) -> Option<Finding> {
              Or put it in a file, and open a `numpy.memmap` of it in each worker.",
         ),
         _ => (
-            "Each process loads its own copy from the file.",
+            "Each process loads its own copy.",
             "Load it with `torch.load(path, mmap=True)`, and `load_state_dict(state, assign=True)` for a model, so that all map the one \
              file. Or load it before the workers are forked.",
         ),
