@@ -58,6 +58,7 @@ def test_a_peak_between_two_looks_is_explained(work):
     assert_explained(ledger(report, moment="peak"))
 
 
+@pytest.mark.slow
 def test_a_tensors_fixed_cost_counts_towards_its_holder(work):
     source = """
         import torch

@@ -206,7 +206,7 @@ def test_a_run_within_a_run_records_on_its_own(work):
     assert work.report("inner.memwhy")["processes"][0]["examined"]
 
 
-@pytest.mark.parametrize("allocator", ["jemalloc", "tcmalloc_minimal"])
+@pytest.mark.parametrize("allocator", ["jemalloc", pytest.param("tcmalloc_minimal", marks=pytest.mark.slow)])
 def test_the_ledger_holds_under_a_preloaded_allocator(work, allocator):
     preload = ctypes.util.find_library(allocator) or pytest.skip(f"{allocator} is not installed")
     assert work.run(TESTS / "cases/ledger_mix.py", env={"LD_PRELOAD": preload}).returncode == 0

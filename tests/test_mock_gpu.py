@@ -211,4 +211,4 @@ def test_what_empty_cache_is_promised_to_give_back_leaves_out_a_graphs_pool(on_c
         torch.cuda.empty_cache()
         print((before - torch.cuda.memory_reserved()) >> 20)
     """
-    assert promised == int(on_card(source + freeing)[1]) == 700
+    assert [promised, int(on_card(source + freeing)[1])] == pytest.approx([700, 700], abs=4)

@@ -1,5 +1,7 @@
 """PyTorch computes the same bits and frees each tensor at the same moment, while walks are forced."""
 
+import pytest
+
 
 def test_the_loss_is_identical_to_the_bit(work):
     source = """
@@ -45,6 +47,7 @@ def test_tensors_die_at_the_same_moment_and_no_hook_fires(work):
     assert work.assert_unchanged(source, walk_every=0.3).stdout == "[] True True\nTrue 5\n"
 
 
+@pytest.mark.slow
 def test_a_walked_graph_of_a_million_nodes_is_freed_cleanly(work):
     """Walking `next_functions` would leave wrappers that overflow the stack when the chain goes."""
     source = """

@@ -36,7 +36,7 @@ REFUSALS = {
     "unsafe_summed_loss": "goes into `backward()`",
     "unsafe_view_written_later": "changed in place at unsafe_view_written_later.py:7",
 }
-QUICK = {"validation_loop", "unsafe_policy_gradient"}
+QUICK = {"record_in_dict", "unsafe_policy_gradient"}
 # Freed heap would be a second problem in programs this small, on some runs.
 SETTINGS = {"MALLOC_MMAP_THRESHOLD_": "65536"}
 

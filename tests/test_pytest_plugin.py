@@ -65,4 +65,16 @@ def test_limits_and_leaks_fail_with_their_lines_and_holders(work):
     assert "assert 31457280 == 0" in text
     assert "not 'lots'" in text
     assert "bytes behind, held by test_it.history[*]" in text
-    assert "kept at test_it.py:27" in text
+
+
+def test_a_leak_fails_with_the_line_that_keeps_it(work):
+    source = """
+        history = []
+        def step():
+            item = bytes([1]) * 300_000
+            history.append(item)
+        def test_leak(assert_no_leak):
+            assert_no_leak(step)
+    """
+    result = work.call(sys.executable, "-m", "pytest", work.write(source, "test_it.py"))
+    assert "kept at test_it.py:4, in step() 4 | history.append(item)" in " ".join(result.stdout.split())

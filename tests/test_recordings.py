@@ -70,7 +70,7 @@ def test_the_fix_gives_back_what_the_finding_promises(work, name):
     files = [recording_of(name, fixed, folder_of(CASES[name])) for fixed in (False, True)]
     finding = work.report(files[0])["findings"][0]
     is_tree = len(work.report(files[0])["processes"]) > 1
-    fields = ["own_dev_shm"] if finding["cause"] == "batches-in-flight" else ["anonymous", "own_dev_shm"]
+    fields = ["own_dev_shm"] if finding["cause"] == "batches-in-flight" else ["anonymous", "dev_shm_used"]
     before, after = (
         sum(most_in_sweeps(work, file, field) for field in fields)
         if is_tree

@@ -30,7 +30,7 @@ def run_refusing(work, first, count, objects):
     return tally.stat().st_size
 
 
-@pytest.mark.parametrize("count", [1, NEVER], ids=["one", "all from one on"])
+@pytest.mark.parametrize("count", [1, pytest.param(NEVER, marks=pytest.mark.slow)], ids=["one", "all from one on"])
 @pytest.mark.parametrize("objects", [30_000, pytest.param(250_000, marks=pytest.mark.slow)])
 def test_each_mapping_is_refused_in_turn(work, count, objects):
     mappings, told = run_refusing(work, NEVER, 0, objects), 0

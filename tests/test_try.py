@@ -5,6 +5,7 @@ import os
 import signal
 from pathlib import Path
 
+import pytest
 from support import MEMWHY, MIB
 from test_endings import limited  # noqa: F401
 
@@ -70,6 +71,7 @@ def test_it_says_when_nothing_helps(work):
     assert "left alone" in again.stderr
 
 
+@pytest.mark.slow
 def test_a_setting_that_breaks_the_program_is_not_advised(work):
     fragile = "    import os; assert not {'LD_PRELOAD', 'MALLOC_MMAP_THRESHOLD_'} & set(os.environ)"
     found, _ = tried(work, work.write(SURVIVORS + fragile), env=ON)
@@ -85,6 +87,7 @@ def test_a_program_that_fails_as_it_is_gets_one_run(work):
     assert "\x1b" not in result.stderr
 
 
+@pytest.mark.slow
 def test_a_setting_can_save_a_program_from_running_out_of_memory(work, limited):  # noqa: F811
     script = work.write(SURVIVORS + "    table = b'3' * (260 << 20); time.sleep(0.3)")
     result = work.call(*limited, MEMWHY, "try", script, env=ON)

@@ -12,6 +12,8 @@ const ROOTS: [(&str, &str); 3] =
     [("/site-packages/", "/opt/venv/lib"), ("/tests/cases/", "/app"), ("/lib/python3", "/opt/python")];
 
 fn neutral(path: &mut String) {
+    // Generated code is named after the file that made it.
+    path.truncate(path.find(" from /").unwrap_or(path.len()));
     if path.starts_with('/') {
         let rooted = ROOTS.iter().find_map(|(part, root)| Some(format!("{root}{}", &path[path.rfind(part)?..])));
         *path = rooted.unwrap_or_else(|| format!("/opt/{}", file_name(path)));

@@ -133,7 +133,10 @@ impl Followed {
         // It may have gone within that walk's own tick, which lowers the tick's floor.
         let floor_before = |time| levels.get(observed.moment(time).saturating_sub(1)).map_or(0, |level| level.lowest);
         let at_sites = |time| floor_at(time).max(floor_before(time)) as f64;
-        let mut shares = earlier.map(|&(time, then)| then as f64 / at_sites(time).max(of_covered * then as f64));
+        // A block that had been made and not yet stored was no neighbour's.
+        let block = subject.bytes / subject.blocks().max(1);
+        let earlier = earlier.map(|&(time, then)| (time, then.saturating_add(block) as f64));
+        let mut shares = earlier.map(|(time, then)| then / at_sites(time).max(of_covered * then));
         let earlier_scale = shares.next_back().map_or(scale, |then| then.min(scale));
         let levels = levels.iter().enumerate().map(|(tick, it)| {
             let scale = if tick < observed.moment(subject.look.time) { earlier_scale } else { scale };

@@ -27,7 +27,9 @@ pub fn assign_roles(heap: &mut Heap) -> (ModuleNames, Vec<usize>) {
     // The first role that a storage is given stands.
     let mut roles: FxHashMap<Node, (Role, usize)> = FxHashMap::default();
     let mut give = |tensor: Node, role: Role, owner: usize| {
-        for storage in storages(heap, tensor) {
+        // The storages of a mapped checkpoint are cut from one for the whole file, which has the buffer.
+        let with_base = |storage| targets(heap, storage, Way::Base).chain([storage]);
+        for storage in storages(heap, tensor).into_iter().flat_map(with_base) {
             roles.entry(storage).or_insert((role, owner));
         }
     };
