@@ -50,10 +50,12 @@ def test_the_first_remedy_keeps_its_promise(work, name):
     assert finding["remedies"][0]["needs_bytes"] == pytest.approx(taken, rel=0.25)
 
 
-def most_in_sweeps(work, recording, field):
-    """Of all the job's processes together."""
-    sweeps = re.findall(r"\bSweep \{.*?own_dev_shm: (?:None|Some\(\s*\d+)", work.memwhy("dump", recording).stdout, re.S)
-    return max(sum(map(int, re.findall(rf"\b{field}: (?:Some\(\s*)?(\d+)", sweep))) for sweep in sweeps)
+def most_in_job(work, recording, with_processes):
+    """In /dev/shm, and in all the job's processes without files' pages."""
+    dump = work.memwhy("dump", recording).stdout
+    fields = ("own_dev_shm" if "own_dev_shm: Some" in dump else "dev_shm_used") + "|anonymous" * with_processes
+    sweeps = re.findall(r"\bSweep \{.*?own_dev_shm: (?:None|Some\(\s*\d+)", dump, re.S)
+    return max(sum(map(int, re.findall(rf"\b(?:{fields}): (?:Some\(\s*)?(\d+)", sweep))) for sweep in sweeps)
 
 
 def most_on(work, recording, device):
@@ -70,9 +72,8 @@ def test_the_fix_gives_back_what_the_finding_promises(work, name):
     files = [recording_of(name, fixed, folder_of(CASES[name])) for fixed in (False, True)]
     finding = work.report(files[0])["findings"][0]
     is_tree = len(work.report(files[0])["processes"]) > 1
-    fields = ["own_dev_shm"] if finding["cause"] == "batches-in-flight" else ["anonymous", "dev_shm_used"]
     before, after = (
-        sum(most_in_sweeps(work, file, field) for field in fields)
+        most_in_job(work, file, finding["cause"] != "batches-in-flight")
         if is_tree
         else most_on(work, file, finding["device"])
         for file in files

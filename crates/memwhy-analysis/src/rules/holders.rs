@@ -137,7 +137,9 @@ fn conclude(observed: &Observed, Case { suspect, rule, severity, reason }: Case,
     if let Some(finding) = finding {
         return verdict.add(observed, Found { finding, sites });
     }
-    let is_of_growth = !matches!(main.course, Course::Still);
+    // An earlier walk may have seen a model's layers in the list or the arguments that it was built from.
+    let was_built = main.reasons.iter().any(|reason| matches!(reason, Reason::BeingBuilt));
+    let is_of_growth = was_built || !matches!(main.course, Course::Still);
     verdict.claims.push(Claim {
         cover: cover_of(main),
         holder: Some(holder),
