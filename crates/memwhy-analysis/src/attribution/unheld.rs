@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use memwhy_record::{Device, Site, SiteBytes, SiteKind, Unheld};
+use memwhy_record::{Device, Look, Site, SiteBytes, SiteKind, Unheld};
 use memwhy_report::{Cause, Finding, Judgement};
 
 use super::{Claim, Cover, Found, Verdict, cover_of, is_users, wording};
@@ -34,6 +34,14 @@ pub fn judge_unheld(observed: &Observed, verdict: &Verdict, is_wasteful: bool) -
             *known = (look, unheld);
         }
     }
+    // What a running operator has made has no holder yet, as with the gradients of a `backward()` under way.
+    let found_a_holder = |look: &Look, unheld: &Unheld| {
+        observed.walks().filter(|later| later.time > look.time).any(|later| {
+            let live = later.site_bytes.iter().find(|it| it.site == unheld.site).map_or(0, |it| it.bytes);
+            live >= unheld.resident && later.unheld.iter().all(|it| it.site != unheld.site || it.resident < live / 10)
+        })
+    };
+    largest.retain(|_, (look, unheld)| !found_a_holder(look, unheld));
     let judge = |(site, (look, unheld)): (u32, (_, &Unheld))| {
         let site = observed.site(site).filter(|site| !verdict.is_about(site.id))?;
         let subject = Subject::of_unheld(observed, look, unheld, Device(site.device));
