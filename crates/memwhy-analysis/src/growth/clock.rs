@@ -42,13 +42,16 @@ impl Clock {
         rise: &Rise,
         end: usize,
     ) -> bool {
-        let shows = |work: &Counter| rise.keeps_pace_with(work) && rise.has_levelled_off(work, end);
         if !self.scope.is_empty() {
             let mut own = feeders.iter().take(1).filter_map(Feeder::own_work).map(|work| &work.allocated);
             return own.any(|work| rise.has_levelled_off(work, end))
-                || work_on(observed, &self.scope)
-                    .any(|work| shows(&work.allocated) || rise.has_levelled_off(&work.steps, end));
+                || work_on(observed, &self.scope).any(|work| {
+                    rise.keeps_pace_with(&work.allocated)
+                        && rise.has_levelled_off_by_samples(&work.allocated, work.visits.total(), end)
+                        || rise.has_levelled_off(&work.steps, end)
+                });
         }
+        let shows = |work: &Counter| rise.keeps_pace_with(work) && rise.has_levelled_off(work, end);
         // An evaluation may use the same sites as the training before it.
         let training = observed.busy_ticks(Phase::TRAINING);
         if is_most(training.during(rise.ticks()), rise.height_count()) {

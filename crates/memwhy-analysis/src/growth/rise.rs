@@ -97,12 +97,21 @@ impl Rise {
 
     /// Whether the work went on up to the tick `end` while the size stopped, or nearly stopped, rising.
     pub fn has_levelled_off(&self, work: &Counter, end: usize) -> bool {
+        self.is_level_over(LAST_STRETCH_SHARE, work, end)
+    }
+
+    /// Likewise by work that is known from this many samples. A few may all fall late by chance, so the stretch is longer.
+    pub fn has_levelled_off_by_samples(&self, work: &Counter, samples: u64, end: usize) -> bool {
+        let error = (LAST_STRETCH_SHARE / samples.max(1) as f64).sqrt();
+        self.is_level_over(LAST_STRETCH_SHARE + NOISE_ERRORS * error, work, end)
+    }
+
+    fn is_level_over(&self, last_share: f64, work: &Counter, end: usize) -> bool {
         let (began, span) = (work.before(self.first().tick), work.during(self.first().tick..=end));
         let longest_pause = self.pauses(work).max().unwrap_or(0);
-        let stretch =
-            share(LAST_STRETCH_SHARE.max(LAST_STRETCH_NOISES * self.noise as f64 / self.bytes() as f64), span)
-                .max(share(LAST_STRETCH_PAUSES, longest_pause))
-                .max(1);
+        let stretch = share(last_share.max(LAST_STRETCH_NOISES * self.noise as f64 / self.bytes() as f64), span)
+            .max(share(LAST_STRETCH_PAUSES, longest_pause))
+            .max(1);
         let Some(before_stretch) = span.checked_sub(stretch).filter(|&before| before > 0) else { return false };
         let warm_up = share(WARM_UP_SHARE, span);
         let usual_pace = self.gain_after(work, began + warm_up) as f64 / (span - warm_up) as f64;
