@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import Any
 
 from . import _connection
-from ._calls import Instance, Watch, holders, instances, mark, sizeof, watch, why
+from ._calls import Instance, Watch, holders, instances, mark, metrics, sizeof, watch, why
 from ._release import release
 from ._report import Finding, Report
 
@@ -21,6 +21,7 @@ __all__ = [
     "holders",
     "instances",
     "mark",
+    "metrics",
     "release",
     "sizeof",
     "watch",

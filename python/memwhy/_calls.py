@@ -61,6 +61,16 @@ def sizeof(obj: object) -> dict[str, int]:
     return sizes
 
 
+def metrics() -> dict[str, int]:
+    """This process's current figures, in bytes, under names that TensorBoard, W&B and MLflow take.
+
+    It never walks the heap, so it may be called at every step. Without `memwhy run`, the figures by kind on the host
+    count what has been allocated since `import memwhy`.
+    """
+    figures: dict[str, int] = _connection.current().probe.metrics()
+    return figures
+
+
 def mark(label: str) -> None:
     """Name this moment on the timeline of `memwhy run`'s recording."""
     if _connection.is_established():

@@ -5,10 +5,8 @@ from __future__ import annotations
 import atexit
 import os
 import shutil
-import sys
 import tempfile
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from ._boot import sitecustomize as boot
@@ -18,18 +16,17 @@ from ._boot import sitecustomize as boot
 class Connection:
     probe: Any
     boot_folder: str
-    recordings: list[str]
 
     @property
     def recording(self) -> str:
         """The supervisor's backup, if the program has deleted the recording itself."""
-        return next(filter(os.path.exists, self.recordings), self.recordings[0])
+        recordings: list[str] = self.probe.recordings()
+        return next(filter(os.path.exists, recordings), recordings[0])
 
-    def find_binary(self) -> Path:
-        """The one that was installed with the probe, so that the two agree."""
-        for folder in Path(self.boot_folder).parents:
-            if (binary := folder / "bin" / "memwhy").is_file():
-                return binary
+    def find_binary(self) -> str:
+        """An attach brings a probe and no binary."""
+        if binary := boot.find_binary(self.boot_folder) or boot.find_binary(boot.HERE):
+            return binary
         raise RuntimeError("the memwhy command is missing from this installation; install memwhy again")
 
 
@@ -39,15 +36,18 @@ _state: Connection | str = "memwhy has not started"
 def establish() -> None:
     """Never raises: a program that merely imports memwhy must run wherever it would without."""
     global _state
-    if is_established():
+    if isinstance(_state, Connection) and _state.probe.is_started():
         return
     try:
-        _state = boot.why_unsupported() or _join_run() or _start_alone()
+        _state = boot.why_unsupported() or _connect()
     except Exception as error:
         _state = f"the probe did not start ({error})"
 
 
 def current() -> Connection:
+    # The probe stops when an attach ends.
+    if is_established():
+        establish()
     if isinstance(_state, str):
         raise RuntimeError(f"memwhy cannot look into this process: {_state}")
     return _state
@@ -57,24 +57,17 @@ def is_established() -> bool:
     return isinstance(_state, Connection)
 
 
-def _join_run() -> Connection | str | None:
+def _connect() -> Connection | str:
     # `memwhy run` may come from another installation than this package, and its probe is the one that is running.
-    folder, parts = os.environ.get("MEMWHY_BOOT", ""), boot.parts_folders()
-    if not (os.path.isdir(folder) and parts):
-        return None
+    folder = boot.loaded_boot_folder() or boot.HERE
     probe = boot.load_probe(folder)
-    if not hasattr(probe, "Stretch"):
+    if not hasattr(probe, "recordings"):
         return "`memwhy run` is older than this package; upgrade it"
-    return Connection(probe, folder, [each.removesuffix(".parts") for each in parts]) if probe.is_started() else None
-
-
-def _start_alone() -> Connection:
-    probe, recording = boot.load_probe(boot.HERE), temporary_recording()
-    atexit.register(_remove_unless_in_use, recording, os.getpid())
-    boot.start_probe(boot.gather_options(recording, None), probe)
-    if torch_with_cuda_started():
-        probe.join_cuda()
-    return Connection(probe, boot.HERE, [recording])
+    if not probe.is_started():
+        recording = temporary_recording()
+        atexit.register(_remove_unless_in_use, recording, os.getpid())
+        boot.start_probe(boot.gather_options({"MEMWHY_PARTS": recording}), probe)
+    return Connection(probe, folder)
 
 
 def temporary_recording() -> str:
@@ -90,8 +83,3 @@ def _remove_unless_in_use(recording: str, owner: int) -> None:
     """A forked process inherits this call, and the recording with it if it has outlived the owner."""
     if os.getpid() == owner or not os.path.exists(f"/proc/{owner}"):
         remove(recording)
-
-
-def torch_with_cuda_started() -> Any:
-    torch = sys.modules.get("torch")
-    return torch if torch and hasattr(torch, "cuda") and torch.cuda.is_initialized() else None

@@ -8,6 +8,7 @@ import os
 from collections.abc import Callable
 
 from . import _connection
+from ._boot import sitecustomize as boot
 
 
 def release() -> dict[str, int]:
@@ -18,7 +19,7 @@ def release() -> dict[str, int]:
     empties that cache. Nothing that is still referred to is touched, and CUDA is not started. The workspaces stay if
     the program has a CUDA graph, which may use them.
     """
-    torch = _connection.torch_with_cuda_started()
+    torch = boot.torch_with_cuda_started()
 
     def on_gpus(counter: str) -> int:
         return sum(getattr(torch.cuda, counter)(index) for index in range(torch.cuda.device_count())) if torch else 0

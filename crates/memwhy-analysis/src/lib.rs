@@ -12,10 +12,10 @@ mod step;
 mod thresholds;
 mod views;
 
-pub use accounting::ledger::of_census as ledger_of_census;
+pub use accounting::ledger::{of_card as ledger_of_card, of_census as ledger_of_census};
 pub use accounting::{Acceptance, accept, analyse};
 pub use evidence::ran_out_of_memory;
 pub use rules::causes;
 pub use thresholds::Thresholds;
 pub use views::listing::{Listed, Listing, is_match, list_holders};
-pub use views::{answers, diff, environment, forecast, live, proof, timeline, trials};
+pub use views::{answers, diff, environment, forecast, gauges, live, proof, stacks, timeline, trials};

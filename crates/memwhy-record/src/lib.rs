@@ -21,8 +21,11 @@ use std::path::{Path, PathBuf};
 pub use framing::{FORMAT_VERSION, begins_like_recording, encode, records};
 pub use join::join;
 pub use owner::Owner;
-pub use parts::{files_of_processes, part_files, parts_folder, stop_notice, users_folder, walk_request};
-pub use reader::{ReadError, is_recording, read, read_from};
+pub use parts::{
+    exit_notice, files_of_processes, lease_file, leave_notice, part_files, parts_folder, stop_notice, users_folder,
+    walk_request, writer_of,
+};
+pub use reader::{ReadError, is_recording, read, read_from, read_start};
 pub use recording::{Process, Recording};
 pub use schema::*;
 pub use writer::{Writer, frames, is_gone, out_of_the_way, without_links};

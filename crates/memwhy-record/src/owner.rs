@@ -20,12 +20,6 @@ pub enum Owner {
     Unknown,
 }
 
-/// Process ids mean the same to all who have the same text here.
-fn id_space() -> String {
-    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
-    format!("{}/{}", boot.trim(), fs::read_link("/proc/self/ns/pid").unwrap_or_default().display())
-}
-
 /// Tells a process from a later one with its id. `None` once it has ended.
 fn start_time(pid: &str) -> Option<String> {
     let stat = String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/stat")).ok()?).into_owned();
@@ -38,9 +32,15 @@ fn name_file(recording: &Path) -> PathBuf {
 }
 
 impl Owner {
+    /// Process ids mean the same to all who have the same text here.
+    pub fn id_space() -> String {
+        let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+        format!("{}/{}", boot.trim(), fs::read_link("/proc/self/ns/pid").unwrap_or_default().display())
+    }
+
     pub fn claim(recording: &Path) -> std::io::Result<()> {
         let pid = std::process::id().to_string();
-        fs::write(name_file(recording), format!("{} {pid} {}", id_space(), start_time(&pid).unwrap_or_default()))
+        fs::write(name_file(recording), format!("{} {pid} {}", Self::id_space(), start_time(&pid).unwrap_or_default()))
     }
 
     pub fn of(recording: &Path) -> Self {
@@ -53,7 +53,7 @@ impl Owner {
             written.is_ok_and(|written| written.elapsed().unwrap_or_default() < LONGEST_SILENCE)
         };
         match name.split(' ').collect::<Vec<_>>()[..] {
-            [space, pid, began] if space == id_space() => match pid.parse() {
+            [space, pid, began] if space == Self::id_space() => match pid.parse() {
                 Ok(number) if start_time(pid).is_some_and(|time| time == began) => Self::Running(number),
                 _ => Self::Gone,
             },

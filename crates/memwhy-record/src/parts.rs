@@ -21,6 +21,26 @@ pub fn stop_notice(parts_folder: &Path, pid: u32) -> PathBuf {
     parts_folder.join(format!("{pid}.settled"))
 }
 
+/// Where memwhy is not a program's parent, the probe writes the exit code here.
+pub fn exit_notice(parts_folder: &Path, pid: u32) -> PathBuf {
+    parts_folder.join(format!("{pid}.exit"))
+}
+
+/// The probe of an attached process makes this file once it has written its last.
+pub fn leave_notice(parts_folder: &Path, pid: u32) -> PathBuf {
+    parts_folder.join(format!("{pid}.left"))
+}
+
+/// `memwhy attach` keeps a lock on this file, and writes a byte in it to ask the probes for their last look.
+pub fn lease_file(landing: &Path) -> PathBuf {
+    landing.join("lease")
+}
+
+/// The id of the process that wrote a part.
+pub fn writer_of(part: &Path) -> Option<u32> {
+    part.file_name()?.to_str()?.strip_suffix(".part")?.split('-').next()?.parse().ok()
+}
+
 fn is_of_a_user(folder: &Path) -> bool {
     let user = folder.file_name().and_then(|name| name.to_str()?.strip_prefix(OF_A_USER));
     user.is_some_and(|user| user.parse::<u32>().is_ok())

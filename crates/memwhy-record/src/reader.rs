@@ -7,10 +7,11 @@ use std::path::{Path, PathBuf};
 use crate::framing::{self, FORMAT_VERSION, Frames};
 use crate::plausible::Check;
 use crate::recording::Assembler;
-use crate::{Owner, Record, Recording, part_files};
+use crate::{Body, Owner, Record, Recording, RunStart, part_files};
 
 /// A file, or a recording's parts together.
 const LARGEST_RECORDING: u64 = 4 << 30;
+const LARGEST_START: u64 = 256 << 10;
 /// What a recording may take in memory: this much, and this many times the bytes read.
 const MEMORY_AT_FIRST: usize = 64 << 20;
 const MEMORY_PER_BYTE: usize = 64;
@@ -41,6 +42,12 @@ pub fn read(path: &Path) -> Result<Recording, ReadError> {
     // Parts first: if they are joined and removed meanwhile, the main file has them by the time it is read.
     let parts: Vec<_> = part_files.iter().filter_map(|part| read_bytes(File::open(part).ok()?).ok()).collect();
     Ok(Recording { is_live, ..assemble(&read_bytes(File::open(path)?)?, &parts)? })
+}
+
+/// Only the first record, which is quick however long the recording is.
+pub fn read_start(path: &Path) -> Option<RunStart> {
+    let bytes = read_bytes(File::open(path).ok()?.take(LARGEST_START)).ok()?;
+    if let Body::RunStart(start) = Frames::after_header(&bytes).next()?.body? { Some(start) } else { None }
 }
 
 /// A recording that has been joined, from a pipe or from memory.

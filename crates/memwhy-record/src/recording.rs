@@ -124,6 +124,11 @@ impl Assembler {
     pub(crate) fn finish(self, unread_bytes: u64) -> Option<Recording> {
         let mut processes: Vec<Process> = self.streams.into_values().collect();
         processes.sort_by(|a, b| a.began.total_cmp(&b.began));
+        let outer: FxHashMap<u32, u32> =
+            self.seen.iter().filter_map(|seen| Some((seen.inner_pid?, seen.pid))).collect();
+        for pid in processes.iter_mut().flat_map(|process| [&mut process.pid, &mut process.parent_pid]) {
+            *pid = outer.get(pid).copied().unwrap_or(*pid);
+        }
         let mut by_pid: FxHashMap<u32, usize> =
             processes.iter().enumerate().map(|(index, process)| (process.pid, index)).collect();
         for seen in self.seen {

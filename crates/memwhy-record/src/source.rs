@@ -22,8 +22,18 @@ pub fn copy_within(folder: &Path, file: &str) -> Option<PathBuf> {
     Some(folder.join(std::fs::canonicalize(file).ok()?.strip_prefix("/").ok()?))
 }
 
+static OTHER_ROOT: OnceLock<PathBuf> = OnceLock::new();
+
+/// For a program in another mount namespace.
+pub fn read_files_under(root: PathBuf) {
+    let _ = OTHER_ROOT.set(root);
+}
+
 /// Where the text that runs under this name is.
 pub fn text_file(file: &str) -> PathBuf {
+    if let Some((root, inside)) = OTHER_ROOT.get().zip(file.strip_prefix('/')) {
+        return root.join(inside);
+    }
     PATCHED
         .as_ref()
         .and_then(|folder| copy_within(folder, file))

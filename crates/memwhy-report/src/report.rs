@@ -98,6 +98,9 @@ pub struct Outcome {
     pub out_of_memory: Option<Device>,
     /// False while the program runs, and if the supervisor died before it.
     pub finished: bool,
+    /// memwhy had attached, and the program went on after it left.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub left_running: bool,
     pub seconds: f64,
     /// The tightest limit on the host's memory.
     pub limit: Option<HostLimit>,
@@ -116,9 +119,22 @@ impl Outcome {
 
 #[derive(Clone, Debug, Serialize)]
 pub struct HostLimit {
-    /// `machine` or `cgroup`.
+    /// `machine`, `cgroup` or `Ray node`.
     pub kind: &'static str,
     pub bytes: u64,
+}
+
+impl HostLimit {
+    pub const RAYS: &str = "Ray node";
+
+    pub fn is_rays(&self) -> bool {
+        self.kind == Self::RAYS
+    }
+
+    /// `the cgroup's`.
+    pub fn whose(&self) -> String {
+        format!("the {}'s", self.kind)
+    }
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -148,6 +164,9 @@ pub struct ProcessReport {
     pub name: Option<String>,
     /// Whether its heap was walked. If not, no finding means no knowledge.
     pub examined: bool,
+    /// In Unix time.
+    #[serde(skip)]
+    pub lifetime: std::ops::Range<f64>,
     pub ledgers: Vec<Ledger>,
     pub peaks: Vec<PeakBreakdown>,
 }

@@ -23,6 +23,10 @@ pub fn own_mappings() -> io::Result<Vec<Mapping>> {
     Ok(parse(&read_text("/proc/self/maps")?))
 }
 
+pub fn mappings(pid: u32) -> io::Result<Vec<Mapping>> {
+    Ok(parse(&read_text(format!("/proc/{pid}/maps"))?))
+}
+
 /// With resident sizes, which cost about 20 ms a GiB.
 pub fn measured_mappings(pid: u32) -> io::Result<Vec<Mapping>> {
     Ok(parse(&read_text(format!("/proc/{pid}/smaps"))?))
@@ -64,6 +68,8 @@ impl Mapping {
             (Region::Stacks, "")
         } else if starts_with(&["/dev/nvidia", "/dev/kfd", "/dev/dri/", "/dev/dxg"]) {
             (Region::GpuDriver, file_name(name))
+        } else if starts_with(&["/dev/shm/plasma"]) {
+            (Region::SharedMemory, "Ray's object store")
         } else if starts_with(&["/dev/shm/"]) {
             (Region::SharedMemory, "/dev/shm")
         } else if starts_with(&["/memfd:", "/SYSV", "[anon_shmem"]) || self.shared && matches!(name, "" | "/dev/zero") {

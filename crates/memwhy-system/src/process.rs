@@ -1,11 +1,18 @@
 //! Cheap readings of single processes, and the tree that they form.
 
 use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
 use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::time::Duration;
 
 use memwhy_record::ProcessSample;
 
 use crate::{field, read_text};
+
+// Fields of `stat`, counted from the state.
+const PARENT: usize = 1;
+const START_TIME: usize = 19;
 
 pub struct Status {
     pub name: String,
@@ -36,6 +43,63 @@ pub fn status(pid: u32) -> Option<Status> {
         shared_memory: field(&text, "RssShmem").unwrap_or(0),
         pending_signals: u64::from_str_radix(word("ShdPnd:"), 16).unwrap_or(0),
     })
+}
+
+fn status_words(pid: u32, name: &str) -> Option<Vec<String>> {
+    let text = read_text(format!("/proc/{pid}/status")).ok()?;
+    Some(text.lines().find_map(|line| line.strip_prefix(name))?.split_whitespace().map(str::to_owned).collect())
+}
+
+/// The letter that `ps` shows, of a process or a thread.
+pub fn state(pid: u32) -> Option<char> {
+    status_words(pid, "State:")?.first()?.chars().next()
+}
+
+pub fn tracer(pid: u32) -> Option<u32> {
+    status_words(pid, "TracerPid:")?.first()?.parse().ok().filter(|&tracer| tracer != 0)
+}
+
+/// The id that the process has for itself, which in a container is another.
+pub fn inner_pid(pid: u32) -> u32 {
+    status_words(pid, "NSpid:").and_then(|ids| ids.last()?.parse().ok()).unwrap_or(pid)
+}
+
+/// The effective user and group.
+pub fn identity(pid: u32) -> Option<(u32, u32)> {
+    let effective = |name| status_words(pid, name)?.get(1)?.parse().ok();
+    effective("Uid:").zip(effective("Gid:"))
+}
+
+pub fn threads(pid: u32) -> Vec<u32> {
+    let entries = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+}
+
+fn words_in(pid: u32, file: &str) -> Vec<OsString> {
+    let bytes = fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default();
+    bytes.split(|&byte| byte == 0).filter(|word| !word.is_empty()).map(|word| OsStr::from_bytes(word).into()).collect()
+}
+
+/// Or the title that the process has put in its place.
+pub fn command(pid: u32) -> Vec<OsString> {
+    words_in(pid, "cmdline")
+}
+
+/// As it was when the process started.
+pub fn environment(pid: u32) -> BTreeMap<OsString, OsString> {
+    let split = |entry: OsString| {
+        let mut halves =
+            entry.as_bytes().splitn(2, |&byte| byte == b'=').map(|half| OsStr::from_bytes(half).to_owned());
+        halves.next().zip(halves.next())
+    };
+    words_in(pid, "environ").into_iter().filter_map(split).collect()
+}
+
+/// How long ago the process was started or forked.
+pub fn age(pid: u32) -> Option<Duration> {
+    let since_boot = rustix::time::clock_gettime(rustix::time::ClockId::Boottime);
+    let began = stat_field(pid, START_TIME)? as f64 / rustix::param::clock_ticks_per_second() as f64;
+    Duration::try_from(since_boot).ok()?.checked_sub(Duration::from_secs_f64(began))
 }
 
 /// PSS. The kernel visits every page for it: about 13 ms a GiB.
@@ -86,6 +150,30 @@ pub fn processor_time() -> f64 {
     time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
 }
 
+/// Likewise for the calling thread alone.
+pub fn thread_time() -> f64 {
+    let time = rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime);
+    time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
+}
+
+/// Whether this process, or one that shares its sockets, waits for connections.
+pub fn is_listening() -> bool {
+    let descriptors = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
+    let inode =
+        |target: std::path::PathBuf| Some(target.to_str()?.strip_prefix("socket:[")?.strip_suffix(']')?.to_owned());
+    let sockets: Vec<String> = descriptors.filter_map(|entry| inode(fs::read_link(entry.path()).ok()?)).collect();
+    // Each table's column for the state, what it has for a listener, and its column for the inode.
+    let has_listener = |(table, state, listening, inode): (&str, usize, &str, usize)| {
+        read_text(format!("/proc/self/net/{table}")).unwrap_or_default().lines().any(|line| {
+            let columns: Vec<&str> = line.split_whitespace().collect();
+            columns.get(state) == Some(&listening)
+                && sockets.iter().any(|own| columns.get(inode) == Some(&own.as_str()))
+        })
+    };
+    !sockets.is_empty()
+        && [("tcp", 3, "0A", 9), ("tcp6", 3, "0A", 9), ("unix", 3, "00010000", 6)].into_iter().any(has_listener)
+}
+
 /// `roots` and their descendants, parents first.
 pub fn tree(roots: &[u32]) -> Vec<u32> {
     let kernel_lists_children = fs::exists("/proc/thread-self/children").unwrap_or(false);
@@ -108,17 +196,19 @@ fn listed_children(pid: u32) -> Vec<u32> {
     lists.split_whitespace().filter_map(|child| child.parse().ok()).collect()
 }
 
-/// One number of each process's `stat`, counted from the state.
+fn stat_field(pid: u32, field: usize) -> Option<u64> {
+    // The name, in parentheses, may itself hold spaces and parentheses.
+    read_text(format!("/proc/{pid}/stat")).ok()?.rsplit_once(") ")?.1.split(' ').nth(field)?.parse().ok()
+}
+
 fn of_all_processes(field: usize) -> impl Iterator<Item = (u32, u64)> {
     fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(move |entry| {
-        let (pid, stat) = (entry.file_name().to_str()?.parse().ok()?, read_text(entry.path().join("stat")).ok()?);
-        // The name, in parentheses, may itself hold spaces and parentheses.
-        Some((pid, stat.rsplit_once(") ")?.1.split(' ').nth(field)?.parse().ok()?))
+        let pid = entry.file_name().to_str()?.parse().ok()?;
+        Some((pid, stat_field(pid, field)?))
     })
 }
 
 fn children_by_scanning() -> BTreeMap<u32, Vec<u32>> {
-    const PARENT: usize = 1;
     let mut children: BTreeMap<u32, Vec<u32>> = BTreeMap::new();
     of_all_processes(PARENT).for_each(|(pid, parent)| children.entry(parent as u32).or_default().push(pid));
     children
@@ -126,7 +216,6 @@ fn children_by_scanning() -> BTreeMap<u32, Vec<u32>> {
 
 /// The other processes that are no older than this one.
 pub fn started_since(pid: u32) -> Vec<u32> {
-    const START_TIME: usize = 19;
     let mut times: BTreeMap<u32, u64> = of_all_processes(START_TIME).collect();
     let since = times.remove(&pid).unwrap_or(u64::MAX);
     times.into_iter().filter(|&(_, time)| time >= since).map(|(pid, _)| pid).collect()

@@ -3,6 +3,7 @@
 mod commands;
 mod input;
 mod progress;
+mod publish;
 mod render;
 mod supervisor;
 mod top;
@@ -26,6 +27,7 @@ const EXAMPLES: &str = "\
 Examples:
   memwhy run train.py --epochs 3      run a script and get the verdict
   memwhy run -- torchrun train.py     any command, with all its processes
+  memwhy attach 4242                  a job that is already running
   memwhy top train.memwhy             watch it while it runs
   memwhy report train.memwhy          the verdict again, also after a crash
   memwhy why train.memwhy cache       the holders whose path has \"cache\" in it
@@ -37,6 +39,7 @@ Examples:
 #[derive(Subcommand)]
 enum Verb {
     Run(commands::run::Arguments),
+    Attach(commands::attach::Arguments),
     Report(commands::report::Arguments),
     Why(commands::why::Arguments),
     Top(commands::top::Arguments),
@@ -54,6 +57,8 @@ enum Verb {
     Completions(commands::completions::Arguments),
     #[command(hide = true)]
     Answer(commands::answer::Arguments),
+    #[command(hide = true)]
+    Enlist(commands::enlist::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -62,12 +67,14 @@ fn main() -> ExitCode {
     let program = commands::run::split_off_program(&Cli::command(), &mut words);
     let name = words.get(1).map(|name| name.to_string_lossy().into_owned()).unwrap_or_default();
     let verb = Cli::parse_from(words).verb;
-    // The first four run a program, and a program asks the last.
-    if !matches!(verb, Verb::Run(_) | Verb::Try(_) | Verb::Fit(_) | Verb::Fix(_) | Verb::Answer(_)) {
+    // The first four run a program, and a program asks the last two.
+    if !matches!(verb, Verb::Run(_) | Verb::Try(_) | Verb::Fit(_) | Verb::Fix(_) | Verb::Answer(_) | Verb::Enlist(_)) {
         progress::begin(&format!("memwhy {name} is working"), progress::PATIENCE);
     }
     let outcome = match verb {
         Verb::Run(arguments) => commands::run::main(arguments, program),
+        Verb::Attach(arguments) => commands::attach::main(arguments),
+        Verb::Enlist(arguments) => commands::enlist::main(arguments),
         Verb::Report(arguments) => commands::report::main(arguments),
         Verb::Why(arguments) => commands::why::main(arguments),
         Verb::Top(arguments) => commands::top::main(arguments),

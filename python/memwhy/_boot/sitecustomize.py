@@ -1,7 +1,8 @@
 """Loads the probe as Python starts, then gives way to the program's own `sitecustomize`.
 
-`memwhy run` puts this folder on PYTHONPATH. Any Python may read this file, 2.7 included, so its types are in strings
-and comments. It imports only what the interpreter has loaded already or has built in.
+`memwhy run` puts this folder on PYTHONPATH, and `memwhy.pth` puts it on `sys.path` if MEMWHY_DIR is set.
+Any Python may read this file, 2.7 included, so its types are in strings and comments. It imports only what the
+interpreter has loaded already or has built in.
 """
 
 import os
@@ -9,6 +10,7 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Mapping  # noqa: F401
     from typing import Any  # noqa: F401
 
 HERE = os.path.dirname(os.path.abspath(__file__))
@@ -35,6 +37,25 @@ def load_probe(boot_folder):
     probe = _imp.create_dynamic(ModuleSpec("memwhy._probe", None, origin=library))
     _imp.exec_dynamic(probe)
     return probe
+
+
+def loaded_boot_folder():
+    # type: () -> str | None
+    """That of a probe which this process has already. A second copy would find the first one's hooks in its way."""
+    with open("/proc/self/maps", "rb") as maps:
+        for line in maps:
+            package, is_probe, _ = line.split(None, 5)[-1].partition(b"/memwhy/_probe.abi3.so")
+            if is_probe:
+                return os.fsdecode(package) + "/memwhy/_boot"
+    return None
+
+
+def find_binary(boot_folder):
+    # type: (str) -> str | None
+    """The one that was installed with the probe, so that the two agree."""
+    folder, name = os.path.split(boot_folder)
+    binary = os.path.join(folder, "bin", "memwhy")
+    return binary if os.path.isfile(binary) else find_binary(folder) if name else None
 
 
 class Sample:
@@ -82,17 +103,47 @@ def start_with_samples(samples, options, probe):
         samples.clear()
 
 
+class AtExit:
+    """`atexit` drops a function that is registered while it runs the others, and never calls it."""
+
+    def __init__(self, probe):
+        # type: (Any) -> None
+        self.finish, self.getpid, self.pid = probe.finish, os.getpid, os.getpid()
+
+    def __call__(self):
+        # type: () -> None
+        self.finish()
+
+    def __del__(self):
+        # type: () -> None
+        # multiprocessing drops them all in a new worker.
+        if self.getpid() == self.pid:
+            self.finish()
+
+
 def start_probe(options, probe):
     # type: (dict[str, object], Any) -> None
-    import atexit
+    if probe.wants_handlers():
+        import _imp
+        from _frozen_importlib import ModuleSpec
 
-    if start_with_samples(make_samples(), options, probe):
-        atexit.register(probe.finish)
+        # An import would change `sys.modules`, over which an attached program may be iterating.
+        atexit = _imp.create_builtin(ModuleSpec("atexit", None))
+        _imp.exec_builtin(atexit)
+        atexit.register(AtExit(probe) if options["landing"] else probe.finish)
         os.register_at_fork(
             before=probe.before_fork,
             after_in_parent=probe.after_fork_in_parent,
             after_in_child=probe.after_fork_in_child,
         )
+    start_with_samples(make_samples(), options, probe)
+
+
+def torch_with_cuda_started():
+    # type: () -> Any
+    torch = sys.modules.get("torch")
+    is_initialized = getattr(sys.modules.get("torch.cuda"), "is_initialized", None)
+    return torch if is_initialized and is_initialized() else None
 
 
 def number_in(*variables):
@@ -101,13 +152,20 @@ def number_in(*variables):
     return numbers[0] if numbers and numbers[0] < 1 << 31 else None
 
 
-def gather_options(destination, clock_origin, backup=None):
-    # type: (str, float | None, str | None) -> dict[str, object]
-    interval = os.environ.get("MEMWHY_WALK_EVERY")
+def gather_options(settings):
+    # type: (Mapping[str, str]) -> dict[str, object]
+    """`settings` are named as the variables that `memwhy run` sets."""
+
+    def seconds(name):
+        # type: (str) -> float | None
+        return float(settings[name]) if settings.get(name) else None
+
     return {
-        "destination": destination,
-        "clock_origin": clock_origin,
-        "backup": backup,
+        "destination": settings["MEMWHY_PARTS"],
+        "clock_origin": seconds("MEMWHY_CLOCK"),
+        "backup": settings.get("MEMWHY_BACKUP"),
+        "landing": None,
+        "is_enlisted": False,
         "standard_library": os.path.dirname(os.__file__).encode(errors="replace").decode(),
         "python_executable": (sys.executable or "").encode(errors="replace").decode(),
         "python_version": sys.version.split()[0],
@@ -117,8 +175,10 @@ def gather_options(destination, clock_origin, backup=None):
             "node_rank": number_in("NODE_RANK"),
             "slurm_task": number_in("SLURM_PROCID") if (number_in("SLURM_STEP_NUM_TASKS") or 0) > 1 else None,
         },
-        "look_interval": float(interval) if interval else None,
-        "is_for_fit": clock_origin is not None and "MEMWHY_TRACE" in os.environ,
+        "look_interval": seconds("MEMWHY_WALK_EVERY"),
+        "max_pause": seconds("MEMWHY_MAX_PAUSE"),
+        "has_cuda": torch_with_cuda_started() is not None,
+        "is_for_fit": "MEMWHY_TRACE" in settings,
     }
 
 
@@ -145,6 +205,32 @@ def use_patched_sources():
         exec(compile(file.read(), "<memwhy runpy>", "exec"), {"__name__": "memwhy_patched"})
 
 
+def parse_settings(text):
+    # type: (str) -> dict[str, str]
+    return dict(entry.split("=", 1) for entry in text.split("\0") if entry)
+
+
+def enlist(refusal):
+    # type: (str | None) -> None
+    """Joins this job's supervisor, which the first of its Pythons starts. One complaint speaks for the whole job."""
+    try:
+        if refusal is None:
+            probe, binary = load_probe(HERE), find_binary(HERE) or "memwhy"
+            answer, refusal = probe.run_binary(binary, ["enlist", str(os.getpid())], "")
+            settings = parse_settings(answer)
+            if "MEMWHY_PARTS" in settings:
+                os.environ["MEMWHY_JOB"] = settings["MEMWHY_JOB"]
+                os.environ["MEMWHY_DIR"] = settings["MEMWHY_DIR"]
+                start_probe(dict(gather_options(settings), is_enlisted=True), probe)
+        else:
+            refusal = "memwhy: %s, so MEMWHY_DIR is ignored\n" % refusal
+    except Exception as error:
+        refusal = None if "subinterpreter" in str(error) else "memwhy: MEMWHY_DIR is ignored: %s\n" % error
+    if refusal and sys.stderr and os.environ.get("MEMWHY_SAID") != refusal:
+        os.environ["MEMWHY_SAID"] = refusal
+        sys.stderr.write(refusal)
+
+
 def main():
     # type: () -> None
     sys.path[:] = [folder for folder in sys.path if folder != HERE]
@@ -154,16 +240,17 @@ def main():
         use_patched_sources()
     if reason is None and parts_folders():
         try:
-            parts, backup = os.environ["MEMWHY_PARTS"], os.environ.get("MEMWHY_BACKUP")
-            start_probe(gather_options(parts, float(os.environ["MEMWHY_CLOCK"]), backup), load_probe(HERE))
+            start_probe(gather_options(os.environ), load_probe(HERE))
         except Exception as error:
             # A second interpreter in the same process cannot load the probe, and need not.
             reason = None if "subinterpreter" in str(error) else "the probe did not load (%s)" % error
     if reason is not None:
         leave_note(reason)
+    if os.environ.get("MEMWHY_DIR") and not parts_folders():
+        enlist(reason)
 
 
-# The package imports this file too, under another name, to start the probe where there is no `memwhy run`.
+# The package and `enter.py` load this file too, under another name, to start the probe later.
 if __name__ == "sitecustomize":
     main()
     # Python 2 would clear this module's globals along with its last reference.

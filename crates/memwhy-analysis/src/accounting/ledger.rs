@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use memwhy_record::{Census, Device, GpuCensus, LookReason, Region, Resident, Role, SiteKind, Tick};
+use memwhy_record::{BEFORE_TRACKING, Census, Device, GpuCensus, LookReason, Region, Resident, Role, SiteKind, Tick};
 use memwhy_report::{Ledger, Moment, Row, RowKind};
 
 use crate::evidence::{Observed, peaks};
@@ -20,6 +20,11 @@ fn parts_of(found: &[Resident]) -> Parts {
 
 pub fn of_census(census: &Census, moment: Moment, seconds: f64) -> Ledger {
     balanced(Device::HOST, moment, seconds, census.resident, parts_of(&census.parts))
+}
+
+/// A GPU's total, from outside.
+pub fn of_card(device: Device, bytes: u64) -> Ledger {
+    Ledger { measure: "by nvidia-smi's count", ..balanced(device, Moment::Last, 0.0, bytes, Parts::new()) }
 }
 
 /// Whatever `parts` leave of `total`, or take beyond it, is unexplained.
@@ -59,6 +64,9 @@ pub fn of_gpu(gpu: &GpuCensus, most_context: u64, moment: Moment, seconds: f64) 
 
 pub fn of_process(observed: &Observed) -> Vec<Ledger> {
     let mut ledgers = on_host(observed);
+    let untracked =
+        ledgers.iter_mut().flat_map(|it| &mut it.rows).filter(|row| row.label.as_deref() == Some(BEFORE_TRACKING));
+    untracked.filter(|_| observed.is_attached()).for_each(|row| row.label = Some("from before the attach".to_owned()));
     // After an error that ended the program, the moment of failure is the last one at work.
     let failed =
         observed.gpu_post_mortem().map(|(_, look, _)| look).filter(|_| observed.run.outcome.out_of_memory.is_some());
@@ -128,6 +136,9 @@ fn at_peak(observed: &Observed, censuses: &[(f64, &Census)]) -> Option<Ledger> {
     let samples = &samples
         [..exit.map_or(samples.len(), |exit| samples.partition_point(|(time, _)| *time <= exit.time + exit.duration))];
     let highest = samples.iter().map(|(_, sample)| sample.peak_resident).max().unwrap_or(0);
+    // Nothing is known of a peak from before an attach.
+    let is_old = observed.is_attached() && samples.first().is_some_and(|(_, first)| first.peak_resident == highest);
+    let highest = if is_old { 0 } else { highest };
     if highest <= largest.resident + largest.resident / 100 {
         return Some(balanced(
             Device::HOST,

@@ -60,13 +60,14 @@ pub fn analyse(recordings: &[Recording], thresholds: Thresholds) -> Report {
 }
 
 pub fn describe(observed: &Observed) -> ProcessReport {
-    let process = observed.process;
+    let (process, began) = (observed.process, observed.run.recording.start.unix_time);
     ProcessReport {
         pid: process.pid,
         parent_pid: process.parent_pid,
         rank: observed.rank(),
         node: observed.run.recording.start.host_name.clone(),
         name: process.seen.as_ref().map(|seen| seen.name.clone()),
+        lifetime: began + process.began..began + observed.end(),
         examined: observed.walks().next().is_some(),
         ledgers: ledger::of_process(observed),
         peaks: peaks::breakdowns(observed),

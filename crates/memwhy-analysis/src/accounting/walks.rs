@@ -26,6 +26,7 @@ pub fn caveats(observed: &Observed) -> Vec<String> {
         let why = match event.stage() {
             WalkStage::MemoryRefused => "the kernel refused it memory".to_owned(),
             WalkStage::ProgramWaited => "the program needed the memory that the walk had".to_owned(),
+            WalkStage::PausedTooLong => "the program had waited for as long as --max-pause allows".to_owned(),
             WalkStage::NoTurn => {
                 format!("the {left} that was left had room for one walk at a time, and other processes were walking")
             }

@@ -8,7 +8,7 @@ use memwhy_report::Cause;
 use super::credit;
 use super::naming::DOMINANT_SHARE;
 use super::suspects::{Part, Suspect};
-use crate::evidence::{Held, HolderTree, Observed};
+use crate::evidence::{Held, HolderTree, MODULE, Observed, PARAMETER};
 use crate::growth::{self, Subject, Trend};
 
 /// Gives the cause of a holder that keeps its memory in some special way, and `None` for a plain one.
@@ -39,14 +39,26 @@ impl<'a> Search<'a> {
 
     /// A forward pass in progress holds more and more too, and gives it all up when it returns.
     pub fn owners(&self) -> impl Iterator<Item = Held<'a>> + use<'a> {
-        let (tree, device) = (&self.trees[self.walk], self.device);
-        // Libraries drop what they hold in their own exit handlers, which run before the last look.
-        let before = self.trees[..self.walk].last().filter(|_| tree.look.reason() == LookReason::Exit);
-        let is_torn_down = move |owner: &Held| {
-            owner.kind() == HolderKind::GarbageCycle
-                && before.is_some_and(|tree| tree.find(owner.path(), device).is_none())
+        let is_torn_down = self.is_torn_down();
+        self.trees[self.walk].owners(self.device).filter(move |&owner| !owner.root().holder.within_forward && !is_torn_down(owner))
+    }
+
+    /// Libraries drop what they hold in their own exit handlers, which run before the last look.
+    fn is_torn_down(&self) -> impl Fn(Held) -> bool + use<'a> {
+        let before = self.trees[..self.walk].last().filter(|_| self.trees[self.walk].look.reason() == LookReason::Exit);
+        move |owner: Held| {
+            owner.kind() == HolderKind::GarbageCycle && before.is_some_and(|tree| tree.find(owner.path(), owner.device()).is_none())
+        }
+    }
+
+    /// A trainer moves its model to the host as it ends, so no earlier walk has seen it there.
+    pub fn torn_down_models(&self) -> impl Iterator<Item = Held<'a>> + use<'a> {
+        let is_torn_down = self.is_torn_down();
+        let is_one_model = |owner: Held| {
+            let way = || owner.descent(0.0, Held::bytes);
+            way().any(|it| it.derives_from(MODULE) && it.holder.members == 1) && way().any(|it| it.derives_from(PARAMETER))
         };
-        tree.owners(device).filter(move |owner| !owner.root().holder.within_forward && !is_torn_down(owner))
+        self.trees[self.walk].owners(self.device).filter(move |&owner| is_torn_down(owner) && is_one_model(owner))
     }
 
     /// Every holder that is large enough to judge, growing or not, less those that another walk shows better.
@@ -78,7 +90,7 @@ impl<'a> Search<'a> {
         if !self.is_large(held) {
             return 0;
         }
-        let own = Trend::of(self.observed, &Subject::of_holder(held, self.trees)).grown();
+        let own = Trend::of(self.observed, &Subject::of_holder(self.observed, held, self.trees)).grown();
         let nameable = held.children().filter(|child| !child.is_internal());
         let total = own.max(nameable.map(|child| self.measure(child)).sum());
         self.grown.insert(held.index, (own, total));
@@ -91,7 +103,7 @@ impl<'a> Search<'a> {
 
     /// A holder on its own.
     pub fn single(&self, held: Held<'a>) -> Suspect<'a> {
-        let subject = Subject::of_holder(held, self.trees);
+        let subject = Subject::of_holder(self.observed, held, self.trees);
         let is_wasteful = (self.special_cause)(&Suspect::as_found(held)).is_some();
         let mut decision = growth::decide(self.observed, &subject, &Trend::of(self.observed, &subject), is_wasteful);
         let credited = credit::native_memory_of(self.observed, held);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use memwhy_record::{Device, FailedAllocation, Limit, Process, Recording, Sweep};
+use memwhy_record::{Device, FailedAllocation, Limit, LimitKind, OutOfMemoryKill, Process, Recording, Sweep};
 
 use super::progress::{ANY_WORK, busy_ticks};
 
@@ -17,7 +17,7 @@ pub(super) const SIGKILL: i32 = 9;
 
 #[derive(Default)]
 pub struct Exhaustion {
-    /// The processes that died for lack of memory.
+    /// The processes that died for lack of memory, or for which Ray killed another.
     pub fatal: BTreeMap<u32, Device>,
     /// Those that a GPU refused, and that went on.
     pub caught: BTreeMap<u32, Device>,
@@ -28,9 +28,9 @@ pub struct Exhaustion {
 impl Exhaustion {
     pub fn of(recording: &Recording) -> Self {
         let inferred = inferred_victim(recording);
-        let victims = recording.kills.iter().flat_map(|kill| &kill.victims).copied().chain(inferred);
+        let victims = recording.kills.iter().flat_map(|kill| to_blame(recording, kill)).chain(inferred);
         let mut fatal: BTreeMap<u32, Device> = victims.map(|pid| (pid, Device::HOST)).collect();
-        let has_failed = recording.end.as_ref().is_some_and(|end| end.exit_code != Some(0));
+        let has_failed = recording.end.as_ref().is_some_and(|end| end.exit_code != Some(0) && !end.left_running);
         let mut caught = BTreeMap::new();
         for process in &recording.processes {
             // A refusal counts if the program failed and that process did little after it.
@@ -43,6 +43,17 @@ impl Exhaustion {
         }
         Self { fatal, caught, is_inferred: inferred.is_some() }
     }
+}
+
+/// The kernel kills the largest process. Ray kills whichever worker is cheapest to start again, so there the largest is to blame.
+pub fn to_blame(recording: &Recording, kill: &OutOfMemoryKill) -> Vec<u32> {
+    let is_rays = kill.limit.as_ref().is_some_and(|limit| limit.kind() == LimitKind::Ray);
+    let before = recording
+        .sweeps
+        .iter()
+        .rfind(|sweep| is_rays && sweep.processes.iter().any(|it| kill.victims.contains(&it.pid)));
+    let largest = before.and_then(|sweep| sweep.processes.iter().max_by_key(|sample| sample.anonymous));
+    largest.map_or_else(|| kill.victims.clone(), |sample| vec![sample.pid])
 }
 
 /// Whether one of its processes died for lack of memory.

@@ -11,6 +11,7 @@ pub const PARAMETER: &str = "torch.nn.parameter.Parameter";
 
 pub struct HolderTree<'a> {
     pub look: &'a Look,
+    has_untracked_past: bool,
     paths: Vec<String>,
     children: Vec<Vec<usize>>,
     roots: Vec<usize>,
@@ -34,6 +35,7 @@ impl<'a> HolderTree<'a> {
         let count = look.holders.len();
         let mut tree = Self {
             look,
+            has_untracked_past: look.is_attached,
             paths: Vec::new(),
             children: vec![Vec::new(); count],
             roots: Vec::new(),
@@ -194,7 +196,9 @@ impl<'a> Held<'a> {
     /// and they say nothing about the bytes.
     pub fn origins(self) -> Option<&'a Origins> {
         const LEAST_KNOWN_PART: u64 = 100;
-        self.holding.origins.as_ref().filter(|origins| origins.bytes >= self.bytes() / LEAST_KNOWN_PART)
+        let is_known =
+            |origins: &&Origins| self.tree.has_untracked_past || origins.bytes >= self.bytes() / LEAST_KNOWN_PART;
+        self.holding.origins.as_ref().filter(is_known)
     }
 
     /// The sites that allocated it, largest first.

@@ -1,6 +1,7 @@
 //! Facts, read from a recording: how the run ended, where it allocated, what holds the memory, how far it got.
 //! Nothing here judges growth.
 
+mod baseline;
 mod exhaustion;
 mod freed_heap;
 mod holders;
@@ -14,7 +15,7 @@ mod run;
 mod sites;
 mod source;
 
-pub use exhaustion::ran_out_of_memory;
+pub use exhaustion::{ran_out_of_memory, to_blame};
 pub use holders::{Held, HolderTree, MODULE, OPTIMIZER, PARAMETER};
 pub use loaders::Loader;
 pub use observed::Observed;

@@ -63,7 +63,7 @@ impl<'a> Observed<'a> {
 
     /// Running out is a problem unless the program recovered, as a search for the largest batch does.
     pub fn severity_of_running_out(&self) -> Severity {
-        if self.run.outcome.succeeded() && !self.run.outcome.killed_for_memory {
+        if (self.run.outcome.succeeded() || self.run.outcome.left_running) && !self.run.outcome.killed_for_memory {
             Severity::Note
         } else {
             Severity::Problem

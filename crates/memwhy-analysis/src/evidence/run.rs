@@ -32,10 +32,15 @@ impl<'a> Run<'a> {
             exit_code: end.and_then(|end| end.exit_code),
             signal: end.and_then(|end| end.signal),
             out_of_memory,
-            finished: end.is_some(),
+            finished: end.is_some_and(|end| !end.left_running),
+            left_running: end.is_some_and(|end| end.left_running),
             seconds: end.map_or_else(|| recording.processes.iter().map(last_seen).fold(0.0, f64::max), |end| end.time),
             limit: limit.map(|limit| HostLimit {
-                kind: if limit.kind() == LimitKind::Machine { "machine" } else { "cgroup" },
+                kind: match limit.kind() {
+                    LimitKind::Machine => "machine",
+                    LimitKind::CgroupV1 | LimitKind::CgroupV2 => "cgroup",
+                    LimitKind::Ray => HostLimit::RAYS,
+                },
                 bytes: limit.bytes,
             }),
             killed_for_memory: kill.is_some() || exhaustion.is_inferred,

@@ -44,8 +44,10 @@ impl Case<'_> {
         };
         let is_in_flight = held.root().kind() == HolderKind::NativeRoot || held.is_temporary();
         let from_forward = self.phase() == Some(Phase::Forward);
-        let is_working_state =
-            from_forward && self.subject.is_in_library_call(self.observed) && self.observed.run.outcome.succeeded();
+        let outcome = &self.observed.run.outcome;
+        let is_working_state = from_forward
+            && self.subject.is_in_library_call(self.observed)
+            && (outcome.succeeded() || outcome.left_running);
         let is_assigned_anew = match self.feeder.filter(|feeder| feeder.has_source()) {
             Some(feeder) => feeder.bound_at.is_some() && feeder.stores.is_empty(),
             None => from_forward && held.parent().is_some_and(Held::is_namespace),

@@ -85,6 +85,20 @@ impl Decision {
 /// `is_wasteful` says that the bytes are not the data itself but what it drags along, such as graphs or the storages
 /// behind views. No use of the data excuses those.
 pub fn decide(observed: &Observed, subject: &Subject, trend: &Trend, is_wasteful: bool) -> Decision {
+    let mut decision = decide_on_gain(observed, subject, trend, is_wasteful);
+    let past = subject.past;
+    decision.largest += past.bytes;
+    if let Course::Growing(growing) = &mut decision.course {
+        growing.final_bytes = growing.final_bytes.map(|bytes| bytes.saturating_add(past.bytes));
+        if past.is_alike && past.bytes > 0 {
+            growing.grown += past.bytes;
+            decision.reasons.push(Reason::HadMoreOfTheSame(past.bytes));
+        }
+    }
+    decision
+}
+
+fn decide_on_gain(observed: &Observed, subject: &Subject, trend: &Trend, is_wasteful: bool) -> Decision {
     let mut by_trend = decide_by_trend(observed, subject, trend, is_wasteful);
     let Some(pace) = appending::pace(observed, subject) else { return by_trend };
     if let Course::Growing(growing) = &mut by_trend.course {

@@ -6,6 +6,7 @@ use memwhy_report::Settling;
 use super::Reason;
 use super::case::Case;
 use super::feeder::allocated_on;
+use super::pace::serves_requests;
 use super::tuning::*;
 use crate::evidence::{ANY_WORK, Observed};
 
@@ -60,7 +61,7 @@ impl Case<'_> {
         is_global && is_before_exit || function_went_on || self.uses().any(|uses| uses.is_let_go_later())
     }
 
-    /// A DataLoader makes its workers anew for each epoch.
+    /// A DataLoader makes its workers anew for each epoch. A server that does so only hides a leak.
     fn is_in_replaced_worker(&self) -> bool {
         let (this, place) =
             (self.observed, self.subject.sites().next().and_then(|site| self.observed.place_of(site.site)));
@@ -71,6 +72,8 @@ impl Case<'_> {
                 && is_apart
                 && other.process.sites.keys().any(|&site| other.place_of(site) == place)
         };
-        this.is_forked() && this.run.processes().any(|other| is_successor(&other))
+        !self.feeder.is_some_and(serves_requests)
+            && this.is_forked()
+            && this.run.processes().any(|other| is_successor(&other))
     }
 }

@@ -19,6 +19,7 @@ mod ending;
 mod feeder;
 mod pace;
 mod passes;
+mod past;
 mod purpose;
 mod readings;
 mod reason;

@@ -11,7 +11,9 @@ use super::{Reason, Subject};
 use crate::evidence::{Held, Line, Observed};
 
 /// Parts of the paths of the libraries that call a handler once for each request.
-const SERVERS: [&str; 10] = [
+const SERVERS: [&str; 12] = [
+    "/gunicorn/",
+    "/uvicorn/",
     "/http/server.py",
     "/socketserver.py",
     "/wsgiref/",
@@ -43,7 +45,7 @@ pub fn of(observed: &Observed, subject: &Subject, trend: &Trend, rise: &Rise) ->
     }
     let by_step = by_step(observed, trend, feeder, rise);
     let readings = readings(observed, subject, feeder, rise);
-    let by_loop = |level| by_loop(feeder, level, &readings, rise);
+    let by_loop = |level| by_loop(observed, feeder, level, &readings, rise);
     by_step
         .clone()
         .filter(is_each_step)
@@ -68,7 +70,7 @@ fn by_step(observed: &Observed, trend: &Trend, feeder: &Feeder, rise: &Rise) -> 
 }
 
 /// From two walks within one run of a loop; or from one, in the loop's first run.
-fn by_loop(feeder: &Feeder, level: usize, readings: &[Reading], rise: &Rise) -> Option<Pace> {
+fn by_loop(observed: &Observed, feeder: &Feeder, level: usize, readings: &[Reading], rise: &Rise) -> Option<Pace> {
     let each = feeder.loops.get(level)?;
     let between = |earlier: &Reading, later: &Reading| {
         let ((from, outer_then), (until, outer)) = (earlier.iterations(level)?, later.iterations(level)?);
@@ -81,7 +83,8 @@ fn by_loop(feeder: &Feeder, level: usize, readings: &[Reading], rise: &Rise) -> 
     let since_start = |reading: &Reading| {
         let (count, outer) = reading.iterations(level)?;
         let is_first_run = outer.iter().all(|&taken| taken == Some(1)) && feeder.callbacks().all(|it| it < each.depth);
-        (is_first_run && count >= FEWEST_ITERATIONS_FOR_ONE_WALK).then_some((count, reading.bytes - rise.base))
+        (is_first_run && !observed.is_attached() && count >= FEWEST_ITERATIONS_FOR_ONE_WALK)
+            .then_some((count, reading.bytes - rise.base))
     };
     let pairs =
         readings.iter().enumerate().flat_map(|(at, earlier)| readings[at..].iter().map(move |later| (earlier, later)));
@@ -91,7 +94,7 @@ fn by_loop(feeder: &Feeder, level: usize, readings: &[Reading], rise: &Rise) -> 
 }
 
 /// Whether a server calls the feeding code, with no loop of the user's in between.
-fn serves_requests(feeder: &Feeder) -> bool {
+pub fn serves_requests(feeder: &Feeder) -> bool {
     let handler = feeder.callbacks().find(|&depth| SERVERS.iter().any(|it| feeder.frames[depth].file.contains(it)));
     handler.is_some_and(|depth| feeder.loops.iter().all(|each| each.depth > depth))
 }
@@ -144,7 +147,8 @@ pub fn at_end_of_loops(observed: &Observed, subject: &Subject, feeder: &Feeder, 
     let readings = readings(observed, subject, feeder, rise);
     let mut points = readings.iter().filter_map(|reading| Some((reading.fraction_done()?, reading.bytes as f64)));
     let (done, bytes) = points.next_back()?;
-    let (done_then, bytes_then) = points.find(|&(then, _)| then < done).unwrap_or((0.0, rise.base as f64));
+    let (done_then, bytes_then) =
+        points.find(|&(then, _)| then < done).or((!observed.is_attached()).then_some((0.0, rise.base as f64)))?;
     let at_end = bytes + (bytes - bytes_then).max(0.0) * (1.0 - done) / (done - done_then);
     at_end.is_finite().then_some(at_end as u64)
 }

@@ -65,7 +65,10 @@ impl Case<'_> {
     pub fn final_bytes(&self, keeping: Keeping, bound: Option<&Bound>, is_over: bool) -> Option<u64> {
         let largest = self.trend.series.largest;
         if let Some(Bound { capacity: Some(capacity), length, .. }) = bound {
-            return Some(share(*capacity as f64 / *length as f64, self.subject.bytes).max(largest));
+            let past = self.subject.past.bytes;
+            return Some(
+                share(*capacity as f64 / *length as f64, self.subject.bytes + past).saturating_sub(past).max(largest),
+            );
         }
         let projected =
             self.feeder.and_then(|feeder| pace::at_end_of_loops(self.observed, self.subject, feeder, self.rise));

@@ -40,7 +40,8 @@ pub fn readings(observed: &Observed, subject: &Subject, feeder: &Feeder, rise: &
             })
         };
         let positions: Vec<_> = feeder.loops.iter().map(position).collect();
-        let is_in_rise = bytes > rise.base
+        let is_start = rise.base == 0 && observed.baseline().is_some_and(|baseline| std::ptr::eq(baseline, look));
+        let is_in_rise = (bytes > rise.base || is_start)
             && observed.moment(look.time) <= rise.last().tick + 1
             && positions.iter().any(Option::is_some);
         is_in_rise.then_some(Reading { bytes, positions })

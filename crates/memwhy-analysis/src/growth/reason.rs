@@ -21,6 +21,8 @@ pub enum Reason {
     /// With the place of the loop, where that is known.
     RoseWithItsLoop(u64, Option<String>),
     Appended,
+    /// With the bytes that it had when memwhy attached.
+    HadMoreOfTheSame(u64),
     StoppedByFailure,
     WaitsForCollector,
     GraphsNeverUsed,
@@ -60,6 +62,9 @@ impl fmt::Display for Reason {
             }
             Self::RoseWithItsLoop(grown, None) => {
                 return write!(out, "it grew by {} for as long as the code that feeds it ran", bytes(*grown));
+            }
+            Self::HadMoreOfTheSame(past) => {
+                return write!(out, "it had {} of the same before memwhy attached", bytes(*past));
             }
             Self::Appended => "the refused request was for a copy of it with one more piece",
             Self::StoppedByFailure => "only a failed allocation stopped it",

@@ -2,13 +2,16 @@
 
 use memwhy_record::{Device, HolderKind, Look, Origins, SiteBytes, Unheld};
 
+use super::past::Past;
 use super::tuning::{BLAME_SHARE, MOST_TEMPORARIES, share};
 use crate::evidence::{Held, HolderTree, Observed};
 
 pub struct Subject<'a> {
     pub look: &'a Look,
     pub device: Device,
+    /// Less its past, as are the sightings.
     pub bytes: u64,
+    pub past: Past,
     pub origins: Option<&'a Origins>,
     /// The time of each of the process's walks, and its size then.
     pub sightings: Vec<(f64, u64)>,
@@ -17,12 +20,15 @@ pub struct Subject<'a> {
 
 impl<'a> Subject<'a> {
     /// `trees` are those of all the process's walks.
-    pub fn of_holder(held: Held<'a>, trees: &[HolderTree]) -> Self {
-        let size_in = |tree: &HolderTree| tree.find(held.path(), held.device()).map_or(0, Held::bytes);
+    pub fn of_holder(observed: &Observed, held: Held<'a>, trees: &[HolderTree]) -> Self {
+        let past = Past::of(held, observed.baseline().and(trees.first()));
+        let size_in =
+            |tree: &HolderTree| tree.find(held.path(), held.device()).map_or(0, Held::bytes).saturating_sub(past.bytes);
         Self {
             look: held.tree.look,
             device: held.device(),
-            bytes: held.bytes(),
+            bytes: held.bytes() - past.bytes,
+            past,
             origins: held.origins(),
             sightings: trees.iter().map(|tree| (tree.look.time, size_in(tree))).collect(),
             held: Some(held),
@@ -30,9 +36,19 @@ impl<'a> Subject<'a> {
     }
 
     pub fn of_unheld(observed: &Observed, look: &'a Look, unheld: &'a Unheld, device: Device) -> Self {
-        let size_at = |look: &Look| look.unheld.iter().find(|it| it.site == unheld.site).map_or(0, |it| it.resident);
+        let most = observed.rise_since_attach(device);
+        let size_at =
+            |look: &Look| look.unheld.iter().find(|it| it.site == unheld.site).map_or(0, |it| it.resident.min(most));
         let sightings = observed.walks().map(|look| (look.time, size_at(look))).collect();
-        Self { look, device, bytes: unheld.resident, origins: unheld.origins.as_ref(), sightings, held: None }
+        Self {
+            look,
+            device,
+            bytes: unheld.resident.min(most),
+            past: Past::default(),
+            origins: unheld.origins.as_ref(),
+            sightings,
+            held: None,
+        }
     }
 
     /// Largest first.

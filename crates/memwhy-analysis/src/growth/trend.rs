@@ -141,5 +141,8 @@ impl<'a> Trend<'a> {
 }
 
 pub fn least_growth(observed: &Observed) -> u64 {
-    share(LEAST_GROWTH_SHARE, observed.thresholds().growth)
+    share(
+        if observed.is_attached() { LEAST_GROWTH_SHARE_IF_ATTACHED } else { LEAST_GROWTH_SHARE },
+        observed.thresholds().growth,
+    )
 }

@@ -60,6 +60,8 @@ pub const FEWEST_BLOCKS_IN_SNAPSHOT: u64 = 8;
 
 /// Less is not judged at all.
 pub const LEAST_GROWTH_SHARE: f64 = 1.0 / 16.0;
+/// An attach sees seconds of what has gone on for hours.
+pub const LEAST_GROWTH_SHARE_IF_ATTACHED: f64 = 1.0 / 128.0;
 /// This much is worth a note.
 pub const NOTE_SHARE: f64 = 0.25;
 /// This much is a problem if the memory ran out.

@@ -67,7 +67,11 @@ fn wasteful<'a>(observed: &Observed, owner: Held<'a>) -> Option<Held<'a>> {
 fn longest(observed: &Observed, held: Held) -> u64 {
     let size_by = |look| {
         let tree = HolderTree::new(look);
-        Some(Trend::of(observed, &Subject::of_holder(tree.find(held.path(), held.device())?, &[])).series.largest)
+        Some(
+            Trend::of(observed, &Subject::of_holder(observed, tree.find(held.path(), held.device())?, &[]))
+                .series
+                .largest,
+        )
     };
     observed.walks().filter_map(size_by).max().unwrap_or(0)
 }

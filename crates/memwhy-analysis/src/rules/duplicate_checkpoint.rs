@@ -119,6 +119,6 @@ fn keeper(observed: &Observed, device: Device, bytes: u64, is_copy: impl Fn(u32)
     let owner = tree.owners(device).filter(|owner| owner.root().is_namespace()).find(keeps_copies)?;
     // A look in the middle of loading sees the reader's own tables, however long it takes.
     let is_lasting = owner.root().kind() == HolderKind::Globals
-        || !Subject::of_holder(owner, &[]).is_in_library_call(observed) && lasted(observed, owner);
+        || !Subject::of_holder(observed, owner, &[]).is_in_library_call(observed) && lasted(observed, owner);
     is_lasting.then(|| owner.to_path())
 }

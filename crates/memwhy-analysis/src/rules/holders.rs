@@ -3,7 +3,7 @@
 use memwhy_report::{Cause, Finding, Judgement, Place, Settled, Severity};
 
 use super::{Detector, RULES, growing_holder};
-use crate::attribution::{Claim, Found, Search, Suspect, Verdict, cover_of, keeper, pace_of};
+use crate::attribution::{Claim, Cover, Found, Search, Suspect, Verdict, cover_of, keeper, pace_of};
 use crate::evidence::{Held, HolderTree, Observed};
 use crate::growth::{self, Course, Reason, Subject};
 use crate::libraries;
@@ -68,7 +68,12 @@ pub(super) fn judge(observed: &Observed, verdict: &mut Verdict) {
     let trees: Vec<HolderTree> = observed.walks().map(HolderTree::new).collect();
     for (walk, tree) in trees.iter().enumerate().rev() {
         for device in tree.devices() {
-            let mut cases = cases_in(observed, &mut Search::new(observed, &trees, walk, device, special_cause));
+            let mut search = Search::new(observed, &trees, walk, device, special_cause);
+            verdict.claims.extend(search.torn_down_models().map(|model| {
+                let (sites, bytes) = (model.sites().cloned().collect(), model.bytes());
+                Claim { cover: Cover::SetUp, holder: None, device, sites, bytes, is_of_growth: false }
+            }));
+            let mut cases = cases_in(observed, &mut search);
             cases.retain(|case| !verdict.accounts_for(observed, &case.suspect));
             cases.into_iter().for_each(|case| conclude(observed, case, verdict));
         }
@@ -151,7 +156,7 @@ fn conclude(observed: &Observed, Case { suspect, rule, severity, reason }: Case,
     // What a library does within one call is its own business.
     let is_the_users = named.root().is_namespace()
         && !named.is_temporary()
-        && !Subject::of_holder(named, &[]).is_in_library_call(observed);
+        && !Subject::of_holder(observed, named, &[]).is_in_library_call(observed);
     if let Course::Settled(trend, risen) = main.course
         && risen >= observed.thresholds().growth
         && is_the_users

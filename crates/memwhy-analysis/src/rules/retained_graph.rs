@@ -64,7 +64,7 @@ fn explain(observed: &Observed, suspect: &Suspect, severity: Severity) -> Findin
         || suspect.named.holding.exclusive < suspect.named.bytes() / 4;
     let has_activations = suspect.share(|held| held.holding.buffers) >= 0.5;
     let only_nodes = "`backward()` frees the activations but not the nodes, and those are in host memory even when the tensors are on a GPU.";
-    let trains = growth::is_in_training_loop(observed, &Subject::of_holder(main, &[]));
+    let trains = growth::is_in_training_loop(observed, &Subject::of_holder(observed, main, &[]));
     let no_grad = match trains {
         Some(true) => "",
         _ => {

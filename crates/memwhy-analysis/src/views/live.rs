@@ -122,7 +122,8 @@ impl LiveProcess {
             growers,
             holders,
             last_walk: observed.walks().next_back().map(|look| look.time),
-            has_ended: observed.run.outcome.finished || process.samples.last().is_some_and(|last| last.0 < last_sweep),
+            has_ended: observed.run.recording.end.is_some()
+                || process.samples.last().is_some_and(|last| last.0 < last_sweep),
         }
     }
 }

@@ -6,7 +6,7 @@ use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use memwhy_record::{Device, Mark, secrets};
+use memwhy_record::{Device, Mark, SiteKind, secrets};
 use pyo3::exceptions::{PyMemoryError, PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyType;
@@ -47,9 +47,36 @@ pub fn look_now(py: Python) -> PyResult<()> {
     with_observer(py, |observer| observer.look_now().then_some(()).ok_or_else(no_walk))
 }
 
+/// From counters that are kept anyway.
 #[pyfunction]
-pub fn join_cuda(py: Python) {
-    py.detach(cuda::events::join_late);
+pub fn metrics() -> BTreeMap<String, u64> {
+    let memory = memwhy_system::process::own_memory();
+    let mut figures: BTreeMap<(Device, &str), u64> = BTreeMap::new();
+    figures.extend(
+        [("resident", memory.resident), ("private", memory.anonymous)]
+            .map(|(name, bytes)| ((Device::HOST, name), bytes)),
+    );
+    figures.extend(["tensors", "arrays", "python_objects", "native_heap"].map(|name| ((Device::HOST, name), 0)));
+    tracking::with_tracker(|tracker| {
+        for (site, gauge) in tracker.sites.all.iter().zip(&tracker.site_gauges) {
+            let name = match site.kind() {
+                SiteKind::Mapping => continue,
+                SiteKind::Tensor => "tensors",
+                SiteKind::Array => "arrays",
+                SiteKind::Python => "python_objects",
+                SiteKind::Pinned => "pinned",
+                SiteKind::Native if site.device == Device::HOST.0 => "native_heap",
+                SiteKind::Native => "foreign",
+            };
+            *figures.entry((Device(site.device), name)).or_default() += gauge.live;
+        }
+    });
+    for (device, allocated, reserved) in cuda::events::reported_totals() {
+        figures.extend([((device, "tensors"), allocated), ((device, "reserved"), reserved)]);
+    }
+    // MLflow takes no colon in a name.
+    let key = |(device, name): (Device, &str)| format!("memwhy/{}/{name}_bytes", device.to_string().replace(':', ""));
+    figures.into_iter().map(|(figure, bytes)| (key(figure), bytes)).collect()
 }
 
 /// Runs the `memwhy` binary, and returns its stdout and stderr. A test that is being watched may have mocked `subprocess`.

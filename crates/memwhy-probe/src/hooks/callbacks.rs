@@ -7,7 +7,8 @@ use pyo3::Python;
 use crate::tracking::harmlessly;
 
 pub struct Callbacks {
-    pub before_sudden_exit: fn(),
+    /// With the exit code.
+    pub before_sudden_exit: fn(i32),
     /// With the user's id.
     pub before_changing_user: fn(u32),
     pub on_out_of_memory: fn(Python),

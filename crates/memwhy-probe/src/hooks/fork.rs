@@ -1,6 +1,8 @@
 //! Makes sure that the child of a `fork` inherits no lock that another thread held for the probe.
 #![allow(unsafe_code)]
 
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
 use super::patch::PATCHED;
 use crate::platform::lock::AcrossFork;
 use crate::platform::{fork_gate, own_heap};
@@ -10,8 +12,11 @@ use crate::tracking::{self, TRACKER, brake, trace};
 static LOCKS: [&dyn AcrossFork; 3] = [&PATCHED, &TRACKER, &own_heap::SMALL_BLOCKS];
 
 pub fn protect_locks() {
-    // SAFETY: the handlers are plain functions, and Python never unloads an extension.
-    unsafe { libc::pthread_atfork(Some(before_fork), Some(after_fork_in_parent), Some(after_fork_in_child)) };
+    static IS_DONE: AtomicBool = AtomicBool::new(false);
+    if !IS_DONE.swap(true, SeqCst) {
+        // SAFETY: the handlers are plain functions, and Python never unloads an extension.
+        unsafe { libc::pthread_atfork(Some(before_fork), Some(after_fork_in_parent), Some(after_fork_in_child)) };
+    }
 }
 
 extern "C" fn before_fork() {

@@ -14,8 +14,8 @@ pub fn install(clock: Clock) -> Result<(), &'static str> {
     let (loaded, _) = libraries::list();
     real::find_allocator(&loaded, table::resolve_global(&loaded))
         .ok_or("malloc was not found in any loaded library")?;
-    TRACKER.with(|tracker| tracker.clock = clock);
     fork::protect_locks();
+    TRACKER.with(|tracker| tracker.restart(clock));
     tracking::start();
     patch::patch_new_libraries();
     if sees_the_interpreter() != Some(true) {
@@ -31,15 +31,14 @@ fn sees_the_interpreter() -> Option<bool> {
     // SAFETY: each function that is named takes at most two words, and returns at most one.
     let raw = |name: &CStr| libraries::symbol(name).map(|address| unsafe { transmute::<usize, Raw>(address) });
     let (malloc, realloc, free) = (raw(c"PyMem_RawMalloc")?, raw(c"PyMem_RawRealloc")?, raw(c"PyMem_RawFree")?);
-    let tracked = || TRACKER.with(|tracker| tracker.blocks().filter(|(_, block)| block.size > LARGE as u64).count());
-    let before = tracked();
+    let serial = |address| TRACKER.with(|tracker| Some(tracker.heap_block(address)?.serial)).flatten();
     // SAFETY: the block is freed once.
-    let during = unsafe {
+    let (block, during) = unsafe {
         let block = malloc(LARGE + 1, 0);
-        let during = tracked();
+        let during = serial(block);
         // Freeing a block this size would raise glibc's mmap threshold; shrinking it first does not.
         free(realloc(block, 1024), 0);
-        during
+        (block, during)
     };
-    Some(during > before && tracked() == before)
+    Some(during.is_some() && serial(block) != during)
 }

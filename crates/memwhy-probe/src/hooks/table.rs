@@ -135,7 +135,7 @@ hooks! {
     Extensions c"dlsym" fn extension_dlsym(handle: Pointer, name: *const c_char) -> Pointer, real behind dlsym_gate => looked_up(name, real());
     // Workers leave through `os._exit`, which skips `atexit`.
     Interpreter c"_exit" fn exit(code: c_int) -> (), real => {
-        callbacks::call(|it| (it.before_sudden_exit)());
+        callbacks::call(|it| (it.before_sudden_exit)(code));
         real()
     };
     Identity c"setuid" fn setuid(user: u32) -> c_int, real => changing_user(user, real);

@@ -7,11 +7,11 @@ use memwhy_system::pages::Pages;
 use pyo3::Python;
 
 use super::blocks::Blocks;
-use super::census;
 use super::fingerprint::{Fingerprint, programs_anonymous};
 use super::heap::{self, Heap, Reach};
 use super::holders::Detail;
 use super::inventory::Imports;
+use super::{census, guard};
 use crate::devices::cuda;
 use crate::layout::cpython;
 use crate::platform::own_heap;
@@ -35,6 +35,7 @@ impl Copied {
         let anonymous = programs_anonymous();
         let walk = |detail| (heap::walk(py, Reach::Everything(None), reason == LookReason::Exit), detail);
         let heap = detail.filter(|_| cpython::is_known()).map(walk);
+        guard::check();
         let gpus = cuda::read(py);
         let (blocks, pages) = blocks_and_pages()?;
         Ok(Self {

@@ -12,6 +12,8 @@ use memwhy_record::{WalkStage, out_of_the_way, without_links};
 
 use super::budget::{Budget, Fit};
 use super::headroom::Meter;
+use super::pause::is_pausing;
+use super::waiters::Waiters;
 use crate::platform::lock::Lock;
 use crate::platform::own_heap::{self, Spare};
 use crate::tracking::brake::Brake;
@@ -73,6 +75,7 @@ struct Guard {
     turn: Option<Turn>,
     spare: Option<Spare>,
     brake: Option<Brake>,
+    max_pause: Option<(Duration, Waiters)>,
 }
 
 /// Whoever walks has the observer, so there is one at a time.
@@ -92,6 +95,7 @@ impl Guard {
             turn,
             spare: None,
             brake: None,
+            max_pause: None,
         }
     }
 
@@ -110,6 +114,9 @@ impl Guard {
         }
         if self.brake.as_ref().is_some_and(Brake::has_held_too_long) {
             return Err(WalkStage::ProgramWaited);
+        }
+        if is_pausing() && self.max_pause.as_mut().is_some_and(|(most, waiters)| waiters.longest_wait() > *most) {
+            return Err(WalkStage::PausedTooLong);
         }
         let wanted = (SPARE_FACTOR * size + coming + LEAST_SPARE) as usize;
         let is_covered = self.spare.as_mut().is_none_or(|spare| spare.cover(wanted)) && !own_heap::is_exhausted();
@@ -132,10 +139,11 @@ fn consult(question: impl FnOnce(&mut Guard) -> Result<(), WalkStage>) {
 }
 
 /// For once the GIL is had. Until then the walk takes nothing, and the program must not wait for it. Gives the headroom.
-pub fn begin() -> u64 {
+pub fn begin(max_pause: Option<Duration>) -> u64 {
     let mut headroom = 0;
     consult(|guard| {
         headroom = guard.first_headroom;
+        guard.max_pause = max_pause.map(|most| (most, Waiters::new()));
         guard.begin()
     });
     headroom

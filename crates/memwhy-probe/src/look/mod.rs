@@ -15,9 +15,10 @@ mod outcome;
 mod pause;
 pub mod peak;
 pub mod questions;
+mod waiters;
 
 use std::path::PathBuf;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 pub use fingerprint::Fingerprint;
 pub use guard::GaveUp;
@@ -63,6 +64,8 @@ pub struct Request {
     /// The file on which the job's processes take turns, and whether there is time to wait for one.
     pub turn_file: PathBuf,
     pub may_wait: fn() -> bool,
+    /// The walk is given up once a thread has waited this long for it.
+    pub max_pause: Option<Duration>,
 }
 
 pub enum Failure {
@@ -80,7 +83,7 @@ pub fn look(request: &Request, mut on_begin: impl FnMut(u64)) -> Result<Outcome,
     let attempt = || {
         let mut take_copy = |py: Python| {
             let began = Instant::now();
-            on_begin(guard::begin());
+            on_begin(guard::begin(request.max_pause));
             Copied::take(py, request.clock.now(), request.reason, request.detail).map(|copy| (copy, began))
         };
         let work = |copy| outcome::work_on(copy, request.reason, request.inherited);

@@ -17,7 +17,7 @@ fn answer<R>(turn_file: &Path, walk: impl Fn(Python) -> Heap, ask: impl Fn(Heap)
         turn_file,
         || true,
         || {
-            let mut heap = pause::with_program_paused(|py| (guard::begin(), walk(py)).1)?;
+            let mut heap = pause::with_program_paused(|py| (guard::begin(None), walk(py)).1)?;
             heap.settle_buffers();
             Some(ask(heap))
         },

@@ -3,8 +3,8 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicI32, Ordering::SeqCst};
-use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
 use memwhy_record::BlindSpot;
@@ -22,7 +22,7 @@ static LAST_PANIC: Mutex<String> = Mutex::new(String::new());
 static OWN_THREAD: AtomicI32 = AtomicI32::new(0);
 static IS_ABANDONED: AtomicBool = AtomicBool::new(false);
 /// Named beforehand, since there is no memory for that when it is needed.
-static NOTE: OnceLock<PathBuf> = OnceLock::new();
+static NOTE: Mutex<PathBuf> = Mutex::new(PathBuf::new());
 
 /// A fault in the probe must not print on the program's stderr; it goes into the recording.
 pub fn prepare(parts_folder: &std::path::Path) {
@@ -31,12 +31,16 @@ pub fn prepare(parts_folder: &std::path::Path) {
             *last = panic.to_string().replace('\n', " ");
         }
     }));
-    let _ = NOTE.set(parts_folder.join("no-memory.note"));
+    let _ = NOTE.try_lock().map(|mut note| *note = parts_folder.join("no-memory.note"));
     let _ = own_heap::LAST_RESORT.set(abandon_if_own_thread);
 }
 
 pub(super) fn note_own_thread() {
     OWN_THREAD.store(rustix::thread::gettid().as_raw_nonzero().get(), SeqCst);
+}
+
+pub(super) fn is_own_thread() -> bool {
+    rustix::thread::gettid().as_raw_nonzero().get() == OWN_THREAD.load(SeqCst)
 }
 
 pub(super) fn is_thread_abandoned() -> bool {
@@ -61,7 +65,7 @@ pub(super) fn guarded(observer: &mut Observer, step: impl FnOnce(&mut Observer))
 /// has a lock that the program's threads need.
 fn abandon_if_own_thread() {
     let has_lock = own_heap::SMALL_BLOCKS.is_held_by_this_thread() || TRACKER.is_held_by_this_thread();
-    if has_lock || rustix::thread::gettid().as_raw_nonzero().get() != OWN_THREAD.load(SeqCst) {
+    if has_lock || !is_own_thread() {
         return;
     }
     tracking::stop();
@@ -73,7 +77,7 @@ fn abandon_if_own_thread() {
             ffi::PyEval_SaveThread();
         }
     }
-    NOTE.get().map(|note| std::fs::write(note, NO_MEMORY));
+    let _ = NOTE.try_lock().map(|note| std::fs::write(&*note, NO_MEMORY));
     IS_ABANDONED.store(true, SeqCst);
     loop {
         std::thread::sleep(Duration::from_secs(3600));

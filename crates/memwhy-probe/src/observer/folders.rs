@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 /// A forked process carries on with its copy.
 #[derive(Clone)]
 pub struct Folders {
-    given: Vec<PathBuf>,
+    pub given: Vec<PathBuf>,
     current: Arc<Mutex<Vec<PathBuf>>>,
 }
 
@@ -28,6 +28,11 @@ impl Folders {
     /// The backup is on the machine's own disk, where a lock is quick and sure.
     pub fn turn_file(&self) -> PathBuf {
         self.lock().last().map(|folder| folder.join("walk.turn")).unwrap_or_default()
+    }
+
+    /// Writes one of the small files that tell the supervisor what became of this process.
+    pub fn leave_notice(&self, name: fn(&Path, u32) -> PathBuf, text: &str) {
+        self.lock().iter().for_each(|folder| _ = fs::write(name(folder, std::process::id()), text));
     }
 
     /// For root, just before it becomes `user`. Each part moves to a folder of that user's.

@@ -11,6 +11,7 @@ use pyo3::{Python, ffi};
 
 use super::thread::{FORKS_UNDER_WAY, OWNER, STATE, State, THREAD_ID, rest, resume};
 use crate::layout::cpython::frames::PythonStack;
+use crate::tracking;
 
 /// From 3.12 `os.fork()` warns if the process has other threads, so the probe's is gone for the length of one.
 pub fn before_fork(py: Python) {
@@ -36,7 +37,8 @@ pub fn after_fork_in_child(py: Python) {
     let settings = match &*state {
         State::Resting(observer) => observer.settings.clone(),
         State::Forked(settings) => settings.clone(),
-        _ => return,
+        // The probe has stopped, or was started in the middle of this fork.
+        _ => return tracking::stop(),
     };
     // Freeing the parent's observer would dirty shared pages.
     std::mem::forget(std::mem::replace(&mut *state, State::Forked(settings)));

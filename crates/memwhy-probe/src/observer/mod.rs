@@ -7,6 +7,8 @@ pub mod faults;
 mod folders;
 pub mod forks;
 mod journal;
+mod lease;
+mod lulls;
 mod pace;
 mod peaks;
 mod post_mortems;
@@ -20,7 +22,8 @@ mod tracing;
 
 pub use folders::Folders;
 pub use journal::Journal;
+pub use lease::Lease;
 pub use routine::Observer;
-pub use settings::{Ranks, Settings, begin_recording};
+pub use settings::{Mode, Ranks, Settings, begin_recording};
 
 const MIB: u64 = 1 << 20;

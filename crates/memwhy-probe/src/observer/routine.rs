@@ -3,14 +3,17 @@
 use std::time::{Duration, SystemTime};
 
 use memwhy_record::{
-    BlindSpot, Body, Device, LookReason, ModelCensus, SharedMemoryFailure, Tick, WalkEvent, WalkStage,
+    BlindSpot, Body, Device, Look, LookReason, ModelCensus, SharedMemoryFailure, Tick, WalkEvent, WalkStage,
 };
 use memwhy_system::process;
 
 use super::MIB;
 use super::copies::Copies;
 use super::cuda_costs::CudaCosts;
+use super::faults;
 use super::journal::Journal;
+use super::lease::Lease;
+use super::lulls::Lulls;
 use super::pace::Pace;
 use super::peaks::Peaks;
 use super::post_mortems::PostMortems;
@@ -39,6 +42,7 @@ pub struct Observer {
     schedule: Schedule,
     tuner: Tuner,
     pace: Pace,
+    lulls: Lulls,
     room: Room,
     copies: Copies,
     peaks: Peaks,
@@ -57,7 +61,6 @@ pub struct Observer {
     /// Of the last walk, unless an allocation has failed since.
     fingerprint: Option<Fingerprint>,
     last_refusing: Device,
-    watches_cuda: bool,
     last_request: Option<SystemTime>,
     gil: Gil,
     /// Whether the thread that has the observer has time to wait for other processes' walks.
@@ -77,6 +80,7 @@ impl Observer {
             schedule: Schedule::new(now, settings.look_interval),
             tuner: Tuner::default(),
             pace: Pace::new(now),
+            lulls: Lulls::default(),
             room: Room::new(),
             copies: Copies::new(inherited, now),
             peaks: Peaks::default(),
@@ -93,7 +97,6 @@ impl Observer {
             has_walked: false,
             fingerprint: None,
             last_refusing: Device::HOST,
-            watches_cuda: false,
             last_request: request_time(&settings),
             gil: Gil::Free,
             may_wait: || true,
@@ -101,6 +104,9 @@ impl Observer {
         };
         observer.tick();
         observer.schedule.settle();
+        if observer.settings.landing().is_some() {
+            observer.schedule.watch_closely(!forked);
+        }
         if !forked {
             observer.journal.open();
         }
@@ -122,8 +128,8 @@ impl Observer {
         if age >= WORTH_RECORDING {
             self.open_journal();
         }
-        self.watches_cuda = self.watches_cuda
-            || CALLBACKS.get().is_some_and(|callbacks| allocator::watch_for_out_of_memory(callbacks.on_out_of_memory));
+        CALLBACKS.get().inspect(|callbacks| allocator::watch_for_out_of_memory(callbacks.on_out_of_memory));
+        self.lulls.note(now, process::processor_time() - process::thread_time());
         let failed = self.write_failure() == Some(Device::HOST) && self.post_mortems.is_due(now);
         let has_risen = self.room.has_risen();
         if has_risen {
@@ -147,8 +153,13 @@ impl Observer {
         ];
         let urgent = urgent.into_iter().find_map(|(applies, reason)| applies.then_some(reason));
         let in_import = self.is_importing && self.settings.look_interval.is_none();
-        let due = || self.schedule.due(now, process::processor_time).filter(|_| !in_import);
-        if let Some(reason) = urgent.or_else(due).filter(|_| !self.settings.is_alone && !self.settings.is_for_fit) {
+        let is_server = || self.settings.max_pause.is_some() || process::is_listening();
+        let due = || {
+            let due = self.schedule.due(now, process::processor_time).filter(|_| !in_import);
+            due.filter(|_| self.settings.look_interval.is_some() || !self.lulls.must_wait(now, is_server))
+        };
+        let is_watching = !self.settings.is_alone() && !self.settings.is_for_fit;
+        if let Some(reason) = is_watching.then(|| urgent.or_else(due)).flatten() {
             if matches!(reason, LookReason::LowHeadroom | LookReason::FailedAllocation) {
                 self.write_models(Device::HOST, Vec::new());
             }
@@ -157,6 +168,25 @@ impl Observer {
         self.follow_trace();
         self.polled = self.settings.clock.now();
         self.pace.before_sleep(self.polled);
+    }
+
+    /// Whether `memwhy attach` is over. If it is waiting for a last look, that is taken first.
+    pub(super) fn takes_leave(&mut self) -> bool {
+        let Some(landing) = self.settings.landing() else { return false };
+        match Lease::of(landing) {
+            Lease::Held => return false,
+            // If memwhy was killed, nobody else will.
+            Lease::Gone => _ = std::fs::remove_dir_all(landing),
+            Lease::Ending => {
+                self.write_marks();
+                self.tick();
+                if self.copies.inherited == 0 || self.schedule.has_gained() {
+                    self.look_now();
+                }
+                self.settings.folders.leave_notice(memwhy_record::leave_notice, "");
+            }
+        }
+        true
     }
 
     fn follow_trace(&mut self) {
@@ -194,7 +224,7 @@ impl Observer {
 
     fn open_journal(&mut self) {
         // A daemon outlives the process that it was forked from, and that took the recording with it.
-        if self.settings.is_alone && self.journal.is_deferred() && !self.settings.parts_folder.exists() {
+        if self.settings.is_alone() && self.journal.is_deferred() && !self.settings.parts_folder.exists() {
             let _ = begin_recording(&self.settings.parts_folder.with_extension(""));
         }
         self.journal.open();
@@ -235,7 +265,7 @@ impl Observer {
     /// The last words. A process that has done little gets no look, nor one that is as the last found it.
     pub(super) fn finish(&mut self, gil: Gil) {
         self.gil = gil;
-        if self.settings.is_alone {
+        if self.settings.is_alone() {
             return;
         }
         self.write_marks();
@@ -254,8 +284,11 @@ impl Observer {
         let is_as_found = || self.fingerprint.as_ref().is_some_and(Fingerprint::still_matches);
         // A worker's copies of its parent's pages are a change that the fingerprint does not show.
         let has_changed = self.schedule.has_changed();
-        let is_worth_a_look =
-            if is_worker { has_changed } else { (has_changed || lasted || is_first_process) && !is_as_found() };
+        let is_worth_a_look = if is_worker {
+            has_changed || self.schedule.has_gained()
+        } else {
+            (has_changed || lasted || is_first_process) && !is_as_found()
+        };
         if is_worth_a_look {
             self.look(LookReason::Exit);
         } else if self.has_walked {
@@ -328,6 +361,8 @@ impl Observer {
             gil: self.gil,
             turn_file: self.settings.folders.turn_file(),
             may_wait: self.may_wait,
+            // In any other thread the program has asked, or is ending.
+            max_pause: self.settings.max_pause.filter(|_| faults::is_own_thread()),
         }
     }
 
@@ -348,14 +383,15 @@ impl Observer {
         let (began, request) = (self.settings.clock.now(), self.request(reason, Some(Detail::FOR_RECORDING)));
         self.room.looking();
         let result = look::look(&request, |headroom| self.note_walk(WalkStage::Began, headroom));
-        let (walked, gave_up) =
-            (matches!(&result, Ok(outcome) if outcome.look.objects > 0), matches!(result, Err(Failure::GaveUp(_))));
+        let walked = matches!(&result, Ok(outcome) if outcome.look.objects > 0);
+        let gave_up = if let Err(Failure::GaveUp(gave_up)) = result { Some(gave_up.why) } else { None };
         match result {
             Ok(outcome) => self.write_look(outcome),
             Err(Failure::GaveUp(gave_up)) => {
                 self.note_walk(gave_up.why, gave_up.headroom);
                 // A census takes little memory, but is of no use where an earlier look has the holders too.
-                let census = (!self.has_walked).then(|| look::look(&Request { detail: None, ..request }, |_| ()).ok());
+                let is_wanted = !self.has_walked && gave_up.why != WalkStage::PausedTooLong;
+                let census = is_wanted.then(|| look::look(&Request { detail: None, ..request }, |_| ()).ok());
                 census.flatten().into_iter().for_each(|outcome| self.write_look(outcome));
             }
             Err(Failure::Unreadable(error)) => self.journal.blind_spot(BlindSpot {
@@ -365,10 +401,10 @@ impl Observer {
             Err(Failure::InterpreterIsGone) => {}
         }
         let now = self.settings.clock.now();
-        if gave_up {
-            self.schedule.gave_up(began, now)
-        } else {
-            self.schedule.looked(began, now)
+        match gave_up {
+            Some(WalkStage::PausedTooLong) => self.schedule.was_cut_short(now),
+            Some(_) => self.schedule.gave_up(began, now),
+            None => self.schedule.looked(began, now),
         }
         if reason == LookReason::FailedAllocation {
             self.post_mortems.took(began, now);
@@ -380,7 +416,7 @@ impl Observer {
         self.has_walked |= outcome.look.objects > 0;
         self.fingerprint = outcome.fingerprint;
         outcome.blind_spot.into_iter().for_each(|spot| self.journal.blind_spot(spot));
-        self.journal.write(Body::Look(outcome.look));
+        self.journal.write(Body::Look(Look { is_attached: self.settings.landing().is_some(), ..outcome.look }));
         self.write_software(outcome.imports, false);
         if let Some(setup) = outcome.cuda_setup {
             self.cuda_costs.at_look(setup, &mut self.journal);
@@ -391,5 +427,6 @@ impl Observer {
 }
 
 fn request_time(settings: &Settings) -> Option<SystemTime> {
-    std::fs::metadata(memwhy_record::walk_request(&settings.parts_folder)).and_then(|about| about.modified()).ok()
+    let folder = settings.landing().unwrap_or(&settings.parts_folder);
+    std::fs::metadata(memwhy_record::walk_request(folder)).and_then(|about| about.modified()).ok()
 }

@@ -26,6 +26,10 @@ const LEAST_RISE: u64 = 4 << 20;
 const LEAST_CREEP: u64 = 8 << 20;
 const CREEP_RISES: u32 = 12;
 const LEAST_CREEP_RISE: u64 = 256 << 10;
+/// An attach may last for seconds, so far less is worth a look.
+const LEAST_GAIN_IF_CLOSE: u64 = 512 << 10;
+/// A walk that a request cut short is tried again after this many seconds at most, since the next lull may be long enough.
+const LONGEST_RETRY_IF_CUT_SHORT: f64 = 8.0;
 
 /// A process in which nothing grows gets one look, in case it is killed. If it is busy, the look waits until it is a
 /// small share of the processor time that the process has had.
@@ -83,6 +87,8 @@ pub struct Schedule {
     next_routine: f64,
     /// Overrides everything else, for tests and for those who want more.
     fixed_interval: Option<f64>,
+    is_close: bool,
+    needs_baseline: bool,
 }
 
 impl Schedule {
@@ -100,7 +106,19 @@ impl Schedule {
             given_up: 0,
             next_routine,
             fixed_interval,
+            is_close: false,
+            needs_baseline: false,
         }
+    }
+
+    /// For `memwhy attach`. The baseline is a look at once.
+    pub fn watch_closely(&mut self, needs_baseline: bool) {
+        (self.is_close, self.needs_baseline) = (true, needs_baseline);
+    }
+
+    /// Whether a close watch has something new to see.
+    pub fn has_gained(&self) -> bool {
+        self.is_close && self.heights.values().any(|it| it.latest >= it.latest_then + LEAST_GAIN_IF_CLOSE)
     }
 
     /// Takes in the range of a measure over the latest interval.
@@ -150,7 +168,7 @@ impl Schedule {
 
     pub fn looked(&mut self, began: f64, now: f64) {
         self.settle();
-        (self.looks, self.given_up) = (self.looks + 1, 0);
+        (self.looks, self.given_up, self.needs_baseline) = (self.looks + 1, 0, false);
         self.spent += now - began;
         self.quiet_until = now + (now - began);
         self.next_routine = now + self.fixed_interval.unwrap_or((now - self.began).max(LEAST_ROUTINE_GAP));
@@ -162,6 +180,12 @@ impl Schedule {
         self.quiet_until = now + FIRST_RETRY.max(now - began) * 2f64.powi(self.given_up as i32);
         self.next_routine = self.quiet_until;
         self.given_up += 1;
+    }
+
+    pub fn was_cut_short(&mut self, now: f64) {
+        self.gave_up(now, now);
+        self.quiet_until = self.quiet_until.min(now + LONGEST_RETRY_IF_CUT_SHORT);
+        self.next_routine = self.quiet_until;
     }
 
     /// Whether anything is above its height at the last look by this share.
@@ -181,12 +205,15 @@ impl Schedule {
             Some(LookReason::Routine)
         } else if now < self.quiet_until {
             None
+        } else if self.needs_baseline {
+            Some(LookReason::Request)
         } else if self.has_grown_by(if affordable { 0.3 } else { 1.0 })
             || affordable && self.heights.values().any(|heights| heights.has_crept() && !heights.creep_was_seen)
         {
             Some(LookReason::Growth)
         } else {
             let is_stale = self.looks == 0 && is_time_for_first_look(age, processor_time)
+                || self.has_gained()
                 || self.past_warm_up().any(|heights| heights.away_for >= LASTING);
             (affordable && now >= self.next_routine && is_stale).then_some(LookReason::Routine)
         }

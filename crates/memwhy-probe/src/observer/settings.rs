@@ -4,7 +4,7 @@ use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use memwhy_record::{Body, Clock, ProbeStart, RunStart, SUPERVISOR_STREAM, Writer};
 use rustix::process::getppid;
@@ -23,16 +23,28 @@ pub struct Ranks {
     slurm_task: Option<u32>,
 }
 
+/// What started the probe.
+#[derive(Clone, PartialEq)]
+pub enum Mode {
+    Launched,
+    /// `MEMWHY_DIR`.
+    Enlisted,
+    /// `memwhy attach`, with the folder that it made for this.
+    Attached(PathBuf),
+    /// `import memwhy`, with no supervisor. Then the probe looks only when it is asked, or a GPU runs out.
+    Alone,
+}
+
 #[derive(Clone)]
 pub struct Settings {
+    pub mode: Mode,
     pub parts_folder: PathBuf,
     pub folders: Folders,
     pub clock: Clock,
     pub python_version: String,
     pub ranks: Ranks,
     pub look_interval: Option<f64>,
-    /// `import memwhy` started the probe, with no supervisor. Then it looks only when it is asked, or a GPU runs out.
-    pub is_alone: bool,
+    pub max_pause: Option<Duration>,
     /// `memwhy fit` wants a trace of the tensors, and no walks.
     pub is_for_fit: bool,
     pub started: SystemTime,
@@ -41,6 +53,14 @@ pub struct Settings {
 }
 
 impl Settings {
+    pub fn is_alone(&self) -> bool {
+        self.mode == Mode::Alone
+    }
+
+    pub fn landing(&self) -> Option<&Path> {
+        if let Mode::Attached(landing) = &self.mode { Some(landing) } else { None }
+    }
+
     pub fn describe_process(&self, forked: bool) -> ProbeStart {
         ProbeStart {
             time: self.clock.now(),
@@ -53,6 +73,7 @@ impl Settings {
             local_rank: self.ranks.local_rank,
             node_rank: self.ranks.node_rank,
             slurm_task: self.ranks.slurm_task,
+            attached: self.landing().is_some(),
         }
     }
 }

@@ -13,7 +13,7 @@ use super::faults::{self, guarded};
 use super::routine::Observer;
 use super::settings::Settings;
 use crate::platform::alarm;
-use crate::tracking;
+use crate::tracking::{self, TRACKER};
 
 pub(super) enum State {
     Off,
@@ -43,6 +43,8 @@ static STOP: AtomicBool = AtomicBool::new(false);
 pub(super) static THREAD_ID: AtomicI32 = AtomicI32::new(0);
 /// The process that `STATE` belongs to. A fork made by native code leaves it as it was, and has no probe.
 pub(super) static OWNER: AtomicU32 = AtomicU32::new(0);
+/// An attach has ended, and the probe may be started anew.
+static HAS_LEFT: AtomicBool = AtomicBool::new(false);
 pub(super) static FORKS_UNDER_WAY: AtomicUsize = AtomicUsize::new(0);
 
 pub fn has_probe() -> bool {
@@ -54,11 +56,34 @@ pub(super) fn state() -> Option<MutexGuard<'static, State>> {
 }
 
 pub fn is_started() -> bool {
-    OWNER.load(SeqCst) != 0
+    OWNER.load(SeqCst) != 0 && !HAS_LEFT.load(SeqCst)
+}
+
+/// Makes way for a new observer. Says whether that could be done.
+pub fn dismiss(py: Python) -> bool {
+    let is_done = py.detach(|| match state() {
+        Some(mut state) => {
+            state.stop_thread();
+            *state = State::Off;
+            true
+        }
+        // What a fork left here is about the parent's thread, which cannot be joined.
+        None => STATE.try_lock().map(|mut state| std::mem::forget(std::mem::replace(&mut *state, State::Off))).is_ok(),
+    });
+    tracking::stop();
+    is_done
+}
+
+/// The hooks stay in place, and only forward.
+fn leave() {
+    tracking::stop();
+    TRACKER.with(|tracker| tracker.restart(tracker.clock));
+    HAS_LEFT.store(true, SeqCst);
 }
 
 pub fn start(observer: Observer) {
     OWNER.store(std::process::id(), SeqCst);
+    HAS_LEFT.store(false, SeqCst);
     if let Some(mut state) = state() {
         *state = State::Resting(Box::new(observer));
     }
@@ -75,8 +100,16 @@ fn observe(mut observer: Box<Observer>) -> Option<Box<Observer>> {
             observer.may_wait = || true;
             return Some(observer);
         }
-        if !guarded(&mut observer, Observer::poll) {
-            tracking::stop();
+        let mut is_over = false;
+        let step = |observer: &mut Observer| {
+            observer.poll();
+            is_over = observer.takes_leave();
+        };
+        if !guarded(&mut observer, step) || is_over {
+            match observer.settings.landing() {
+                Some(_) => leave(),
+                None => tracking::stop(),
+            }
             return None;
         }
     }

@@ -49,7 +49,7 @@ struct SiteKey {
 
 pub struct Sites {
     pub all: Vec<Site>,
-    libraries: Vec<Library>,
+    pub(super) libraries: Vec<Library>,
     pub native_stacks: Vec<NativeStack>,
     pub paths: CallPaths,
     /// The latest call of `backward()` in a process that uses a GPU: its places, its stack and its path.

@@ -85,6 +85,14 @@ impl Tracker {
         }
     }
 
+    /// Forgets every block and site, and gives back their memory.
+    pub fn restart(&mut self, clock: Clock) {
+        self.heap.keys().for_each(|&address| filter::count(address, -1));
+        let old = std::mem::replace(self, Self::new());
+        (self.clock, self.trace, self.serial) = (clock, old.trace, old.serial);
+        self.sites.set_libraries(&old.sites.libraries);
+    }
+
     pub(super) fn allocate(&mut self, allocation: &Allocation, python: &PythonStack) {
         let &Allocation { address, size, weight, via, device, .. } = allocation;
         let (site, module) = self.sites.site_of(allocation, python);

@@ -28,6 +28,9 @@ pub struct ProbeStart {
     /// Only where `srun` started several tasks.
     #[prost(uint32, optional, tag = "10")]
     pub slurm_task: Option<u32>,
+    /// The process, or the one that it was forked from, had memory before tracking began.
+    #[prost(bool, tag = "11")]
+    pub attached: bool,
 }
 
 /// A place that allocates. Blocks share a site when they agree in every field but `frames`, in their

@@ -42,6 +42,9 @@ pub struct Look {
     /// Whether some thread was inside `with torch.autocast(...)`.
     #[prost(bool, tag = "15")]
     pub is_in_autocast: bool,
+    /// Origins cover only what has been allocated since memwhy attached.
+    #[prost(bool, tag = "16")]
+    pub is_attached: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Enumeration)]
@@ -251,6 +254,9 @@ pub enum Region {
     /// Pages of a file that a model uses in place. The label is their [`super::Role`].
     MappedWeights = 16,
 }
+
+/// The label, in [`Region::NativeHeap`], of what malloc has in use beyond the tracked blocks and the buffers that a walk found.
+pub const BEFORE_TRACKING: &str = "library start-up and padding";
 
 impl Census {
     pub fn bytes_in(&self, region: Region) -> u64 {

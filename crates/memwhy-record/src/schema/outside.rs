@@ -19,6 +19,18 @@ pub struct RunStart {
     pub unix_time: f64,
     #[prost(message, repeated, tag = "6")]
     pub variables: Vec<Variable>,
+    #[prost(enumeration = "Origin", tag = "7")]
+    pub origin: i32,
+}
+
+/// How memwhy came to watch the program.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Enumeration)]
+#[repr(i32)]
+pub enum Origin {
+    Launched = 0,
+    Attached = 1,
+    /// Through `MEMWHY_DIR`.
+    Enlisted = 2,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -41,6 +53,9 @@ pub struct RunEnd {
     /// The kernel keeps no count of its kills for memory, as before Linux 4.13 and under gVisor.
     #[prost(bool, tag = "4")]
     pub kills_uncounted: bool,
+    /// memwhy had attached, and the program went on after it left.
+    #[prost(bool, tag = "5")]
+    pub left_running: bool,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -55,6 +70,9 @@ pub struct ProcessSeen {
     pub name: String,
     #[prost(uint64, optional, tag = "5")]
     pub descriptor_limit: Option<u64>,
+    /// The id that its probe gives, where the process is in another pid namespace.
+    #[prost(uint32, optional, tag = "6")]
+    pub inner_pid: Option<u32>,
 }
 
 /// One pass over the process tree.
@@ -124,6 +142,8 @@ pub enum LimitKind {
     Machine = 0,
     CgroupV1 = 1,
     CgroupV2 = 2,
+    /// The share of the node at which Ray kills workers.
+    Ray = 3,
 }
 
 /// A census from `/proc/PID/smaps` alone, for processes that have no probe.

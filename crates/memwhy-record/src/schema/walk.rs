@@ -25,4 +25,6 @@ pub enum WalkStage {
     ProgramWaited = 3,
     /// There was room for one walk at a time, and other processes had it.
     NoTurn = 4,
+    /// A thread of the program had waited for as long as `--max-pause` allows.
+    PausedTooLong = 5,
 }

@@ -1,11 +1,11 @@
 use std::path::PathBuf;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use memwhy_analysis::Thresholds;
 
 use super::output::{Form, Output};
 use super::read_recording;
-use crate::render::perfetto;
+use crate::render::{perfetto, pprof};
 
 /// Write a recording for another viewer
 #[derive(clap::Args)]
@@ -18,7 +18,7 @@ pub struct Arguments {
     /// The file to write
     #[arg(short, long, value_name = "OUT")]
     output: PathBuf,
-    /// The process to export [default: all for perfetto, else the one with the highest peak]
+    /// The process to export [default: all, but for torch-snapshot the one with the highest peak]
     #[arg(long)]
     pid: Option<u32>,
 }
@@ -29,12 +29,15 @@ enum Format {
     TorchSnapshot,
     /// Counters, marks, looks and findings, for ui.perfetto.dev
     Perfetto,
+    /// Live bytes by line, and with -sample_index=held_space by holder
+    Pprof,
 }
 
 impl Format {
     fn form(self) -> Form {
         match self {
             Self::TorchSnapshot => Form { extensions: &[], is_own: memwhy_snapshot::is_export },
+            Self::Pprof => Form { extensions: &["pprof"], is_own: pprof::is_own_profile },
             Self::Perfetto => {
                 Form { extensions: &["pftrace", "perfetto-trace", "perfetto"], is_own: perfetto::is_own_trace }
             }
@@ -53,6 +56,12 @@ pub fn main(Arguments { file, format, output, pid }: Arguments) -> Result<u8> {
             let process = process.ok_or_else(no_such_process)?;
             memwhy_snapshot::export(process)
                 .ok_or_else(|| anyhow!("process {} had no tensors or arrays to export", process.pid))?
+        }
+        Format::Pprof => {
+            ensure!(pid.is_none_or(|pid| recording.processes.iter().any(|it| it.pid == pid)), no_such_process());
+            let stacks = memwhy_analysis::stacks::of(&recording, pid);
+            ensure!(!stacks.is_empty(), "the recording has no lines and no holders; `memwhy report` says why");
+            pprof::profile(&stacks)?
         }
         Format::Perfetto => {
             let report = memwhy_analysis::analyse(std::slice::from_ref(&recording), Thresholds::default());

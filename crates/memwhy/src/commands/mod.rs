@@ -2,10 +2,12 @@
 
 mod accepted;
 pub mod answer;
+pub mod attach;
 pub mod completions;
 pub mod diff;
 pub mod doctor;
 pub mod dump;
+pub mod enlist;
 pub mod explain;
 pub mod export;
 pub mod fit;
@@ -19,6 +21,7 @@ pub mod size;
 pub mod top;
 pub mod try_settings;
 pub mod walk;
+mod watching;
 pub mod why;
 
 use memwhy_analysis::Thresholds;

@@ -1,8 +1,9 @@
 use std::io::ErrorKind;
 
 use anyhow::{Result, anyhow, bail};
+use memwhy_record::Device;
 use memwhy_report::{Moment, ProcessReport, Report, TreeTotal};
-use memwhy_system::{maps, process};
+use memwhy_system::{cards, maps, process};
 
 use crate::render::{self, Stream};
 use crate::supervisor::host_name;
@@ -23,8 +24,20 @@ Examples:
   memwhy ps 4242
   memwhy ps \"$(pgrep -o torchrun)\" --json";
 
-pub const FROM_OUTSIDE: &str =
-    "From outside, private memory cannot be told apart. Start the program with `memwhy run` to see what holds it.";
+pub fn from_outside(pid: u32) -> String {
+    format!(
+        "From outside, private memory cannot be told apart. `memwhy attach {pid}` shows what holds it, and leaves the program running."
+    )
+}
+
+/// What nvidia-smi has for each of the report's processes.
+pub fn add_gpus(report: &mut Report) {
+    for each in cards::uses() {
+        let ledger = memwhy_analysis::ledger_of_card(Device::cuda(each.card as u8), each.bytes);
+        report.processes.iter_mut().filter(|it| it.pid == each.pid).for_each(|it| it.ledgers.push(ledger.clone()));
+    }
+}
+
 const PERMISSION_REMEDY: &str =
     "run memwhy as the process's own user or with sudo; in a container, add --cap-add SYS_PTRACE";
 
@@ -48,7 +61,8 @@ pub fn main(arguments: Arguments) -> Result<u8> {
         processes,
         proportional_bytes,
     }));
-    report.caveats.push(FROM_OUTSIDE.to_owned());
+    add_gpus(&mut report);
+    report.caveats.push(from_outside(arguments.pid));
     let text = if arguments.json { render::json(&report)? } else { render::processes(&report, Stream::Out.width()) };
     Stream::Out.print(&text)?;
     Ok(0)
@@ -77,6 +91,7 @@ fn describe(pid: u32) -> Result<ProcessReport> {
         node: host_name(),
         name: Some(status.name),
         examined: false,
+        lifetime: 0.0..0.0,
         ledgers: vec![memwhy_analysis::ledger_of_census(&maps::outside_census(&mappings), Moment::Last, 0.0)],
         peaks: Vec::new(),
     })

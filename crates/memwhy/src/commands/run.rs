@@ -6,7 +6,9 @@ use anyhow::Result;
 use memwhy_analysis::Acceptance;
 use nix::unistd::dup2_stdout;
 
-use super::{AcceptFlags, ThresholdFlags, seconds};
+use super::watching::WatchFlags;
+use super::{AcceptFlags, ThresholdFlags};
+use crate::publish::Publisher;
 use crate::render::{self, Stream};
 use crate::supervisor::{self, Destination, Ended, Program};
 
@@ -42,9 +44,8 @@ pub struct Arguments {
     /// Exit with 3 if the program succeeded and this is so
     #[arg(long, value_name = "WHAT")]
     fail_on: Option<FailOn>,
-    /// Walk the heap this often, whatever it costs [default: when something has grown]
-    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
-    walk_every: Option<f64>,
+    #[command(flatten)]
+    watching: WatchFlags,
     /// For `try` and `fit`, which would miss a Ctrl-C if they unblocked them while they start this
     #[arg(long, hide = true)]
     unblock_signals: bool,
@@ -92,11 +93,14 @@ pub fn main(arguments: Arguments, words: Vec<OsString>) -> Result<u8> {
     }
     let program = Program::from_words(words, arguments.python.as_deref())?;
     let acceptances = arguments.accepted.acceptances()?;
-    let destination = Destination::prepare(arguments.output.as_deref(), &program)?;
+    let outlets = arguments.watching.outlets()?;
+    let destination = Destination::prepare(arguments.output.as_deref(), &program.title)?;
     let thresholds = arguments.thresholds.thresholds();
     let warn_at = (!arguments.quiet).then(|| (thresholds, acceptances.clone()));
     let own_stdout = arguments.json.then(lend_stderr_as_stdout).transpose()?;
-    let ended = supervisor::run(&program, destination, arguments.walk_every, warn_at)?;
+    let publisher = Publisher::start(destination.live_path(), outlets, thresholds, &acceptances);
+    let ended = supervisor::run(&program, destination, arguments.watching.walking(), warn_at)?;
+    publisher.finish(|| ended.read());
     own_stdout.map(dup2_stdout).transpose()?;
     let was_interrupted = ended.was_interrupted;
     let exit_code = conclude(&arguments, ended, &acceptances);

@@ -11,7 +11,7 @@ use crate::top::{self, Source};
 #[derive(clap::Args)]
 #[command(override_usage = "memwhy top [OPTIONS] (FILE | --pid PID)", after_help = EXAMPLES)]
 pub struct Arguments {
-    /// The recording that `memwhy run` is writing
+    /// The recording that `memwhy run` or `memwhy attach` is writing
     #[arg(required_unless_present = "pid", conflicts_with = "pid")]
     file: Option<PathBuf>,
     /// Any process and its descendants. If it runs under memwhy, its recording is shown

@@ -11,7 +11,7 @@ use crate::supervisor::WalkRequest;
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Arguments {
-    /// The recording that `memwhy run` is writing
+    /// The recording that `memwhy run` or `memwhy attach` is writing
     file: PathBuf,
     /// How long to wait for the walk; 0 only asks
     #[arg(long, value_name = "SECONDS", default_value_t = 30.0, value_parser = seconds)]

@@ -7,6 +7,21 @@ use super::ledger;
 use super::page::{BOLD, Page, paint};
 
 const MOST_LINES: usize = 40;
+const MOST_LINES_AT_FIRST: usize = 10;
+
+/// What `attach` prints first.
+pub fn holders_now(listings: &[Listing], name_processes: bool, width: usize) -> String {
+    let mut page = Page::new(width);
+    for listing in listings {
+        let process = if name_processes { format!(" in pid {}", listing.pid) } else { String::new() };
+        let what =
+            if listing.holders.is_empty() { "nothing holds half a MiB or more" } else { "what holds the memory now" };
+        page.gap();
+        page.line(format!("{}  {what}{process}", paint(BOLD, &listing.device.to_string())));
+        listing.holders.iter().take(MOST_LINES_AT_FIRST).for_each(|holder| write_holder(&mut page, holder));
+    }
+    page.finish()
+}
 
 pub fn holders(listings: &[Listing], pattern: Option<&str>, width: usize) -> String {
     let mut page = Page::new(width);

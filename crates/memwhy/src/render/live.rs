@@ -61,6 +61,7 @@ fn movement(curve: &Curve) -> String {
 pub fn heading(live: &Live, width: usize) -> String {
     let (mut page, outcome) = (Page::new(width), &live.report.outcome);
     let state = match (&outcome.out_of_memory, outcome.exit_code, outcome.signal) {
+        _ if outcome.left_running => "was left running after".to_owned(),
         _ if !outcome.finished => "at".to_owned(),
         (Some(_), ..) => "ran out of memory after".to_owned(),
         (_, Some(code), _) => format!("exited with {code} after"),
@@ -76,8 +77,8 @@ pub fn heading(live: &Live, width: usize) -> String {
         return page.finish();
     }
     let room = outcome.limit.as_ref().zip(live.headroom);
-    let room = room
-        .map(|(limit, headroom)| format!("{} of the {}'s {} free", bytes(headroom), limit.kind, bytes(limit.bytes)));
+    let room =
+        room.map(|(limit, headroom)| format!("{} of {} {} free", bytes(headroom), limit.whose(), bytes(limit.bytes)));
     match live.time_left() {
         Some((device, seconds)) => {
             let what = super::limit_name(device, outcome.limit.as_ref());

@@ -10,10 +10,13 @@ pub mod html;
 mod ledger;
 mod listing;
 pub mod live;
+pub mod metrics;
 mod page;
 pub mod perfetto;
+pub mod pprof;
 mod reasons;
 pub mod size;
+pub mod status;
 pub mod trials;
 mod verdict;
 mod warning;
@@ -27,10 +30,12 @@ use memwhy_report::{HostLimit, SCHEMA, units};
 use page::{DIM, Page, RED, paint};
 
 pub use diff::diff;
-pub use listing::holders;
+pub use listing::{holders, holders_now};
+pub use metrics::metrics;
 pub use page::plain;
 pub use reasons::reasons;
-pub use verdict::{processes, verdict};
+pub use status::{news, status};
+pub use verdict::{jobs, processes, verdict};
 pub use warning::warning;
 
 #[derive(Clone, Copy)]
@@ -91,7 +96,7 @@ fn place_of(device: Device) -> String {
 /// What fills up: `the cgroup's 4.0 GiB`, `cuda:0`.
 fn limit_name(device: Device, host: Option<&HostLimit>) -> String {
     let limit = host.filter(|_| device == Device::HOST);
-    limit.map_or_else(|| place_of(device), |limit| format!("the {}'s {}", limit.kind, units::bytes(limit.bytes)))
+    limit.map_or_else(|| place_of(device), |limit| format!("{} {}", limit.whose(), units::bytes(limit.bytes)))
 }
 
 /// `30 MiB/s`, for a column.

@@ -1,7 +1,9 @@
 //! The terminal report: the verdict first, then the proof.
 
+use std::path::PathBuf;
+
 use memwhy_report::units::{self, bytes};
-use memwhy_report::{Finding, Headline, Outcome, ProcessReport, Report, Settling, Severity};
+use memwhy_report::{Finding, Headline, HostLimit, Outcome, ProcessReport, Report, Settling, Severity};
 
 use super::page::{BLUE, GREEN, Page, RED, YELLOW, paint, plain};
 use super::{excerpt, ledger};
@@ -39,6 +41,27 @@ pub fn verdict(report: &Report, width: usize) -> String {
     page.finish().trim_start_matches('\n').to_owned()
 }
 
+/// A line for each recording of a folder. `left_out` is how many more it has.
+pub fn jobs(reports: &[(PathBuf, Report)], left_out: usize) -> String {
+    let mut page = Page::new(usize::MAX);
+    for (path, report) in reports {
+        let (style, word) = match report.headline() {
+            Headline::Problem => (RED, "problem"),
+            Headline::SawNothing | Headline::Inconclusive => (YELLOW, "no verdict"),
+            Headline::SmallLeak => (YELLOW, "growing"),
+            Headline::Healthy => (GREEN, "no problem"),
+        };
+        let state = if report.outcome.finished { "" } else { ", unfinished" };
+        let (name, took) = (plain(&path.to_string_lossy()), units::duration(report.outcome.seconds));
+        page.line(format!("{}  {name}  ({took}{state})", paint(style, &format!("{word:10}"))));
+    }
+    if left_out > 0 {
+        page.line(format!("{left_out} more are older or could not be read; name one to see it."));
+    }
+    page.gap();
+    page.finish()
+}
+
 /// Ledgers alone.
 pub fn processes(report: &Report, width: usize) -> String {
     let mut page = Page::new(width);
@@ -55,9 +78,11 @@ pub(super) fn write_opening(page: &mut Page, report: &Report) {
         let limit = outcome
             .limit
             .as_ref()
-            .map_or(String::new(), |limit| format!(", at the {}'s limit of {}", limit.kind, bytes(limit.bytes)));
+            .map_or(String::new(), |limit| format!(", at {} limit of {}", limit.whose(), bytes(limit.bytes)));
         let story = if outcome.kill_is_inferred {
             format!("the job was probably killed for memory{after}{limit}")
+        } else if outcome.limit.as_ref().is_some_and(HostLimit::is_rays) && outcome.killed_for_memory {
+            format!("Ray killed a worker{after}{limit}")
         } else if outcome.killed_for_memory {
             format!("the kernel's out-of-memory killer struck{after}{limit}")
         } else {
@@ -78,6 +103,13 @@ pub(super) fn write_opening(page: &mut Page, report: &Report) {
         }
         Headline::SmallLeak => {
             page.line(format!("{}, though not yet by enough to be a problem.", paint(YELLOW, "Something kept growing")))
+        }
+        Headline::Healthy if outcome.left_running => {
+            page.line(format!(
+                "{} in the {} for which memwhy watched.",
+                paint(GREEN, "No memory problem found"),
+                units::duration(outcome.seconds)
+            ));
         }
         Headline::Healthy => {
             page.line(format!("{}{after}.", paint(GREEN, "No memory problem found")));
@@ -111,8 +143,8 @@ pub fn write_finding(page: &mut Page, finding: &Finding, outcome: &Outcome) {
     }
     if let Some(seconds) = finding.seconds_to_limit {
         let on_host = outcome.limit.as_ref().filter(|_| finding.device == memwhy_record::Device::HOST);
-        let what = on_host.map_or("card".to_owned(), |limit| format!("{}'s {}", limit.kind, bytes(limit.bytes)));
-        page.field("time left", &format!("about {} at this rate, until the {what} is full", units::duration(seconds)));
+        let what = on_host.map_or("the card".to_owned(), |limit| format!("{} {}", limit.whose(), bytes(limit.bytes)));
+        page.field("time left", &format!("about {} at this rate, until {what} is full", units::duration(seconds)));
     }
     page.field("why", &finding.why);
     page.field("fix", &finding.fix);

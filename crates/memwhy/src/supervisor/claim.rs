@@ -53,7 +53,7 @@ fn is_folder_of_parts(folder: &Path) -> bool {
     let is_own = |name: &str| {
         ["owner", "walk.request", "walk.turn", EXCERPT_FOLDER].contains(&name)
             || name.starts_with("user-")
-            || name.ends_with(".note")
+            || [".note", ".exit", ".member"].iter().any(|end| name.ends_with(end))
             || name.split_once('-').is_some_and(|(pid, rest)| {
                 pid.parse::<u32>().is_ok() && [".part", ".stopped", ".draft"].iter().any(|end| rest.ends_with(end))
             })

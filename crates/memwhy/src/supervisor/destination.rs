@@ -10,8 +10,8 @@ use tempfile::TempDir;
 
 use super::backup::Backup;
 use super::claim::{self, Replaced};
+use super::naming;
 use super::sources::Sources;
-use super::{Program, naming};
 
 pub struct Ended {
     /// As a shell would give it.
@@ -52,12 +52,11 @@ fn is_full(error: &io::Error) -> bool {
 }
 
 impl Destination {
-    pub fn prepare(chosen: Option<&Path>, program: &Program) -> Result<Self> {
+    pub fn prepare(chosen: Option<&Path>, title: &str) -> Result<Self> {
         let opened = match chosen {
             Some(path) => Self::replace(path)?,
             // The working folder may be read-only.
-            None => Self::new_in(Path::new(""), &program.title)
-                .or_else(|_| Self::new_in(&std::env::temp_dir(), &program.title)),
+            None => Self::new_in(Path::new(""), title).or_else(|_| Self::new_in(&std::env::temp_dir(), title)),
         };
         match opened {
             Err(error) if is_full(&error) => {
@@ -85,6 +84,11 @@ impl Destination {
                 },
             ),
         }
+    }
+
+    /// For `MEMWHY_DIR`, which the program does not clear, so there is no backup.
+    pub fn within(folder: &Path, title: &str) -> io::Result<Self> {
+        Self::new_in(folder, title)
     }
 
     fn replace(path: &Path) -> Result<io::Result<Self>> {
@@ -147,6 +151,11 @@ impl Destination {
         self.backup.as_ref().map(|backup| parts_folder(&backup.path))
     }
 
+    /// Where the recording can be read while it is being written.
+    pub fn live_path(&self) -> PathBuf {
+        self.backup.as_ref().map_or(&self.path, |backup| &backup.path).clone()
+    }
+
     /// What the user can give another command. A device or a pipe has no such name.
     pub fn name(&self) -> Option<&Path> {
         (self.writer.is_some() && self.scratch.is_none()).then_some(&self.shown)
@@ -165,7 +174,7 @@ impl Destination {
     }
 
     pub fn keep_sources(&mut self, now: f64) {
-        self.sources.keep_if_due(self.backup.as_ref().map_or(&self.path, |backup| &backup.path), now);
+        self.sources.keep_if_due(&self.live_path(), now);
     }
 
     fn note(&mut self, error: &io::Error) {

@@ -1,7 +1,9 @@
 //! Gets the probe into every Python process of the program, through `sitecustomize`.
 
 use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::fs;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -12,7 +14,7 @@ fn blind(why: String) -> BlindSpot {
 }
 
 /// The wheel puts the binary in `bin` and the package wherever that installation keeps packages.
-fn find_boot_folder() -> Option<PathBuf> {
+pub fn find_boot_folder() -> Option<PathBuf> {
     let prefix = std::env::current_exe().ok()?.parent()?.parent()?.to_owned();
     let libraries =
         ["lib", "lib64"].into_iter().flat_map(|lib| fs::read_dir(prefix.join(lib)).into_iter().flatten().flatten());
@@ -28,13 +30,35 @@ fn find_boot_folder() -> Option<PathBuf> {
         .find(|boot| boot.join("sitecustomize.py").is_file())
 }
 
-pub fn arrange(
-    command: &mut Command,
-    parts_folder: &Path,
-    backup: Option<PathBuf>,
-    clock: Clock,
-    walk_every: Option<f64>,
-) -> Result<(), BlindSpot> {
+/// When the probes walk, and for how long.
+#[derive(Clone, Copy, Default)]
+pub struct Walking {
+    pub every: Option<f64>,
+    pub max_pause: Option<f64>,
+}
+
+/// What a probe is told, by the names of the variables that tell it under `run`.
+pub type Settings = [(&'static str, Option<OsString>); 5];
+
+pub fn settings(parts_folder: &Path, backup: Option<PathBuf>, clock: Clock, walking: Walking) -> Settings {
+    let seconds = |value: Option<f64>| value.map(|seconds| seconds.to_string().into());
+    [
+        ("MEMWHY_PARTS", Some(parts_folder.into())),
+        ("MEMWHY_BACKUP", backup.map(OsString::from)),
+        ("MEMWHY_CLOCK", seconds(Some(clock.origin))),
+        ("MEMWHY_WALK_EVERY", seconds(walking.every)),
+        ("MEMWHY_MAX_PAUSE", seconds(walking.max_pause)),
+    ]
+}
+
+/// In the form of `/proc/PID/environ`.
+pub fn encode(settings: impl IntoIterator<Item = (&'static str, Option<OsString>)>) -> Vec<u8> {
+    let entry =
+        |(name, value): (&str, Option<OsString>)| Some([name.as_bytes(), b"=", value?.as_bytes(), b"\0"].concat());
+    settings.into_iter().filter_map(entry).flatten().collect()
+}
+
+pub fn arrange(command: &mut Command, settings: Settings) -> Result<(), BlindSpot> {
     let alone = "this is the memwhy binary alone, which sees only from outside; the wheel has the probe, for CPython 3.10 and later";
     let boot = find_boot_folder().ok_or_else(|| blind(alone.to_owned()))?;
     let mut search_path = boot.clone().into_os_string();
@@ -42,19 +66,13 @@ pub fn arrange(
     if let Some(own) = std::env::var_os("PYTHONPATH").filter(|own| !own.is_empty()) {
         search_path.extend([":".as_ref(), own.as_os_str()]);
     }
-    command
-        .env("PYTHONPATH", search_path)
-        .env("MEMWHY_BOOT", boot)
-        .env("MEMWHY_PARTS", parts_folder)
-        .env("MEMWHY_CLOCK", clock.origin.to_string());
-    match backup {
-        Some(folder) => command.env("MEMWHY_BACKUP", folder),
-        None => command.env_remove("MEMWHY_BACKUP"),
-    };
-    match walk_every {
-        Some(seconds) => command.env("MEMWHY_WALK_EVERY", seconds.to_string()),
-        None => command.env_remove("MEMWHY_WALK_EVERY"),
-    };
+    command.env("PYTHONPATH", search_path).env("MEMWHY_BOOT", boot);
+    for (name, value) in settings {
+        match value {
+            Some(value) => command.env(name, value),
+            None => command.env_remove(name),
+        };
+    }
     Ok(())
 }
 

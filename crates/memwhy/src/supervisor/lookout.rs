@@ -126,8 +126,7 @@ impl Lookout {
     fn choose_parts(&mut self, sweep: &Sweep) -> (Vec<PathBuf>, bool) {
         let mut parts: Vec<(PathBuf, (u64, u64))> = Vec::new();
         for path in memwhy_record::files_of_processes(&self.parts) {
-            let name = path.file_name().unwrap_or_default();
-            let pid = name.to_str().and_then(|name| name.strip_suffix(".part")?.split('-').next()?.parse::<u32>().ok());
+            let pid = memwhy_record::writer_of(&path);
             let Some(sample) = sweep.processes.iter().find(|sample| Some(sample.pid) == pid) else { continue };
             parts.extend(path.metadata().ok().map(|about| (path, (about.len(), sample.anonymous))));
         }

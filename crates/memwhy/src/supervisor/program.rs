@@ -32,8 +32,7 @@ impl Program {
                 "--python does not apply to a command after `--`; name the Python in the command itself"
             );
             let executable = find_executable(command).ok_or_else(|| no_such_command(command))?;
-            let script = words.iter().find(|word| word.as_bytes().ends_with(b".py"));
-            return Ok(Self { executable, title: stem(script.unwrap_or(command)), words });
+            return Ok(Self { executable, title: title_of(&words), words });
         }
         let title = match first.as_bytes().strip_prefix(b"-m") {
             Some(b"") => words
@@ -63,6 +62,17 @@ impl Program {
     pub fn name(&self) -> String {
         self.words[0].to_string_lossy().into_owned()
     }
+}
+
+/// A name for the recording of a command.
+pub fn title_of(words: &[OsString]) -> String {
+    let script = words.iter().find(|word| word.as_bytes().ends_with(b".py"));
+    let is_python = words.first().is_some_and(|first| stem(first).starts_with("python"));
+    let run_by_python = words.iter().skip(1).take(2).find(|word| is_python && !word.as_bytes().starts_with(b"-"));
+    let is_code = words.get(1).is_some_and(|flag| flag == "-c");
+    let title =
+        script.or(run_by_python.filter(|_| !is_code)).or(words.first()).map_or(String::new(), |word| stem(word));
+    title.split([' ', ':']).next().filter(|name| !name.is_empty()).unwrap_or("run").to_owned()
 }
 
 fn stem(path: &OsStr) -> String {

@@ -7,6 +7,7 @@ use memwhy_system::limits::Limits;
 use memwhy_system::{maps, process, shared_files};
 
 use super::cpu_seconds;
+use super::ray::{self, Ray};
 
 /// A child is recorded once it has lived this long, so that thousands of brief ones leave no trace.
 const WORTH_RECORDING: f64 = 1.0;
@@ -22,6 +23,8 @@ const HEAD_START: f64 = 0.1;
 const TIME_TO_DIE: f64 = 2.0;
 /// A page for each of a few hundred tensors.
 const NOTABLE_DEV_SHM: u64 = 1 << 20;
+/// A worker of Ray's takes the name of each task that it runs.
+const MOST_RENAMINGS: u32 = 1000;
 const KILLED_BY_SIGKILL: u8 = 128 + 9;
 
 #[derive(Default)]
@@ -30,6 +33,9 @@ struct Watched {
     /// The name under which it has been recorded.
     recorded: Option<String>,
     resident: u64,
+    /// It is one that memwhy was pointed at, so it is recorded however brief it is.
+    is_adopted: bool,
+    renamings: u32,
     /// When its mappings were last read, and its size then.
     looked: Option<(f64, u64)>,
 }
@@ -52,6 +58,12 @@ impl Allowance {
 pub struct Sweeper {
     clock: Clock,
     watched: BTreeMap<u32, Watched>,
+    /// The first process to be adopted. Its cgroup is the job's.
+    root: u32,
+    /// Its status tells whether it was killed.
+    child: Option<u32>,
+    victims: Vec<u32>,
+    ray: Option<Ray>,
     limits: Option<Limits>,
     last_limit: Option<Limit>,
     kills: Option<u64>,
@@ -72,6 +84,10 @@ impl Sweeper {
         Self {
             clock,
             watched: BTreeMap::new(),
+            root: 0,
+            child: None,
+            victims: Vec::new(),
+            ray: None,
             limits,
             last_limit,
             kills,
@@ -85,6 +101,27 @@ impl Sweeper {
         }
     }
 
+    pub fn adopt(&mut self, pid: u32) {
+        self.root = if self.root == 0 { pid } else { self.root };
+        self.watched.entry(pid).or_insert(Watched { first_seen: self.clock.now(), ..Watched::default() }).is_adopted =
+            true;
+    }
+
+    pub fn adopt_child(&mut self, pid: u32) {
+        self.adopt(pid);
+        self.child = Some(pid);
+    }
+
+    /// Those that were alive at the last sweep, each with the seconds for which it has been known.
+    pub fn known(&self) -> impl Iterator<Item = (u32, f64)> {
+        let now = self.clock.now();
+        self.watched.iter().map(move |(&pid, watched)| (pid, now - watched.first_seen))
+    }
+
+    pub fn was_killed(&self, pid: u32) -> bool {
+        self.victims.contains(&pid)
+    }
+
     pub fn counts_kills(&self) -> bool {
         self.kills.is_some()
     }
@@ -94,8 +131,8 @@ impl Sweeper {
     }
 
     /// Gives what it noticed, and the sweep itself. Costly readings give way when `is_wanted_elsewhere`.
-    pub fn sweep(&mut self, root: u32, is_wanted_elsewhere: impl Fn() -> bool) -> (Vec<Body>, Sweep) {
-        let (time, began) = (self.clock.now(), cpu_seconds());
+    pub fn sweep(&mut self, is_wanted_elsewhere: impl Fn() -> bool) -> (Vec<Body>, Sweep) {
+        let (time, began, root, child) = (self.clock.now(), cpu_seconds(), self.root, self.child);
         let mut bodies = Vec::new();
         // A launcher may move the program into a cgroup of its own.
         if let Some(limits) =
@@ -104,36 +141,43 @@ impl Sweeper {
             (self.kills, self.limits) = (limits.kills(), Some(limits));
         }
         // Known processes are roots too: one whose parent has died is still part of the job.
-        let known: Vec<u32> =
-            [root].into_iter().chain(self.watched.keys().copied().filter(|&pid| pid != root)).collect();
+        let known: Vec<u32> = self.watched.keys().copied().collect();
+        let family = process::tree(&known).into_iter().filter(|&pid| pid != std::process::id());
         let alive: BTreeMap<u32, process::Status> =
-            process::tree(&known).into_iter().filter_map(|pid| Some((pid, process::status(pid)?))).collect();
-        bodies.extend(self.check_for_kill(|pid| pid != root && !alive.contains_key(&pid)));
-        self.watched.retain(|pid, _| alive.contains_key(pid) || *pid == root);
+            family.filter_map(|pid| Some((pid, process::status(pid)?))).collect();
+        let is_gone = |pid| Some(pid) != child && !alive.contains_key(&pid);
+        self.ray = self.ray.take().or_else(|| Ray::among(&alive));
+        let limit = self.limits.as_ref().and_then(Limits::tightest);
+        let limit = self.ray.as_mut().and_then(|ray| ray.limit(self.limits.as_ref()?)).or(limit);
+        bodies.extend(self.check_for_kill(is_gone).or_else(|| self.check_for_rays_kill(is_gone, &limit)));
+        self.watched.retain(|&pid, _| !is_gone(pid));
 
         let mut samples = Vec::new();
         for (pid, status) in alive {
             let watched = self.watched.entry(pid).or_insert(Watched { first_seen: time, ..Watched::default() });
             watched.resident = status.sample.resident;
             let age = time - watched.first_seen;
+            let name = ray::title(pid, &status.name).unwrap_or(status.name);
             let is_news = match &watched.recorded {
-                None => pid == root || age >= WORTH_RECORDING,
-                Some(name) => *name != status.name && age < TIME_TO_EXEC,
+                None => watched.is_adopted || age >= WORTH_RECORDING,
+                Some(known) if ray::is_title(&name) => ray::is_news(known, &name) && watched.renamings < MOST_RENAMINGS,
+                Some(known) => *known != name && age < TIME_TO_EXEC,
             };
             if is_news {
-                watched.recorded = Some(status.name.clone());
+                (watched.recorded, watched.renamings) = (Some(name.clone()), watched.renamings + 1);
                 let (time, descriptor_limit) = (watched.first_seen, process::descriptor_limit(pid));
                 bodies.push(Body::ProcessSeen(ProcessSeen {
                     time,
                     pid,
                     parent_pid: status.parent_pid,
-                    name: status.name,
+                    name,
                     descriptor_limit,
+                    inner_pid: Some(process::inner_pid(pid)).filter(|&inner| inner != pid),
                 }));
             }
             samples.extend(watched.recorded.is_some().then_some(status.sample));
         }
-        self.last_limit = self.limits.as_ref().and_then(Limits::tightest);
+        self.last_limit = limit;
         let (dev_shm_used, dev_shm_size) = shared_files::usage();
         let rest = (REST_FACTOR * (cpu_seconds() - began)).min(0.2 + time / 20.0);
         self.next_sweep = time + (time / 200.0).clamp(0.1, 5.0).max(rest);
@@ -211,11 +255,30 @@ impl Sweeper {
         let (&victim, _) =
             self.watched.iter().filter(|(pid, _)| is_gone(**pid)).max_by_key(|(_, watched)| watched.resident)?;
         self.kill_noticed = None;
-        Some(Body::OutOfMemoryKill(OutOfMemoryKill { time, victims: vec![victim], limit: self.last_limit.clone() }))
+        let kernels = self.ray.as_ref().and_then(|_| self.limits.as_ref()?.tightest());
+        Some(self.kill_of(victim, kernels.or(self.last_limit.clone())))
+    }
+
+    /// Ray keeps no count. A worker that was at work and vanishes at Ray's threshold is taken to be its victim.
+    fn check_for_rays_kill(&mut self, is_gone: impl Fn(u32) -> bool, limit: &Option<Limit>) -> Option<Body> {
+        self.ray.as_ref().filter(|ray| ray.was_at_threshold())?;
+        let is_victim = |&(&pid, watched): &(&u32, &Watched)| {
+            is_gone(pid) && watched.recorded.as_deref().is_some_and(ray::is_at_work)
+        };
+        let (&victim, _) = self.watched.iter().find(is_victim)?;
+        Some(self.kill_of(victim, limit.clone()))
+    }
+
+    fn kill_of(&mut self, victim: u32, limit: Option<Limit>) -> Body {
+        self.victims.push(victim);
+        Body::OutOfMemoryKill(OutOfMemoryKill { time: self.clock.now(), victims: vec![victim], limit })
+    }
+
+    pub fn last_look_for_kill(&mut self) -> Option<Body> {
+        self.check_for_kill(|pid| process::status(pid).is_none())
     }
 
     pub fn last_words(&mut self, root: u32, exit_code: u8) -> Option<Body> {
-        self.watched.entry(root).or_default();
         self.check_for_kill(|pid| {
             if pid == root { exit_code == KILLED_BY_SIGKILL } else { exit_code != 0 && process::status(pid).is_none() }
         })

@@ -147,7 +147,7 @@ impl Screen {
         if let Some((notice, _)) = self.notice.as_ref().filter(|(_, since)| since.elapsed() < NOTICE_TIME) {
             return format!(" {}", crate::render::plain(notice));
         }
-        let is_running = !self.live.report.outcome.finished;
+        let is_running = !self.live.report.outcome.finished && !self.live.report.outcome.left_running;
         let silence = self.file.as_deref().and_then(|file| last_written(file)?.elapsed().ok());
         let age = match (silence, self.read_at.elapsed().as_secs_f64()) {
             _ if !is_running => None,

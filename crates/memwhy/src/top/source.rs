@@ -2,7 +2,6 @@
 
 use std::ffi::OsStr;
 use std::fs;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -13,7 +12,7 @@ use memwhy_record::{Clock, OutsideLook, Process, ProcessSeen, Recording, RunEnd,
 use memwhy_system::limits::Limits;
 use memwhy_system::{maps, process};
 
-use crate::commands::ps::{FROM_OUTSIDE, mappings_of};
+use crate::commands::ps::{add_gpus, from_outside, mappings_of};
 use crate::input::read_recording;
 
 /// A longer history loses every other point.
@@ -47,8 +46,7 @@ impl Source {
             return Ok(Self::of_file(path));
         }
         let mut recording = Recording::default();
-        recording.start.command =
-            words_in(pid, "cmdline").iter().map(|word| String::from_utf8_lossy(word).into()).collect();
+        recording.start.command = process::command(pid).iter().map(|word| word.to_string_lossy().into()).collect();
         Ok(Self::Process(Box::new(Outside { root: pid, clock: Clock::starting_now(), recording, next_look: 0.0 })))
     }
 
@@ -74,7 +72,8 @@ impl Source {
             Self::Process(outside) => {
                 outside.sample();
                 let mut live = Live::of(&outside.recording, thresholds);
-                live.report.caveats = vec![FROM_OUTSIDE.to_owned()];
+                add_gpus(&mut live.report);
+                live.report.caveats = vec![from_outside(outside.root)];
                 Ok(live)
             }
         }
@@ -87,16 +86,9 @@ pub fn last_written(recording: &Path) -> Option<SystemTime> {
     files.filter_map(|path| fs::metadata(path).ok()?.modified().ok()).max()
 }
 
-fn words_in(pid: u32, file: &str) -> Vec<Vec<u8>> {
-    let bytes = fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default();
-    bytes.split(|&byte| byte == 0).filter(|word| !word.is_empty()).map(<[u8]>::to_vec).collect()
-}
-
 fn recording_of(pid: u32) -> Option<PathBuf> {
-    let variables = words_in(pid, "environ");
-    let path =
-        variables.iter().find_map(|variable| variable.strip_prefix(b"MEMWHY_PARTS=")?.strip_suffix(b".parts"))?;
-    Some(PathBuf::from(OsStr::from_bytes(path))).filter(|path| path.is_file() && memwhy_record::is_recording(path))
+    let path = PathBuf::from(process::environment(pid).remove(OsStr::new("MEMWHY_PARTS"))?).with_extension("");
+    Some(path).filter(|path| path.is_file() && memwhy_record::is_recording(path))
 }
 
 fn thin<T>(history: &mut Vec<T>, most: usize) {

@@ -50,7 +50,10 @@ pub fn close(observed: &Observed, verdict: &mut Verdict) -> Vec<Doubt> {
     }
     let books = Books::new(observed, verdict);
     // After running out, the finding on that is about all that the device had.
-    let is_explained = |device| observed.ran_out_on(device) && verdict.has_problem_on(device);
+    let is_explained = |device| {
+        observed.ran_out_on(device) && verdict.has_problem_on(device)
+            || observed.rise_since_attach(device) < observed.thresholds().growth / 2
+    };
     let mut rows: BTreeMap<RowName, Vec<u32>> = BTreeMap::new();
     for (name, site) in observed.process.sites.values().filter_map(|site| Some((row_of(site)?, site.id))) {
         rows.entry(name).or_default().push(site);
@@ -108,7 +111,9 @@ fn largest_places(observed: &Observed, parts: &[SiteBytes]) -> Vec<Place> {
     }
     let mut places: Vec<(Place, u64)> = by_place.into_iter().collect();
     places.sort_by_key(|place| std::cmp::Reverse(place.1));
-    places.into_iter().take(MOST_PLACES).map(|place| place.0).collect()
+    // One line may run as two functions, as a comprehension does.
+    let mut said = BTreeSet::new();
+    places.into_iter().filter(|place| said.insert(place.0.short())).take(MOST_PLACES).map(|place| place.0).collect()
 }
 
 struct Books<'a> {

@@ -30,7 +30,8 @@ pub fn on_host(observed: &Observed) -> Option<Doubt> {
     let rises = [
         still_rising(&beyond_tracked(observed)).map(|bytes| (largest, bytes, true)),
         shared_rise(observed).map(|bytes| (RowKind::SharedMemory, bytes, true)),
-        unexplained.map(|&(kind, bytes)| (kind, bytes.max(0) as u64, false)),
+        unexplained
+            .map(|&(kind, bytes)| (kind, (bytes.max(0) as u64).min(observed.rise_since_attach(Device::HOST)), false)),
     ];
     let (kind, bytes, is_still_rising) =
         rises.into_iter().flatten().find(|rise| rise.1 >= observed.thresholds().growth)?;

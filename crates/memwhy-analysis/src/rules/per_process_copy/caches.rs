@@ -33,8 +33,9 @@ pub(super) fn detect(run: &Run, processes: &[Observed]) -> Vec<Finding> {
             its.path() == cache.path() && other.process.began < worker.end() && worker.process.began < other.end()
         });
         // A cache goes on filling after its last walk.
-        let sizes: Vec<u64> =
-            beside.map(|(other, (its, _))| Trend::of(other, &Subject::of_holder(*its, &[])).series.largest).collect();
+        let sizes: Vec<u64> = beside
+            .map(|(other, (its, _))| Trend::of(other, &Subject::of_holder(other, *its, &[])).series.largest)
+            .collect();
         let (workers, each) = (sizes.len(), (cache.bytes() / items).max(1));
         let total = sizes.iter().fold(0u64, |sum, size| sum.saturating_add(size / each));
         let length = cache.parent()?.dataset_length(worker).filter(|&length| items <= length)?;

@@ -100,8 +100,12 @@ pub fn is_unobserved_failure(message: &[u8]) -> bool {
     message.starts_with(b"CUDA out of memory") && !HAS_OBSERVER.load(Relaxed)
 }
 
-/// Has PyTorch call `on_failure` when it runs out, before the error unwinds the stack. Says whether it is time yet.
-pub fn watch_for_out_of_memory(on_failure: fn(Python)) -> bool {
+/// Has PyTorch call `on_failure` when it runs out, before the error unwinds the stack. It waits until it is time.
+pub fn watch_for_out_of_memory(on_failure: fn(Python)) {
+    static HAS_TRIED: AtomicBool = AtomicBool::new(false);
+    if HAS_TRIED.load(Relaxed) {
+        return;
+    }
     let attach = |py: Python| {
         let observer = PyCFunction::new_closure(py, None, None, move |arguments, _| on_failure(arguments.py())).ok()?;
         from_module(py, "torch._C", "_cuda_attach_out_of_memory_observer")?.call1((observer,)).ok()?;
@@ -110,5 +114,8 @@ pub fn watch_for_out_of_memory(on_failure: fn(Python)) -> bool {
     };
     // Attaching would start CUDA if the program had not. It fails under `backend:cudaMallocAsync`.
     let is_time = events::has_started() && (has_tensors(None) || events::most_allocated(Device::cuda(0)).is_some());
-    is_time.then(queries::connect).is_some() && Python::try_attach(|py| without_waiting(py, || attach(py))).is_some()
+    if is_time {
+        queries::connect();
+        HAS_TRIED.store(Python::try_attach(|py| without_waiting(py, || attach(py))).is_some(), Relaxed);
+    }
 }

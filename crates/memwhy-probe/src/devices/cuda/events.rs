@@ -90,6 +90,13 @@ pub(super) fn allocated(device: Device) -> u64 {
     TOTALS.get(device.0 as usize).map_or(0, |totals| totals.allocated.load(Relaxed))
 }
 
+/// For each device whose allocator has reported: the bytes that it has allocated, and reserved.
+pub fn reported_totals() -> impl Iterator<Item = (Device, u64, u64)> {
+    let all =
+        (0..).zip(&TOTALS).map(|(device, it)| (Device(device), it.allocated.load(Relaxed), it.reserved.load(Relaxed)));
+    all.filter(|&(.., reserved)| reserved > 0)
+}
+
 pub fn note_pool_use(device: Device) {
     TOTALS.get(device.0 as usize).inspect(|totals| totals.in_pool.store(true, Relaxed));
 }

@@ -6,7 +6,7 @@ pub mod gpu;
 use std::ops::{ControlFlow, Range};
 
 pub use allocator::reported_in_use;
-use memwhy_record::{Census, Device, Region, Role, SiteKind};
+use memwhy_record::{BEFORE_TRACKING, Census, Device, Region, Role, SiteKind};
 use memwhy_system::maps::{Tally, is_thread_stack};
 use memwhy_system::pages::Pages;
 
@@ -17,8 +17,6 @@ use crate::platform::arch::PAGE;
 use crate::platform::checked::Checked;
 use crate::platform::libraries::{self, Library};
 use crate::tracking::{LARGE, Via};
-
-const BEFORE_TRACKING: &str = "library start-up and padding";
 
 /// What was copied during the pause.
 pub struct Evidence<'a> {
