@@ -95,11 +95,11 @@ pub fn environment(pid: u32) -> BTreeMap<OsString, OsString> {
     words_in(pid, "environ").into_iter().filter_map(split).collect()
 }
 
-/// How long ago the process was started or forked.
+/// How long ago the process was started or forked, at least. The kernel rounds that moment down to a tick.
 pub fn age(pid: u32) -> Option<Duration> {
     let since_boot = rustix::time::clock_gettime(rustix::time::ClockId::Boottime);
-    let began = stat_field(pid, START_TIME)? as f64 / rustix::param::clock_ticks_per_second() as f64;
-    Duration::try_from(since_boot).ok()?.checked_sub(Duration::from_secs_f64(began))
+    let began = (stat_field(pid, START_TIME)? + 1) as f64 / rustix::param::clock_ticks_per_second() as f64;
+    Some(Duration::try_from(since_boot).ok()?.saturating_sub(Duration::from_secs_f64(began)))
 }
 
 /// PSS. The kernel visits every page for it: about 13 ms a GiB.

@@ -3,17 +3,13 @@
 use memwhy_record::{BlindSpot, Device, Process, Sweep};
 use memwhy_report::{Doubt, Place, RowKind, units};
 
-use super::walks;
-use crate::attribution::DOMINANT_SHARE;
-use crate::evidence::{Held, HolderTree, Observed, Run, to_blame};
-use crate::growth::least_growth;
+use super::{attached, walks};
+use crate::evidence::{Observed, Run, to_blame};
 
 pub const NO_END: &str =
     "The recording has no end: the program is still running, the disk filled up, or memwhy itself was killed.";
 const AT_LIMIT: &str = "The recording ends with next to no memory left.";
 const NEAR_LIMIT: f64 = 0.9;
-/// A gain of under this many times the least that is judged may have too few steps to show a trend.
-const CREEP_FACTOR: u64 = 8;
 
 fn cannot_see(spot: &BlindSpot) -> String {
     format!("memwhy could not see {}: {}.", spot.what, spot.why)
@@ -32,7 +28,7 @@ pub fn of_run(run: &Run) -> Vec<String> {
                 .to_owned(),
         );
     }
-    caveats.extend(of_attach(run).into_iter().chain(of_rays_kills(run)));
+    caveats.extend(attached::caveat(run).into_iter().chain(of_rays_kills(run)));
     if recording.end.is_none() {
         let is_group_kill = run.limit.is_some_and(|limit| limit.kills_group);
         caveats.push(match () {
@@ -78,25 +74,6 @@ pub fn of_run(run: &Run) -> Vec<String> {
     caveats
 }
 
-/// Whether an attach saw too little work to tell a leak from a load.
-fn was_idle(run: &Run) -> bool {
-    const LEAST_WORK_SHARE: u64 = 16;
-    let is_idle = |observed: Observed| observed.bytes_allocated() < run.thresholds.growth / LEAST_WORK_SHARE;
-    run.processes().any(|observed| observed.is_attached()) && run.processes().all(is_idle)
-}
-
-fn of_attach(run: &Run) -> Option<String> {
-    let text = match was_idle(run) {
-        true => {
-            "The program did next to nothing while memwhy watched, so a leak could not have shown. Attach while it is at work, or for longer."
-        }
-        false => {
-            "Lines and peaks cover only what was allocated after memwhy attached. What grows only now and then, as once an epoch, needs a longer watch."
-        }
-    };
-    run.processes().any(|observed| observed.is_attached()).then(|| text.to_owned())
-}
-
 fn of_rays_kills(run: &Run) -> Option<String> {
     let name = |pid: u32| {
         let seen = run.recording.processes.iter().rfind(|process| process.pid == pid).and_then(|it| it.seen.as_ref());
@@ -120,9 +97,6 @@ pub fn of_process(observed: &Observed) -> Vec<String> {
     let process = observed.process;
     let mut caveats: Vec<String> = process.blind_spots.iter().map(cannot_see).collect();
     caveats.extend(walks::caveats(observed));
-    caveats.extend(creeping_holder(observed).map(|holder| {
-        format!("{holder} is large and gained items while memwhy watched. A longer watch would be surer of its pace.")
-    }));
     let without_figure = observed.last_look().iter().flat_map(|look| &look.gpus).any(|gpu| gpu.reported.is_none());
     if without_figure && !observed.run.recording.is_snapshot {
         caveats.push("NVML has no figure for this process, as is common in containers and under MIG or WSL. The GPU's total leaves out the CUDA context, which is some hundreds of MiB.".to_owned());
@@ -170,36 +144,14 @@ fn is_unseen_python(observed: &Observed) -> bool {
     observed.process.probe.is_none() && is_python && is_largest
 }
 
-/// A large store that has gained items since an attach, though too few bytes for a trend.
-fn creeping_holder(observed: &Observed) -> Option<String> {
-    let (first, last) = (HolderTree::new(observed.baseline()?), HolderTree::new(observed.walks().next_back()?));
-    let owners = last.devices().into_iter().flat_map(|device| last.owners(device));
-    let parts = owners.flat_map(|owner| owner.descent(DOMINANT_SHARE, Held::bytes));
-    let is_creeping = |now: &Held| {
-        first.find(now.path(), now.device()).is_some_and(|then| {
-            then.holder.members < now.holder.members
-                && now.bytes().saturating_sub(then.bytes()) < CREEP_FACTOR * least_growth(observed)
-        })
-    };
-    let mut stores = parts.filter(|it| {
-        it.is_item() && it.bytes() >= observed.thresholds().growth && it.container().holder.capacity.is_none()
-    });
-    stores.find(is_creeping).map(|held| held.container().path().to_owned())
-}
-
-fn is_too_slow_to_judge(observed: &Observed) -> bool {
-    creeping_holder(observed).is_some()
-}
-
 /// Whether a part of the run went unseen.
 pub fn was_blind(run: &Run, processes: &[Observed]) -> bool {
     !run.recording.blind_spots.is_empty()
         || run.recording.unread_bytes > 0
-        || was_idle(run)
+        || attached::was_idle(run)
         || processes.iter().all(|observed| observed.walks().next().is_none())
         || processes.iter().any(|observed| {
             !observed.process.blind_spots.is_empty()
-                || is_too_slow_to_judge(observed)
                 || is_unseen_python(observed)
                 || walks::missed_the_last(observed.process)
         })

@@ -1,6 +1,7 @@
 //! Puts a report together: the rules' findings, the ledgers, and what neither can vouch for.
 
 mod acceptance;
+mod attached;
 pub mod books;
 pub mod caveats;
 pub mod ledger;
@@ -31,6 +32,9 @@ pub fn analyse(recordings: &[Recording], thresholds: Thresholds) -> Report {
                 })
             });
             report.caveats.extend(caveats::of_process(process).into_iter().chain(doubts.iter().map(caveats::of_doubt)));
+            let unjudged = attached::unjudged_store(process, &verdict);
+            report.inconclusive |= unjudged.is_some();
+            report.caveats.extend(unjudged);
             report.doubts.extend(doubts);
             report.judgements.extend(verdict.judgements);
             findings.extend(verdict.findings);

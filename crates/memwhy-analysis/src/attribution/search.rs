@@ -40,14 +40,17 @@ impl<'a> Search<'a> {
     /// A forward pass in progress holds more and more too, and gives it all up when it returns.
     pub fn owners(&self) -> impl Iterator<Item = Held<'a>> + use<'a> {
         let is_torn_down = self.is_torn_down();
-        self.trees[self.walk].owners(self.device).filter(move |&owner| !owner.root().holder.within_forward && !is_torn_down(owner))
+        self.trees[self.walk]
+            .owners(self.device)
+            .filter(move |&owner| !owner.root().holder.within_forward && !is_torn_down(owner))
     }
 
     /// Libraries drop what they hold in their own exit handlers, which run before the last look.
     fn is_torn_down(&self) -> impl Fn(Held) -> bool + use<'a> {
         let before = self.trees[..self.walk].last().filter(|_| self.trees[self.walk].look.reason() == LookReason::Exit);
         move |owner: Held| {
-            owner.kind() == HolderKind::GarbageCycle && before.is_some_and(|tree| tree.find(owner.path(), owner.device()).is_none())
+            owner.kind() == HolderKind::GarbageCycle
+                && before.is_some_and(|tree| tree.find(owner.path(), owner.device()).is_none())
         }
     }
 
@@ -56,7 +59,8 @@ impl<'a> Search<'a> {
         let is_torn_down = self.is_torn_down();
         let is_one_model = |owner: Held| {
             let way = || owner.descent(0.0, Held::bytes);
-            way().any(|it| it.derives_from(MODULE) && it.holder.members == 1) && way().any(|it| it.derives_from(PARAMETER))
+            way().any(|it| it.derives_from(MODULE) && it.holder.members == 1)
+                && way().any(|it| it.derives_from(PARAMETER))
         };
         self.trees[self.walk].owners(self.device).filter(move |&owner| is_torn_down(owner) && is_one_model(owner))
     }
@@ -159,10 +163,10 @@ impl<'a> Search<'a> {
         match self.trees[..self.walk].iter().find_map(smaller) {
             Some(then) => then < members,
             // There is no earlier walk to compare with. If only some of the objects have the large child, the objects
-            // are taken to be old, and the child to be what grows.
+            // are taken to be old, and the child to be what grows. The latest few children may have nearer names.
             None => {
                 let child = held.descent(DOMINANT_SHARE, Held::bytes).nth(1);
-                members > 1 && child.is_none_or(|child| child.holder.members >= members)
+                members > 1 && child.is_none_or(|child| child.holder.members as f64 >= DOMINANT_SHARE * members as f64)
             }
         }
     }
