@@ -36,3 +36,17 @@ install_memwhy() {
     echo "Building memwhy" >&2
     uv pip install --reinstall-package memwhy .
 }
+
+install_system_packages() {
+    if ! dpkg -s "$@" &> /dev/null; then
+        apt-get update -qq
+        apt-get install -qq --yes --no-install-recommends "$@"
+    fi
+}
+
+# use_conda NAME PACKAGE...: its programs go last on PATH.
+use_conda() {
+    local folder=$PWD/.venvs/$1
+    [ -d "$folder" ] || micromamba create --quiet --yes --prefix "$folder" --channel conda-forge "${@:2}"
+    export PATH=$PATH:$folder/bin
+}
