@@ -33,7 +33,8 @@ def start_loop(folder: str) -> subprocess.Popen[str]:
     command = ["taskset", "-c", core, sys.executable, "-c", WAITING, str(script)]
     env = {**os.environ, "OMP_NUM_THREADS": "1", "PACING": "start"}
     loop = subprocess.Popen(command, cwd=folder, env=env, stdout=subprocess.PIPE, text=True)
-    assert loop.stdout and loop.stdout.readline() == "ready\n"
+    assert loop.stdout
+    assert loop.stdout.readline() == "ready\n"
     return loop
 
 

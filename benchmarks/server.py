@@ -59,4 +59,6 @@ if __name__ == "__main__":
         for traffic, rest in [("steady", 0.0), ("in bursts", 1.0)]:
             for name, prefix in CONTENDERS.items():
                 times = measure(prefix, rest, scratch)
-                print(f"{traffic}, {name}: median {statistics.median(times) * 1e3:.2f} ms, slowest {max(times) * 1e3:.0f} ms")
+                print(
+                    f"{traffic}, {name}: median {statistics.median(times) * 1e3:.2f} ms, slowest {max(times) * 1e3:.0f} ms"
+                )

@@ -31,7 +31,9 @@ def resident_after_import(prefix: list[str]) -> int:
 
 def idle_start_seconds() -> float:
     packages = sysconfig.get_path("purelib")
-    return statistics.median(timeit.repeat(lambda: site.addpackage(packages, "memwhy.pth", set()), number=1, repeat=101))
+    return statistics.median(
+        timeit.repeat(lambda: site.addpackage(packages, "memwhy.pth", set()), number=1, repeat=101)
+    )
 
 
 if __name__ == "__main__":

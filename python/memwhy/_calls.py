@@ -1,4 +1,4 @@
-"""The calls that look into this process."""
+"""The calls that examine this process."""
 
 from __future__ import annotations
 

@@ -49,7 +49,7 @@ def current() -> Connection:
     if is_established():
         establish()
     if isinstance(_state, str):
-        raise RuntimeError(f"memwhy cannot look into this process: {_state}")
+        raise RuntimeError(f"memwhy cannot examine this process: {_state}")
     return _state
 
 

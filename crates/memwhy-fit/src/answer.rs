@@ -185,7 +185,7 @@ impl Search {
         }
         if is_on_host && last_whole.is_some_and(|run| run.on_host().next().is_some()) {
             caveats.push(
-                "On the host the peak differs from run to run with malloc's freed heap. Stay a tenth below this size."
+                "In RAM the peak differs from run to run with malloc's freed heap. Stay a tenth below this size."
                     .to_owned(),
             );
         }

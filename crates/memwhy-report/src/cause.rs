@@ -29,8 +29,8 @@ pub static EAGER_MODULE_LOADING: Cause = Cause {
     name: "eager-module-loading",
     mechanism: "CUDA loads every kernel up front.",
     page: "\
-PyTorch, cuBLAS and cuDNN ship tens of thousands of kernels. Loading them all takes gigabytes of host RAM and much of a
-gigabyte on the GPU, in each process. Lazy loading takes only those that run. It exists from CUDA 11.7, saves host memory
+PyTorch, cuBLAS and cuDNN ship tens of thousands of kernels. Loading them all takes gigabytes of RAM and much of a
+gigabyte on the GPU, in each process. Lazy loading takes only those that run. It exists from CUDA 11.7, saves RAM
 from 11.8, and is the default on Linux from 12.2.
 
 ## How memwhy decides

@@ -62,6 +62,10 @@ pub struct Finding {
     pub seconds_to_limit: Option<f64>,
     /// How many objects `holder` stands for.
     pub members: Option<u64>,
+    /// What those are, in the plural: `tensors`.
+    pub members_are: Option<String>,
+    /// When they were counted, if the program went on after that.
+    pub counted_at_seconds: Option<f64>,
     /// Further lines of proof: where the bytes are below the holder, who else holds them, the native stack.
     pub evidence: Vec<Evidence>,
     /// The other processes with the same finding.
@@ -144,6 +148,13 @@ pub enum Keeping {
 impl Finding {
     pub fn is_leak(&self) -> bool {
         self.keeping == Some(Keeping::Unexplained)
+    }
+
+    /// `998 tensors, counted 12 s into the run`, if the holder stands for several objects.
+    pub fn head_count(&self) -> Option<String> {
+        let members = units::count(self.members.filter(|&members| members > 1)?);
+        let when = self.counted_at_seconds.map(|time| format!(", counted {} into the run", units::duration(time)));
+        Some(format!("{members} {}{}", self.members_are.as_deref().unwrap_or("objects"), when.unwrap_or_default()))
     }
 
     /// The lines that follow the fix, each with its label.

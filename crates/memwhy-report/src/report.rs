@@ -39,6 +39,16 @@ impl Report {
         self.findings.iter().any(|finding| finding.severity == Severity::Problem)
     }
 
+    /// Whether a reader who wants to mend the problems needs this finding. A note that is about other memory, or
+    /// that is small beside the problem, can wait.
+    pub fn bears_on_outcome(&self, finding: &Finding) -> bool {
+        const SMALLEST_PART: u64 = 4;
+        let mut problems = self.findings.iter().filter(|it| it.severity == Severity::Problem).peekable();
+        finding.severity == Severity::Problem
+            || problems.peek().is_none()
+            || problems.any(|it| it.device == finding.device && finding.bytes >= it.bytes / SMALLEST_PART)
+    }
+
     pub fn headline(&self) -> Headline {
         match () {
             () if self.has_problem() => Headline::Problem,
@@ -102,6 +112,8 @@ pub struct Outcome {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub left_running: bool,
     pub seconds: f64,
+    /// When the memory ran out. The program may take a while longer to end.
+    pub failed_at_seconds: Option<f64>,
     /// The tightest limit on the host's memory.
     pub limit: Option<HostLimit>,
     /// Whether the kernel's out-of-memory killer ended a process of the job.

@@ -18,12 +18,12 @@ fn cannot_see(spot: &BlindSpot) -> String {
 pub fn of_run(run: &Run) -> Vec<String> {
     let recording = run.recording;
     if recording.is_snapshot {
-        return vec!["A snapshot has lines but no Python objects, and nothing of the host or the CUDA context. `memwhy run` names the holders.".to_owned()];
+        return vec!["A snapshot has lines but no Python objects, and nothing of RAM or the CUDA context. `memwhy run` names the holders.".to_owned()];
     }
     let mut caveats: Vec<String> = recording.blind_spots.iter().map(cannot_see).collect();
     if caveats.is_empty() && recording.processes.iter().all(|process| process.probe.is_none()) {
         caveats.push(
-            "No process loaded the probe, so there is only the view from outside. The command may have started no Python, \
+            "No process loaded memwhy's probe, the part that runs inside Python, so there are only totals from outside. The command may have started no Python, \
              or one with -I, -E or -S, or with PYTHONPATH replaced."
                 .to_owned(),
         );
@@ -99,11 +99,11 @@ pub fn of_process(observed: &Observed) -> Vec<String> {
     caveats.extend(walks::caveats(observed));
     let without_figure = observed.last_look().iter().flat_map(|look| &look.gpus).any(|gpu| gpu.reported.is_none());
     if without_figure && !observed.run.recording.is_snapshot {
-        caveats.push("NVML has no figure for this process, as is common in containers and under MIG or WSL. The GPU's total leaves out the CUDA context, which is some hundreds of MiB.".to_owned());
+        caveats.push("The NVIDIA driver gives no figure for this process, as is common in containers and under MIG or WSL. The GPU's total leaves out the CUDA context, which is some hundreds of MiB.".to_owned());
     }
     if is_unseen_python(observed) {
         caveats.push(format!(
-            "Process {} is a Python that did not load the probe, so there is only the view from outside. It may have been started \
+            "Process {} is a Python that did not load memwhy's probe, so there are only totals from outside. It may have been started \
              with -I, -E or -S, or with PYTHONPATH replaced.",
             process.pid
         ));

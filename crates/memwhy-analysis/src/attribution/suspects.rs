@@ -109,15 +109,14 @@ impl<'a> Suspect<'a> {
     pub fn finding(&self, observed: &Observed, cause: &'static Cause, severity: Severity, bytes: u64) -> Finding {
         let mut finding = observed.finding(cause, severity, self.named.device(), bytes);
         finding.holder = Some(familiar_path(observed, self.named));
-        finding.members = Some(self.named.holder.members);
+        wording::describe_members(&mut finding, self.named);
         finding.allocated_at = observed.main_place(self.sites());
         for part in self.parts.iter().take(MOST_PARTS_SHOWN) {
             let inner = part.held.descent(TYPICAL_SHARE, Held::bytes).take_while(|held| !held.is_base());
             let end = inner.last().unwrap_or(part.held);
             let size =
                 if self.parts.len() > 1 { format!(", {}", units::bytes(part.decision.largest)) } else { String::new() };
-            let below = end.ancestry().take_while(|held| held.index != self.named.index);
-            let below = below.fold(String::new(), |later, held| held.holder.step.clone() + &later);
+            let below = wording::way_down(self.named, end);
             let text = format!("{below}  {}{size}", end.holder.description);
             finding.prove(if below.is_empty() { "object" } else { "through" }, text.trim_start());
         }

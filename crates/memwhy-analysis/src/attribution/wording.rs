@@ -1,18 +1,51 @@
 //! The figures and the opening words that all findings share.
 
-use memwhy_record::Device;
+use memwhy_record::{Device, HolderKind, LookReason};
 use memwhy_report::{Finding, Keeping, units};
 
-use crate::evidence::Observed;
+use crate::evidence::{Held, Observed};
 use crate::growth::{Decision, Growing};
 
-/// `1.2 GiB on the host`.
+/// `1.2 GiB of RAM`, `1.2 GiB on cuda:0`.
 pub fn size_and_place(finding: &Finding) -> String {
     let size = match finding.error_bytes {
         Some(error) => format!("{} (± {})", units::bytes(finding.bytes), units::bytes(error)),
         None => units::bytes(finding.bytes),
     };
-    if finding.device == Device::HOST { format!("{size} on the host") } else { format!("{size} on {}", finding.device) }
+    if finding.device == Device::HOST { format!("{size} of RAM") } else { format!("{size} on {}", finding.device) }
+}
+
+/// Says how many objects a finding's holder stands for, what they are, and when that was so.
+pub(super) fn describe_members(finding: &mut Finding, held: Held) {
+    finding.members = Some(held.holder.members);
+    finding.members_are = Some(match (held.kind(), held.class()) {
+        (HolderKind::Tensor, _) => "tensors".to_owned(),
+        (HolderKind::Array, _) => "arrays".to_owned(),
+        (HolderKind::AutogradGraph, _) => "autograd nodes".to_owned(),
+        (HolderKind::GarbageCycle | HolderKind::NativeCycle, _) => "cycles".to_owned(),
+        (_, Some(class @ ("list" | "dict" | "tuple" | "set" | "deque" | "function" | "traceback"))) => {
+            format!("{class}s")
+        }
+        (_, Some(class)) => format!("{class} objects"),
+        (_, None) => "objects".to_owned(),
+    });
+    let look = held.tree.look;
+    let is_final = matches!(look.reason(), LookReason::Exit | LookReason::FailedAllocation | LookReason::Request);
+    finding.counted_at_seconds = Some(look.time).filter(|&time| !is_final && time > 0.0);
+}
+
+/// The way from a holder down to `end`. Items of containers have no names, so they go by their classes:
+/// `each tuple > each Linear > .weight.grad`.
+pub(super) fn way_down(named: Held, end: Held) -> String {
+    let mut way: Vec<Held> = end.ancestry().take_while(|held| held.index != named.index).collect();
+    way.reverse();
+    let has_many = |held: &Held| held.is_item() && held.holder.step == "[*]";
+    let stages = way.chunk_by(|one, next| !has_many(one) && !has_many(next)).map(|stage| match stage {
+        [item] if has_many(item) && item.index == end.index => "each item".to_owned(),
+        [item] if has_many(item) => format!("each {}", item.class().unwrap_or("item")),
+        _ => stage.iter().map(|held| held.holder.step.as_str()).collect(),
+    });
+    stages.collect::<Vec<_>>().join(" > ")
 }
 
 /// The parts' bytes per iteration together. One that is counted in other units adds its share by size.

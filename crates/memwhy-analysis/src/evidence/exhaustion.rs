@@ -23,6 +23,8 @@ pub struct Exhaustion {
     pub caught: BTreeMap<u32, Device>,
     /// No kill was counted, yet the job vanished at its limit, where the kernel keeps no count or killed memwhy too.
     pub is_inferred: bool,
+    /// Of the first kill or failed allocation that was fatal.
+    pub time: Option<f64>,
 }
 
 impl Exhaustion {
@@ -32,16 +34,22 @@ impl Exhaustion {
         let mut fatal: BTreeMap<u32, Device> = victims.map(|pid| (pid, Device::HOST)).collect();
         let has_failed = recording.end.as_ref().is_some_and(|end| end.exit_code != Some(0) && !end.left_running);
         let mut caught = BTreeMap::new();
+        let last_seen = recording.sweeps.iter().rfind(|sweep| inferred.is_some() && !sweep.processes.is_empty());
+        let mut times: Vec<f64> =
+            recording.kills.iter().map(|kill| kill.time).chain(last_seen.map(|it| it.time)).collect();
         for process in &recording.processes {
             // A refusal counts if the program failed and that process did little after it.
             let last = process.failures.last().filter(|failure| has_failed && did_little_after(process, failure.time));
             fatal.extend(last.map(|failure| (process.pid, Device(failure.device))));
+            times.extend(last.map(|failure| failure.time));
             let on_gpu = process.failures.iter().rfind(|failure| failure.device != Device::HOST.0);
             caught.extend(
                 on_gpu.filter(|_| !fatal.contains_key(&process.pid)).map(|it| (process.pid, Device(it.device))),
             );
         }
-        Self { fatal, caught, is_inferred: inferred.is_some() }
+        // A snapshot has no clock.
+        let time = times.into_iter().reduce(f64::min).filter(|_| !fatal.is_empty() && !recording.is_snapshot);
+        Self { fatal, caught, is_inferred: inferred.is_some(), time }
     }
 }
 

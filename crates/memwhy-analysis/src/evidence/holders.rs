@@ -148,6 +148,11 @@ impl<'a> Held<'a> {
         matches!(self.kind(), HolderKind::Globals | HolderKind::Locals)
     }
 
+    /// That of its largest member, without the module.
+    pub fn class(self) -> Option<&'a str> {
+        self.holder.lineage.first()?.rsplit('.').next()
+    }
+
     pub fn derives_from(self, class: &str) -> bool {
         self.holder.lineage.iter().any(|base| base == class)
     }

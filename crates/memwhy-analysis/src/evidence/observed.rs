@@ -203,6 +203,8 @@ impl<'a> Observed<'a> {
             bytes_per_second: None,
             seconds_to_limit: None,
             members: None,
+            members_are: None,
+            counted_at_seconds: None,
             evidence: Vec::new(),
             also_in: Vec::new(),
         }

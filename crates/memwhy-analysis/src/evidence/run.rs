@@ -35,6 +35,7 @@ impl<'a> Run<'a> {
             finished: end.is_some_and(|end| !end.left_running),
             left_running: end.is_some_and(|end| end.left_running),
             seconds: end.map_or_else(|| recording.processes.iter().map(last_seen).fold(0.0, f64::max), |end| end.time),
+            failed_at_seconds: exhaustion.time,
             limit: limit.map(|limit| HostLimit {
                 kind: match limit.kind() {
                     LimitKind::Machine => "machine",

@@ -66,7 +66,7 @@ impl fmt::Display for Reason {
             Self::HadMoreOfTheSame(past) => {
                 return write!(out, "it had {} of the same before memwhy attached", bytes(*past));
             }
-            Self::Appended => "the refused request was for a copy of it with one more piece",
+            Self::Appended => "the failed allocation was for a copy of it with one more piece",
             Self::StoppedByFailure => "only a failed allocation stopped it",
             Self::WaitsForCollector => "it piles up again after each run of the cycle collector",
             Self::GraphsNeverUsed => "it is emptied now and then, but no backward() ever uses its graphs",

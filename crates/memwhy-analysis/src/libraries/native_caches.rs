@@ -46,7 +46,7 @@ pub static ALL: [NativeCache; 4] = [
         functions: &["cudnn_frontend::"],
         library: Some("libcudnn"),
         is_on_gpu: false,
-        why: "PyTorch keeps a cuDNN execution plan on the host for each new shape of input to each convolution, up to 10,000.",
+        why: "PyTorch keeps a cuDNN execution plan in RAM for each new shape of input to each convolution, up to 10,000.",
         fix: "Pad the inputs to a few sizes. Or lower `TORCH_CUDNN_V8_API_LRU_CACHE_LIMIT`, say to 100, so that older plans are made anew.",
     },
     NativeCache {

@@ -49,7 +49,7 @@ fn detect(run: &Run, processes: &[Observed]) -> Vec<Finding> {
     }
     let severity = if run.outcome.killed_for_memory { Severity::Problem } else { Severity::Note };
     let mut finding = loader.parent.finding(&CAUSE, severity, Device::HOST, saving);
-    finding.summary = format!("{} of /dev/shm was batches that wait for the model", bytes(waiting));
+    finding.summary = format!("{} of /dev/shm was taken by batches that wait for the model", bytes(waiting));
     finding
         .prove("batches", format!("about {count} of {}, from {} workers", bytes(loader.batch_bytes), loader.workers));
     finding.allocated_at = loader.place;

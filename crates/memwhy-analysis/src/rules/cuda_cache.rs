@@ -16,7 +16,7 @@ up by itself before it runs out.
 
 ## How memwhy decides
 
-The allocator's free blocks are 256 MiB and a fifth of the process's GPU memory at the last look.
+The allocator's free blocks are 256 MiB and a fifth of the process's GPU memory at the last heap walk.
 
 ## What to change
 
@@ -41,7 +41,7 @@ fn detect(observed: &Observed, verdict: &Verdict) -> Vec<Found> {
             let [releasable, pools] =
                 [cache::RELEASABLE, cache::GRAPH_POOLS].map(|label| gpu.bytes_in(Region::Cache, Some(label)));
             let mut finding = observed.finding(&CAUSE, Severity::Note, device, cached);
-            finding.summary = format!("{} on {device} is free blocks that PyTorch keeps for reuse", bytes(cached));
+            finding.summary = format!("{} on {device} is in free blocks that PyTorch keeps for reuse", bytes(cached));
             finding.why = "nvidia-smi counts them and `memory_allocated()` does not. It is no leak.".to_owned();
             if 10 * pools >= cached {
                 finding.why += &format!(" CUDA graphs need {} of it for their replays.", bytes(pools));

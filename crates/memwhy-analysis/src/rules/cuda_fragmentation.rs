@@ -45,7 +45,7 @@ fn detect(observed: &Observed, verdict: &Verdict) -> Vec<Found> {
     }
     let mut finding = observed.finding(&CAUSE, observed.severity_of_running_out(), device, stranded);
     finding.summary = format!(
-        "{} on {device} was free but stranded, so a request for {} failed",
+        "{} on {device} was free, but in gaps too small to use, so a request for {} failed",
         bytes(stranded),
         bytes(failure.bytes)
     );
@@ -66,7 +66,7 @@ fn detect(observed: &Observed, verdict: &Verdict) -> Vec<Found> {
         finding.prove("pinned by", format!("{} blocks of {} in all", held.holder.members, bytes(held.bytes())));
     }
     step.inspect(|step| step.add_figures(&mut finding));
-    finding.why = "PyTorch can give a segment back only when all of it is free, and these long-lived blocks were each cut from a much larger one.".to_owned();
+    finding.why = "PyTorch takes GPU memory in large segments, and can give one back only when all of it is free. These small, long-lived tensors each keep a much larger segment.".to_owned();
     let reorder =
         "long-lived tensors before the large temporaries, or call `torch.cuda.empty_cache()` just before making them.";
     finding.fix = if observed.run.has_expandable_segments() {

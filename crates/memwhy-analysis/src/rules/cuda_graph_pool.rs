@@ -14,7 +14,7 @@ A CUDA graph replays fixed addresses, so all that it used while it was captured 
 
 ## How memwhy decides
 
-At the last look, graphs' pools have 256 MiB and a fifth of the total free, and no graph was replayed in the last fifth of the
+At the last heap walk, graphs' pools have 256 MiB and a fifth of the total free, and no graph was replayed in the last fifth of the
 program's work. It is a problem if no weights are left on the GPU, and otherwise a note.
 
 ## What to change

@@ -9,10 +9,10 @@ use crate::growth;
 
 pub static CAUSE: Cause = Cause {
     name: "cuda-runtime",
-    mechanism: "Note: what starting CUDA and its libraries cost, on the host and on the GPU.",
+    mechanism: "Note: what starting CUDA and its libraries cost, in RAM and on the GPU.",
     page: "\
 The first CUDA call makes a context and loads kernels. The first matrix product starts cuBLAS and the first convolution
-cuDNN, and each loads more. That takes hundreds of MiB of host RAM and of GPU memory, however small the model is. It is
+cuDNN, and each loads more. That takes hundreds of MiB of RAM and of GPU memory, however small the model is. It is
 paid once by each process, and it is no leak.
 
 ## How memwhy decides
@@ -87,7 +87,7 @@ fn detect(observed: &Observed, _: &Verdict) -> Vec<Found> {
     let mut finding = observed.finding(&CAUSE, Severity::Note, Device::HOST, host);
     let libraries = costs.iter().skip(1).filter_map(|cost| cost.name.split(' ').next());
     finding.summary = format!(
-        "starting {} took {} on the host{}{model}",
+        "starting {} took {} of RAM{}{model}",
         units::list(["CUDA"].into_iter().chain(libraries)),
         bytes(host),
         on_gpu(gpu)

@@ -25,12 +25,12 @@ fn detect(observed: &Observed, _: &Verdict) -> Vec<Found> {
     let severity = if observed.is_waste(excess, total) { Severity::Problem } else { Severity::Note };
     let mut finding = observed.finding(&CAUSE, severity, Device::HOST, excess);
     finding.summary =
-        format!("about {} on the host is kernels that were loaded whether or not they run", bytes(excess));
+        format!("about {} of RAM holds GPU kernels that were loaded whether or not they run", bytes(excess));
     let driver = setup.driver_release();
     (finding.why, finding.fix) = if is_old_build {
         (
             format!(
-                "This PyTorch was built for CUDA {}, and loading kernels on demand saves host memory only from 11.8.",
+                "This PyTorch was built for CUDA {}, and loading kernels on demand saves RAM only from 11.8.",
                 setup.build_version
             ),
             "Upgrade to a PyTorch built for CUDA 11.8 or later.".to_owned(),

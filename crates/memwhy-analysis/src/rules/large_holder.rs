@@ -116,7 +116,7 @@ fn smaller(held: Held, chain: &[Held]) -> String {
     let rest = if held.device() == Device::HOST {
         "put it in a file and map that"
     } else {
-        "keep it on the host and move a batch at a time"
+        "keep it in RAM and move a batch at a time"
     };
     let mut ways = Vec::new();
     if let Some((data, (wide, narrow, condition))) = data.zip(dtype) {

@@ -19,7 +19,7 @@ self.table = torch.zeros(n, device=\"cuda\")  # `model.cpu()` will not move this
 
 ## How memwhy decides
 
-At the last look, all the parameters of an `nn.Module` are on the host, and it holds 16 MiB or more on a GPU. If that
+At the last heap walk, all the parameters of an `nn.Module` are on the CPU, and it holds 16 MiB or more on a GPU. If that
 memory also grows, the finding is `growing-holder`, and says the same.
 
 ## What to change

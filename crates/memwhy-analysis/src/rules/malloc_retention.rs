@@ -67,7 +67,10 @@ fn detect(observed: &Observed, verdict: &Verdict) -> Vec<Found> {
     let is_problem = !is_side_effect && (caused_failure || observed.is_waste(idle, total));
     let mut finding =
         observed.finding(&CAUSE, if is_problem { Severity::Problem } else { Severity::Note }, Device::HOST, idle);
-    finding.summary = format!("{} that has been freed is still resident", size_and_place(&finding));
+    finding.summary = format!(
+        "{} was freed by the program, but malloc has not given it back to the system",
+        size_and_place(&finding)
+    );
     step.inspect(|step| step.add_figures(&mut finding));
     if is_side_effect {
         finding.why =

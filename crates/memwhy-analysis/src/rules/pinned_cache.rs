@@ -8,14 +8,14 @@ use crate::evidence::Observed;
 
 pub static CAUSE: Cause = Cause {
     name: "pinned-cache",
-    mechanism: "Page-locked host blocks are rounded up, in use or not, and kept.",
+    mechanism: "Pinned (page-locked) blocks of RAM are rounded up, in use or not, and kept.",
     page: "\
 PyTorch rounds each pinned tensor up to a power of two, and keeps the block when the tensor is freed. Tensors of many sizes
 leave a block of each size behind. The pages cannot be swapped out, and `torch.cuda.empty_cache()` does not free them.
 
 ## How memwhy decides
 
-It sees the driver's page-locked allocations, and counts those that no tensor is using at the last look. If the model was
+It sees the driver's page-locked allocations, and counts those that no tensor is using at the last heap walk. If the model was
 still being run, they may be in use at every step, and the finding is only a note. What blocks in use have beyond their tensors
 is a finding of its own.
 
@@ -51,7 +51,7 @@ fn detect(observed: &Observed, _: &Verdict) -> Vec<Found> {
     let may_be_reused = observed.model_ran_lately() && !observed.ran_out_on(Device::HOST);
     let mut finding =
         observed.finding(&CAUSE, if may_be_reused { Severity::Note } else { Severity::Problem }, Device::HOST, idle);
-    finding.summary = format!("{} on the host is page-locked blocks that no tensor is using", bytes(idle));
+    finding.summary = format!("{} of RAM is in pinned (page-locked) blocks that no tensor is using", bytes(idle));
     finding.allocated_at = observed.main_place(sites);
     finding.why = "PyTorch rounds each pinned tensor up to a power of two and keeps the block for reuse; `empty_cache()` does not free these.".to_owned();
     finding.fix = "Leave out `pin_memory` for what is copied once, or reuse one pinned buffer with `copy_`. For a DataLoader, lower `prefetch_factor`.".to_owned();
@@ -65,7 +65,7 @@ fn rounded_up(observed: &Observed, _: &Verdict) -> Vec<Found> {
         return Vec::new();
     }
     let mut finding = observed.finding(&CAUSE, Severity::Problem, Device::HOST, rounding);
-    finding.summary = format!("{} on the host is what page-locked tensors were rounded up by", bytes(rounding));
+    finding.summary = format!("{} of RAM is wasted on rounding up pinned (page-locked) tensors", bytes(rounding));
     finding.allocated_at = observed.main_place(look.pinned_rounding.iter().cloned());
     finding.why = "PyTorch gives each pinned tensor a block of the next power of two, all of it resident.".to_owned();
     finding.fix = "Instead of `pin_memory()`, pin each tensor in place with `torch.cuda.cudart().cudaHostRegister(tensor.data_ptr(), \

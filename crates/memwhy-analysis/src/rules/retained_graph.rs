@@ -10,11 +10,11 @@ use crate::libraries;
 
 pub static CAUSE: Cause = Cause {
     name: "retained-graph",
-    mechanism: "A kept tensor keeps its autograd graph: saved tensors, or only the nodes, which live on the host.",
+    mechanism: "A kept tensor keeps its autograd graph: saved tensors, or only the nodes, which live in RAM.",
     page: "\
 A tensor that was computed with gradients on refers, through `grad_fn`, to every operation that led to it. Until
 `backward()` runs, those nodes hold the activations that it will need. `backward()` frees the activations but not the
-nodes, which take about half a KiB of host memory each, even when every tensor is on a GPU.
+nodes, which take about half a KiB of RAM each, even when every tensor is on a GPU.
 
 ```python
 total += loss  # the nodes of every step, chained together
@@ -55,7 +55,10 @@ fn explain(observed: &Observed, suspect: &Suspect, severity: Severity) -> Findin
     let on_host = main.holder.holdings.iter().find(|holding| holding.device == Device::HOST.0);
     let nodes = on_host.map_or(0, |holding| holding.graph_nodes);
     if nodes > 0 {
-        finding.prove("graph", format!("{} autograd nodes when last counted", units::count(nodes)));
+        finding.prove(
+            "graph",
+            format!("{} autograd nodes, one for each operation that was recorded", units::count(nodes)),
+        );
     }
     let tensor =
         chain.iter().take_while(|held| held.kind() != HolderKind::AutogradGraph).last().copied().unwrap_or(main);
@@ -63,7 +66,7 @@ fn explain(observed: &Observed, suspect: &Suspect, severity: Severity) -> Findin
         || tensor.holder.members == 1
         || suspect.named.holding.exclusive < suspect.named.bytes() / 4;
     let has_activations = suspect.share(|held| held.holding.buffers) >= 0.5;
-    let only_nodes = "`backward()` frees the activations but not the nodes, and those are in host memory even when the tensors are on a GPU.";
+    let only_nodes = "`backward()` frees the activations but not the nodes, and those are in RAM even when the tensors are on a GPU.";
     let trains = growth::is_in_training_loop(observed, &Subject::of_holder(observed, main, &[]));
     let no_grad = match trains {
         Some(true) => "",

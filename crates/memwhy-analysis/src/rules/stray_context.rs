@@ -52,7 +52,7 @@ fn detect(observed: &Observed, _: &Verdict) -> Vec<Found> {
             size,
         );
         finding.summary = match gpu.reported {
-            Some(size) => format!("{} on {device} is a context of a process that works on {own}", bytes(size)),
+            Some(size) => format!("{} on {device} is the CUDA context of a process that works on {own}", bytes(size)),
             None => format!(
                 "a process that works on {own} has a context on {device} too, of a size that NVML does not give"
             ),

@@ -94,7 +94,7 @@ fn explain(run: &Run, parent: &Observed, copies: &[WorkerCopy]) -> Option<Findin
         parent.finding(&CAUSE, if is_problem { Severity::Problem } else { Severity::Note }, Device::HOST, bytes);
     let workers =
         if together.len() == 1 { "a forked worker".to_owned() } else { format!("{} forked workers", together.len()) };
-    finding.summary = format!("{} is copies made by {workers}", size_and_place(&finding));
+    finding.summary = format!("{} is in copies made by {workers}", size_and_place(&finding));
     finding.prove("object", format!("{}, {} in the parent", first.description, units::bytes(first.whole)));
     finding.why = format!(
         "`{}` is made of many Python objects. Reading one changes its reference count, so each worker ends up with its own copy of the \

@@ -58,7 +58,7 @@ impl Step<'_> {
             (Change::DataOffDevice, _) if self.device() == Device::HOST => {
                 "Load the data outside the model a batch at a time, or map it from a file."
             }
-            (Change::DataOffDevice, _) => "Keep the data outside the model on the host, and move one batch at a time.",
+            (Change::DataOffDevice, _) => "Keep the data outside the model in RAM, and move one batch at a time.",
             (Change::Autocast, Trainer) => "Set `bf16=True`.",
             (Change::Autocast, Lightning) => "Give the Trainer `precision=\"bf16-mixed\"`.",
             (Change::Autocast, Plain) => "Run the forward pass within `torch.autocast(\"cuda\", torch.bfloat16)`.",

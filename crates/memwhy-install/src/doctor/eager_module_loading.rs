@@ -12,7 +12,7 @@ const FIRST_TO_SAVE_HOST_MEMORY: (u32, u32) = (11, 8);
 const FIRST_DRIVER: u32 = 520;
 /// That of PyTorch 2.0, the first with a build for CUDA 11.8.
 const OLDEST_PYTHON: (u32, u32) = (3, 8);
-const COST: &str = "Each process that starts CUDA then loads every kernel, which takes gigabytes of host memory.";
+const COST: &str = "Each process that starts CUDA then loads every kernel, which takes gigabytes of RAM.";
 
 pub fn detect(installation: &Installation, torch: &Torch, driver: Option<&Driver>) -> Option<Fault> {
     let build = torch.cuda()?;
@@ -23,7 +23,7 @@ pub fn detect(installation: &Installation, torch: &Torch, driver: Option<&Driver
         let (advice, mut commands) = upgrade(installation, torch);
         commands.extend(is_forced.then_some(be_lazy));
         let summary = format!(
-            "torch {} was built for {}, and lazy loading saves host memory only from 11.8",
+            "torch {} was built for {}, and lazy loading saves RAM only from 11.8",
             torch.version, torch.accelerator
         );
         return Some(fault(summary).mended_by(advice, commands));

@@ -159,7 +159,7 @@ fn lack(recording: &Recording) -> Option<String> {
             Some(format!("the program ended abruptly, so its last imports are not recorded. {to_its_end}"))
         }
         _ if !unseen.is_empty() => Some(format!(
-            "memwhy got no look inside the Python with pid {}. Install memwhy in the program's environment, and record it again",
+            "memwhy could not see inside the Python with pid {}. Install memwhy in the program's environment, and record it again",
             units::list(unseen)
         )),
         _ => None,

@@ -46,6 +46,8 @@ pub struct Arguments {
     #[command(flatten)]
     watching: WatchFlags,
     #[command(flatten)]
+    detail: super::DetailFlag,
+    #[command(flatten)]
     accepted: AcceptFlags,
     #[command(flatten)]
     thresholds: ThresholdFlags,
@@ -104,7 +106,7 @@ pub fn main(arguments: Arguments) -> Result<u8> {
     let text = if arguments.json {
         render::json(&report)?
     } else {
-        format!("\n{}", render::verdict(&report, Stream::Out.width()))
+        format!("\n{}", render::verdict(&report, Stream::Out.width(), arguments.detail.detail()))
     };
     Stream::Out.print(&text)?;
     Stream::Err.print(&render::whereabouts(ended.saved_as.as_deref(), ended.trouble.as_deref()))?;

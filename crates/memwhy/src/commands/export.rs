@@ -27,7 +27,7 @@ pub struct Arguments {
 enum Format {
     /// One process's tensors, for PyTorch's memory_viz
     TorchSnapshot,
-    /// Counters, marks, looks and findings, for ui.perfetto.dev
+    /// Counters, marks, heap walks and findings, for ui.perfetto.dev
     Perfetto,
     /// Live bytes by line, and with -sample_index=held_space by holder
     Pprof,

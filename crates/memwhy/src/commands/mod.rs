@@ -61,3 +61,16 @@ impl ThresholdFlags {
         }
     }
 }
+
+#[derive(clap::Args)]
+struct DetailFlag {
+    /// Show every finding in full, also the notes that do not bear on the problem
+    #[arg(long)]
+    all: bool,
+}
+
+impl DetailFlag {
+    fn detail(&self) -> crate::render::Detail {
+        if self.all { crate::render::Detail::All } else { crate::render::Detail::Folded }
+    }
+}

@@ -24,6 +24,8 @@ pub struct Arguments {
     #[arg(long, value_name = "OUT", conflicts_with = "json")]
     html: Option<PathBuf>,
     #[command(flatten)]
+    detail: super::DetailFlag,
+    #[command(flatten)]
     accepted: AcceptFlags,
     #[command(flatten)]
     thresholds: ThresholdFlags,
@@ -55,8 +57,11 @@ pub fn main(arguments: Arguments) -> Result<u8> {
         page.write(render::html::report(&recordings, &report)?.as_bytes())?;
         return Ok(0);
     }
-    let text =
-        if arguments.json { render::json(&report)? } else { index + &render::verdict(&report, Stream::Out.width()) };
+    let text = if arguments.json {
+        render::json(&report)?
+    } else {
+        index + &render::verdict(&report, Stream::Out.width(), arguments.detail.detail())
+    };
     Stream::Out.print(&text)?;
     Ok(0)
 }

@@ -50,6 +50,8 @@ pub struct Arguments {
     #[arg(long, hide = true)]
     unblock_signals: bool,
     #[command(flatten)]
+    detail: super::DetailFlag,
+    #[command(flatten)]
     accepted: AcceptFlags,
     #[command(flatten)]
     thresholds: ThresholdFlags,
@@ -130,10 +132,9 @@ fn conclude(arguments: &Arguments, ended: Ended, acceptances: &[Acceptance]) -> 
         let _ = Stream::Out.print(&text);
     }
     if !arguments.quiet {
-        let verdict = report
-            .as_ref()
-            .filter(|_| !arguments.json)
-            .map_or(String::new(), |report| format!("\n{}", render::verdict(report, Stream::Err.width())));
+        let verdict = report.as_ref().filter(|_| !arguments.json).map_or(String::new(), |report| {
+            format!("\n{}", render::verdict(report, Stream::Err.width(), arguments.detail.detail()))
+        });
         // A closed stderr must not change how the run exits.
         let _ = Stream::Err.print(
             &(verdict

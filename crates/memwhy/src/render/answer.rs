@@ -29,14 +29,16 @@ fn peaks(report: &Report) -> impl Iterator<Item = &PeakBreakdown> {
 
 fn stretch_opening(report: &Report) -> String {
     match report.findings.iter().map(|finding| finding.bytes).sum() {
-        _ if !report.processes.iter().any(|process| process.examined) => "The heap was not walked.".to_owned(),
+        _ if !report.processes.iter().any(|process| process.examined) => {
+            "memwhy could not examine the objects inside the program.".to_owned()
+        }
         0 => "The block left nothing behind that is worth naming.".to_owned(),
         total => format!("The block left {} behind.", bytes(total)),
     }
 }
 
 fn peak_sentence(peak: &PeakBreakdown) -> String {
-    format!("On {}, what the block allocated peaked at {}.", peak.device, bytes(peak.bytes))
+    format!("What the block allocated peaked at {} {}.", bytes(peak.bytes), super::in_place(peak.device))
 }
 
 fn peak_details(peak: &PeakBreakdown) -> impl Iterator<Item = (&'static str, String)> {
@@ -51,7 +53,7 @@ fn text(report: &Report, view: View, width: usize) -> String {
     let mut page = Page::new(width);
     match view {
         View::Now(listings) => {
-            page.line(verdict::verdict(report, width));
+            page.line(verdict::verdict(report, width, verdict::Detail::All));
             if listings.iter().any(|listing| !listing.holders.is_empty()) {
                 page.gap();
                 page.line(super::holders(listings, None, width));

@@ -62,10 +62,10 @@ impl Measured {
         let peaks = first.usage.iter().filter_map(|old| {
             let new = second.usage.iter().find(|new| new.device == old.device).filter(|_| same_output.is_some())?;
             Some(format!(
-                "{} before and {} after, on {}",
+                "{} {} before, and {} after",
                 bytes(old.peak_bytes),
+                super::in_place(old.device),
                 bytes(new.peak_bytes),
-                super::place_of(old.device)
             ))
         });
         let problems = report.findings.iter().filter(|it| it.severity == Severity::Problem);

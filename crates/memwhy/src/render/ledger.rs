@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use memwhy_record::Device;
-use memwhy_report::units::{MIB, bytes, list, signed_bytes};
+use memwhy_report::units::{MIB, bytes, duration, list, signed_bytes};
 use memwhy_report::{Ledger, Moment, Part, ProcessReport, Report, Row, RowKind};
 
 use super::page::{BOLD, DIM, Page, paint, plain};
@@ -47,7 +47,7 @@ pub fn write_summary(page: &mut Page, report: &Report) {
         parts.sort_by_key(|(_, sum)| std::cmp::Reverse(*sum));
         let parts =
             list(parts.iter().take(MOST_IN_SUMMARY).map(|(name, sum)| format!("{} of {name}", signed_bytes(*sum))));
-        let place = if ledger.device == Device::HOST { "RAM".to_owned() } else { ledger.device.to_string() };
+        let place = super::place_of(ledger.device);
         let parts = if parts.is_empty() { parts } else { format!(", with {parts}") };
         page.wrapped("", 2, &format!("{place} peaked at {}{parts}.", bytes(ledger.total_bytes)));
     }
@@ -71,18 +71,24 @@ fn in_words(row: &Row) -> String {
     .to_owned()
 }
 
-pub fn write(page: &mut Page, process: &ProcessReport, name_it: bool) {
+/// A ledger that is not `in_full` has only its total.
+pub fn write(page: &mut Page, process: &ProcessReport, name_it: bool, in_full: impl Fn(Device) -> bool) {
     for ledger in last_ledgers(process) {
         let peak = process.ledgers.iter().find(|other| other.moment == Moment::Peak && other.device == ledger.device);
         let higher = peak.filter(|peak| peak.total_bytes > ledger.total_bytes + ledger.total_bytes / 20);
         let lead = format!("{}  ", paint(BOLD, &ledger.device.to_string()));
-        let mut heading = format!("{} {}", bytes(ledger.total_bytes), ledger.measure);
-        heading +=
-            &higher.map_or(String::new(), |peak| format!(" at the last look, {} at the peak", bytes(peak.total_bytes)));
+        let in_ram = if ledger.device == Device::HOST { " in RAM" } else { "" };
+        let mut heading = format!("{} {}{in_ram}", bytes(ledger.total_bytes), ledger.measure);
+        if let Some(peak) = higher {
+            heading += &format!(" after {}, {} at the peak", duration(ledger.seconds), bytes(peak.total_bytes));
+        }
         page.gap();
         match name_it {
             true => page.with_aside(&lead, 2, &heading, &process_name(process)),
             false => page.wrapped(&lead, 2, &heading),
+        }
+        if !in_full(ledger.device) {
+            continue;
         }
         write_rows(page, ledger);
         let tensors_now: i64 = ledger

@@ -61,7 +61,10 @@ pub fn holders(listings: &[Listing], pattern: Option<&str>, width: usize) -> Str
 
 fn why_none(has_walk: bool, pattern: Option<&str>) -> String {
     match (has_walk, pattern) {
-        (false, _) => "This recording has no heap walk, so it names no holders; `memwhy report` says why.".to_owned(),
+        (false, _) => {
+            "The program's objects were never examined, so this recording names no holders; `memwhy report` says why."
+                .to_owned()
+        }
         (true, Some(pattern)) => format!("No holder of half a MiB or more has `{pattern}` in its path or its line."),
         (true, None) => "Nothing holds half a MiB or more.".to_owned(),
     }

@@ -102,7 +102,7 @@ pub fn columns(live: &Live, selected: Option<usize>, width: usize) -> [String; 2
     if let Some(index) = selected {
         let (process, described) = (&live.processes[index], &live.report.processes[index]);
         write_growers(&mut changing, process);
-        ledger::write(&mut standing, described, live.processes.len() > 1);
+        ledger::write(&mut standing, described, live.processes.len() > 1, |_| true);
         let age = |time: f64| units::duration((live.report.outcome.seconds - time).max(0.0));
         if let Some(time) = process.last_walk.filter(|_| !live.report.outcome.finished) {
             standing.with_aside("  ", 2, "", &format!("as of the last walk, {} ago", age(time)));
@@ -125,7 +125,7 @@ fn write_findings(page: &mut Page, live: &Live) {
     let report = &live.report;
     page.gap();
     if !report.processes.iter().any(|process| process.examined) {
-        page.wrapped("", 0, "No walk of the heap, so no findings.");
+        page.wrapped("", 0, "No findings: memwhy has not examined the objects inside the program.");
     } else if !report.has_problem() {
         let (style, text) = match report.headline() {
             Headline::Healthy => (GREEN, "No problem found"),
@@ -194,7 +194,7 @@ fn write_growers(page: &mut Page, process: &LiveProcess) {
             &lead,
             12,
             &grower.name,
-            &format!("now {} on {}", bytes(grower.bytes), super::place_of(grower.device)),
+            &format!("now {} {}", bytes(grower.bytes), super::in_place(grower.device)),
         );
     }
 }

@@ -16,6 +16,8 @@ pub mod perfetto;
 pub mod pprof;
 mod reasons;
 pub mod size;
+#[cfg(test)]
+mod snapshots;
 pub mod status;
 pub mod trials;
 mod verdict;
@@ -35,7 +37,7 @@ pub use metrics::metrics;
 pub use page::plain;
 pub use reasons::reasons;
 pub use status::{news, status};
-pub use verdict::{jobs, processes, verdict};
+pub use verdict::{Detail, jobs, processes, verdict};
 pub use warning::warning;
 
 #[derive(Clone, Copy)]
@@ -90,7 +92,12 @@ fn signal_name(signal: i32) -> String {
 }
 
 fn place_of(device: Device) -> String {
-    if device == Device::HOST { "the host".to_owned() } else { device.to_string() }
+    if device == Device::HOST { "RAM".to_owned() } else { device.to_string() }
+}
+
+/// What follows a size: `of RAM`, `on cuda:0`.
+fn in_place(device: Device) -> String {
+    if device == Device::HOST { "of RAM".to_owned() } else { format!("on {device}") }
 }
 
 /// What fills up: `the cgroup's 4.0 GiB`, `cuda:0`.

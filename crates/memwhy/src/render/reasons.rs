@@ -30,7 +30,7 @@ pub fn reasons(report: &Report, pattern: Option<&str>, width: usize) -> String {
     if judgements.is_empty() {
         let none = match pattern {
             _ if !report.processes.iter().any(|process| process.examined) => {
-                "This recording has no heap walk, so nothing was judged; `memwhy report` says why.".to_owned()
+                "The program's objects were never examined, so nothing was judged; `memwhy report` says why.".to_owned()
             }
             Some(pattern) => {
                 format!("No holder that was large enough to judge has `{pattern}` in its path or its line.")

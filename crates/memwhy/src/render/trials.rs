@@ -8,8 +8,8 @@ use memwhy_record::Device;
 use memwhy_report::Moment;
 use memwhy_report::units::{self, bytes};
 
+use super::in_place;
 use super::page::{BOLD, DIM, GREEN, Page, YELLOW, paint, plain};
-use super::place_of;
 
 const FIGURES: [(&str, usize); 4] = [("peak", 9), ("at end", 9), ("growth", 13), ("time", 11)];
 
@@ -139,10 +139,10 @@ fn write_best(page: &mut Page, comparison: &Comparison, best: &Trial, command: &
     let mut story = match comparison.saving {
         _ if baseline.ending == Ending::OutOfMemory => "keeps the program from running out of memory".to_owned(),
         Some(saving) => format!(
-            "saves {} of {} on {} {}",
+            "saves {} of the {} {} {}",
             bytes(saving.bytes()),
             bytes(saving.before_bytes),
-            place_of(saving.device),
+            in_place(saving.device),
             if saving.moment == Moment::Peak { "at the peak" } else { "at the end" }
         ),
         None => "helps".to_owned(),

@@ -13,20 +13,33 @@ const MOST_SETTLED: usize = 3;
 const MOST_LEDGERS: usize = 2;
 const MOST_OTHER_PROCESSES: usize = 8;
 
-pub fn verdict(report: &Report, width: usize) -> String {
+#[derive(Clone, Copy, PartialEq)]
+pub enum Detail {
+    /// What does not bear on the problems is cut to a line.
+    Folded,
+    All,
+}
+
+pub fn verdict(report: &Report, width: usize, detail: Detail) -> String {
+    let most = |folded: usize| if detail == Detail::All { usize::MAX } else { folded };
     let mut page = Page::new(width);
     write_opening(&mut page, report);
     if !report.has_problem() {
         ledger::write_summary(&mut page, report);
     }
-    for finding in report.findings.iter().take(MOST_FINDINGS) {
-        write_finding(&mut page, finding, &report.outcome);
-    }
-    if let Some(more) = report.findings.len().checked_sub(MOST_FINDINGS).filter(|&more| more > 0) {
+    let listed = report.findings.iter().take(most(MOST_FINDINGS));
+    let (whole, folded): (Vec<_>, Vec<_>) = listed.partition(|it| detail == Detail::All || report.bears_on_outcome(it));
+    whole.iter().for_each(|finding| write_finding(&mut page, finding, &report.outcome));
+    if whole.len() < report.findings.len() {
         page.gap();
-        page.line(format!("{more} smaller findings are in `memwhy report --json`."));
+        folded.iter().for_each(|finding| write_heading(&mut page, finding));
+        let hint = match report.findings.len() - whole.len() - folded.len() {
+            0 => "Add --all to read the notes in full.".to_owned(),
+            more => format!("Add --all to read every finding in full, with {more} more."),
+        };
+        page.with_aside("", 0, "", &hint);
     }
-    for (index, settled) in report.settled.iter().take(MOST_SETTLED).enumerate() {
+    for (index, settled) in report.settled.iter().take(most(MOST_SETTLED)).enumerate() {
         if index == 0 && !report.findings.is_empty() {
             page.gap();
         }
@@ -37,7 +50,7 @@ pub fn verdict(report: &Report, width: usize) -> String {
         };
         page.field("normal", &format!("{} grew to {} {story}", settled.holder, bytes(settled.bytes)));
     }
-    write_processes(&mut page, report, MOST_LEDGERS);
+    write_processes(&mut page, report, MOST_LEDGERS, detail);
     page.finish().trim_start_matches('\n').to_owned()
 }
 
@@ -65,7 +78,7 @@ pub fn jobs(reports: &[(PathBuf, Report)], left_out: usize) -> String {
 /// Ledgers alone.
 pub fn processes(report: &Report, width: usize) -> String {
     let mut page = Page::new(width);
-    write_processes(&mut page, report, 2 * MOST_LEDGERS);
+    write_processes(&mut page, report, 2 * MOST_LEDGERS, Detail::All);
     page.finish().trim_start_matches('\n').to_owned()
 }
 
@@ -73,8 +86,10 @@ pub(super) fn write_opening(page: &mut Page, report: &Report) {
     let outcome = &report.outcome;
     // A snapshot has no clock.
     let after =
-        if outcome.seconds > 0.0 { format!(" after {}", units::duration(outcome.seconds)) } else { String::new() };
-    if let Some(device) = &outcome.out_of_memory {
+        |seconds: f64| if seconds > 0.0 { format!(" after {}", units::duration(seconds)) } else { String::new() };
+    let (after, after_failure) = (after(outcome.seconds), after(outcome.failed_at_seconds.unwrap_or(outcome.seconds)));
+    if let Some(device) = outcome.out_of_memory {
+        let after = after_failure;
         let limit = outcome
             .limit
             .as_ref()
@@ -84,9 +99,9 @@ pub(super) fn write_opening(page: &mut Page, report: &Report) {
         } else if outcome.limit.as_ref().is_some_and(HostLimit::is_rays) && outcome.killed_for_memory {
             format!("Ray killed a worker{after}{limit}")
         } else if outcome.killed_for_memory {
-            format!("the kernel's out-of-memory killer struck{after}{limit}")
+            format!("the kernel killed a process for lack of RAM{after}{limit}")
         } else {
-            format!("an allocation on {device} was refused{after}")
+            format!("{} had no room for an allocation{after}", super::place_of(device))
         };
         page.wrapped(&format!("{}: ", paint(RED, "out of memory")), 2, &story);
     } else if let Some(signal) = outcome.signal {
@@ -94,15 +109,19 @@ pub(super) fn write_opening(page: &mut Page, report: &Report) {
             .map_or_else(|_| format!("signal {signal}"), |signal| signal.to_string());
         page.line(format!("The program was ended by {name}{after}."));
     }
-    let unsure = |reason: &str| format!("{}: {reason}", paint(YELLOW, "no verdict"));
+    let unsure = |page: &mut Page, reason| page.wrapped(&format!("{}: ", paint(YELLOW, "no verdict")), 2, reason);
     match report.headline() {
         Headline::Problem => {}
-        Headline::SawNothing => page.line(unsure("memwhy got no look inside the program.")),
+        Headline::SawNothing => unsure(page, "memwhy could not see inside the program, so it knows only the totals."),
         Headline::Inconclusive => {
-            page.line(unsure("memwhy found no cause that it is sure of, and cannot rule one out."))
+            unsure(page, "memwhy found no cause that it is sure of, and cannot rule one out.");
         }
         Headline::SmallLeak => {
-            page.line(format!("{}, though not yet by enough to be a problem.", paint(YELLOW, "Something kept growing")))
+            page.wrapped(
+                &format!("{}, ", paint(YELLOW, "Something kept growing")),
+                2,
+                "though not yet by enough to be a problem.",
+            );
         }
         Headline::Healthy if outcome.left_running => {
             page.line(format!(
@@ -114,25 +133,27 @@ pub(super) fn write_opening(page: &mut Page, report: &Report) {
         Headline::Healthy => {
             page.line(format!("{}{after}.", paint(GREEN, "No memory problem found")));
             if let Some(code) = outcome.exit_code.filter(|&code| code != 0) {
-                page.line(format!("The program failed with exit code {code}, so only the run up to then was seen."));
+                page.wrapped(
+                    "",
+                    2,
+                    &format!("The program failed with exit code {code}, so only the run up to then was seen."),
+                );
             }
         }
     }
 }
 
-pub fn write_finding(page: &mut Page, finding: &Finding, outcome: &Outcome) {
+fn write_heading(page: &mut Page, finding: &Finding) {
     let (style, severity) = if finding.severity == Severity::Problem { (RED, "problem") } else { (BLUE, "note") };
-    page.gap();
     page.wrapped(&format!("{}: ", paint(style, &format!("{severity}[{}]", finding.cause.name))), 2, &finding.summary);
+}
+
+pub fn write_finding(page: &mut Page, finding: &Finding, outcome: &Outcome) {
+    page.gap();
+    write_heading(page, finding);
     if let Some(holder) = &finding.holder {
-        let members = finding.members.filter(|&members| members > 1);
-        page.field(
-            "held by",
-            &format!(
-                "{holder}{}",
-                members.map_or(String::new(), |members| format!("  ({} when last counted)", units::count(members)))
-            ),
-        );
+        let count = finding.head_count().map_or(String::new(), |count| format!("  ({count})"));
+        page.field("held by", &format!("{holder}{count}"));
     }
     finding.evidence.iter().for_each(|evidence| page.field(evidence.label, &evidence.text));
     for (label, place) in finding.places() {
@@ -151,7 +172,7 @@ pub fn write_finding(page: &mut Page, finding: &Finding, outcome: &Outcome) {
     finding.further_advice().for_each(|advice| page.field(advice.label, &advice.text));
 }
 
-fn write_processes(page: &mut Page, report: &Report, most_ledgers: usize) {
+fn write_processes(page: &mut Page, report: &Report, most_ledgers: usize, detail: Detail) {
     let size =
         |process: &ProcessReport| ledger::last_ledgers(process).map(|ledger| ledger.total_bytes).max().unwrap_or(0);
     let is_blamed = |process: &ProcessReport| {
@@ -166,7 +187,13 @@ fn write_processes(page: &mut Page, report: &Report, most_ledgers: usize) {
         .max(most_ledgers - 1)
         .min(most_ledgers)
         .min(processes.len());
-    processes[..in_full].iter().for_each(|process| ledger::write(page, process, processes.len() > 1));
+    let bears_on_outcome = |device| {
+        let mut problems = report.findings.iter().filter(|finding| finding.severity == Severity::Problem);
+        detail == Detail::All
+            || report.outcome.out_of_memory.is_none_or(|exhausted| exhausted == device)
+            || problems.any(|finding| finding.device == device)
+    };
+    processes[..in_full].iter().for_each(|process| ledger::write(page, process, processes.len() > 1, bears_on_outcome));
 
     let others = &processes[in_full..];
     if !others.is_empty() || !report.trees.is_empty() {
@@ -180,11 +207,8 @@ fn write_processes(page: &mut Page, report: &Report, most_ledgers: usize) {
     }
     for tree in &report.trees {
         let node = if report.trees.len() > 1 { format!(" on {}", plain(&tree.node)) } else { String::new() };
-        page.line(format!(
-            "{:>10}  all {} processes{node} together, shared pages counted once (PSS)",
-            bytes(tree.proportional_bytes),
-            tree.processes
-        ));
+        let what = format!("all {} processes{node} together, shared pages counted once (PSS)", tree.processes);
+        page.wrapped(&format!("{:>10}  ", bytes(tree.proportional_bytes)), 12, &what);
     }
     if !report.caveats.is_empty() {
         page.gap();

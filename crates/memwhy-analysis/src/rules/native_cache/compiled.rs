@@ -31,7 +31,8 @@ fn explain(observed: &Observed, suspect: &Suspect, severity: Severity) -> Findin
     };
     let all: u64 = suspect.named.tree.owners(suspect.named.device()).filter(is_made).map(Held::bytes).sum();
     let mut finding = suspect.finding(observed, &CAUSE, severity, all.max(suspect.largest()));
-    (finding.holder, finding.members, finding.library) = (None, None, Some(compiler::NAME.to_owned()));
+    (finding.holder, finding.library) = (None, Some(compiler::NAME.to_owned()));
+    (finding.members, finding.members_are, finding.counted_at_seconds) = (None, None, None);
     finding.evidence.clear();
     finding.summary += ", in compiled variants";
     (finding.why, finding.fix) = (compiler::WHY.to_owned(), compiler::FIX.to_owned());

@@ -24,7 +24,7 @@ compiled, and an open `autocast` block a cast of every weight that it has met.
 ## How memwhy decides
 
 Memory that no Python object holds has piled up, and the native functions that allocated it, or their library, are those of one of
-these caches. On the host, such small blocks also keep malloc from giving back what is freed around them, and that counts in the
+these caches. In RAM, such small blocks also keep malloc from giving back what is freed around them, and that counts in the
 finding's bytes. For cuFFT, so does what the driver takes for each plan.
 
 Compiled variants are Python objects that the compiler allocated. CUDA graphs count from eight, if new ones were still

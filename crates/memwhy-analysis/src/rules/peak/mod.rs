@@ -20,7 +20,7 @@ Nothing piled up; one step needs more than there is.
 The kernel killed the process for memory, or an allocation failed and the program did not go on, and no other problem took
 the room that it lacked. An error that the program caught and recovered from gives a note. The breakdown is of the tensors
 and arrays that were alive at their high-water mark. `memwhy why` and the JSON give it for every run, by role, by module and
-by line. After a refused allocation the finding also names the largest holders.
+by line. After a failed allocation the finding also names the largest holders.
 
 If a model was at work, memwhy estimates what the whole step needs: the layers that had not yet run, the logits, the gradients
 and the optimizer's state. It says how sure that is, and which limit was met.
@@ -73,7 +73,7 @@ fn detect(observed: &Observed, verdict: &Verdict) -> Vec<Found> {
     finding.allocated_at = observed
         .main_place(shares.chain(refused.map(|failure| SiteBytes { site: failure.site, bytes: failure.bytes })));
     let roles = breakdown.as_ref().map_or(String::new(), |breakdown| format!(": {}", listed(&breakdown.by_role)));
-    finding.summary = format!("{} was alive when the memory ran out{roles}", size_and_place(&finding));
+    finding.summary = format!("{} was in tensors and arrays when the memory ran out{roles}", size_and_place(&finding));
     finding.why = "Nothing was found to pile up over the run: this step needs more than there is.".to_owned();
     if let Some(failure) = refused {
         let place = observed.place_of(failure.site).map_or(String::new(), |place| format!(" at {}", place.short()));
@@ -127,7 +127,7 @@ fn explain_step(observed: &Observed, step: &Step, finding: &mut Finding) {
     let (mut parts, remedies) = (step.parts(), step.remedies());
     parts.retain(|part| 30 * part.bytes >= step.needs());
     parts.truncate(MOST_PARTS);
-    let place = if finding.device == Device::HOST { "the host".to_owned() } else { finding.device.to_string() };
+    let place = if finding.device == Device::HOST { "RAM".to_owned() } else { finding.device.to_string() };
     let alive = std::mem::replace(&mut finding.summary, format!("{place} ran out: {}", step.against_room()));
     let lines = [("needs", listed(&parts)), ("estimate", step.sureness()), ("so far", alive)];
     // These tell of the part of the step that ran, and the JSON's `peaks` has them.

@@ -31,7 +31,7 @@ fn explain(observed: &Observed, verdict: &Verdict, device: Device) -> Option<Fou
     let place = Place::from(&frames[0]);
     let mut finding = observed.finding(&CAUSE, Severity::Note, device, excess);
     finding.summary = format!(
-        "{} is temporaries of {}, which set the peak of {}",
+        "{} is taken by temporary results of {}, which set the peak of {}",
         size_and_place(&finding),
         place.short(),
         bytes(peak)

@@ -49,7 +49,7 @@ pub(super) fn detect(run: &Run, processes: &[Observed]) -> Vec<Finding> {
         let mut finding =
             suspect.finding(worker, &CAUSE, if is_problem { Severity::Problem } else { Severity::Note }, spare);
         finding.summary = format!(
-            "{} is spare copies: {workers} workers have cached about {} items of a dataset of {}",
+            "{} is in spare copies: {workers} workers have cached about {} items of a dataset of {}",
             size_and_place(&finding),
             count(total),
             count(length)

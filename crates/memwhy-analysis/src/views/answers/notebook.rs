@@ -92,7 +92,7 @@ fn users_other_names<'a>(output: Held<'a>) -> Vec<&'a str> {
 fn explain_outputs(finding: &mut Finding, owners: &[Held]) {
     let mut owners = owners.to_vec();
     owners.sort_by_key(|owner| std::cmp::Reverse(owner.bytes()));
-    finding.summary += " is results that the notebook has shown";
+    finding.summary += " is kept by the notebook, as the outputs of earlier cells";
     finding.prove(
         "outputs",
         units::list(

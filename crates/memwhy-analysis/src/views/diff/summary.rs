@@ -87,7 +87,7 @@ fn doubt(diff: &Diff, after: &Analysed) -> Option<String> {
     } else if crashed && !ended_alike {
         "the later run failed".to_owned()
     } else if !after.report.processes.iter().any(|process| process.examined) {
-        "memwhy got no look inside the later run".to_owned()
+        "memwhy could not see inside the later run".to_owned()
     } else if after.report.inconclusive {
         "something in the later run went unseen or unexplained; `memwhy report` says what".to_owned()
     } else {
@@ -98,13 +98,13 @@ fn doubt(diff: &Diff, after: &Analysed) -> Option<String> {
 fn main_change(diff: &Diff) -> String {
     let mut candidates: Vec<(u64, u64, String, Vec<&RowChange>)> = Vec::new();
     for total in &diff.totals {
-        let place = if total.device == Device::HOST { "the host".to_owned() } else { total.device.to_string() };
+        let place = if total.device == Device::HOST { "in RAM".to_owned() } else { format!("on {}", total.device) };
         let rows = |rows| rows_on(rows, total.device);
         let last = total.before_bytes.abs_diff(total.after_bytes);
         candidates.push((total.before_bytes, total.after_bytes, format!("Memory on {place}"), rows(&diff.ledger)));
         let peaks = total.before_peak_bytes.zip(total.after_peak_bytes);
         if let Some((old, new)) = peaks.filter(|(old, new)| old.abs_diff(*new) / 2 > last) {
-            candidates.push((old, new, format!("The peak on {place}"), rows(&diff.peak_ledger)));
+            candidates.push((old, new, format!("The peak {place}"), rows(&diff.peak_ledger)));
         }
     }
     let in_one = candidates.iter().map(|candidate| candidate.0.abs_diff(candidate.1)).max().unwrap_or(0);
@@ -156,7 +156,7 @@ fn caveats(diff: &Diff, before: &Analysed, after: &Analysed) -> Vec<String> {
     say(&|run| run.recording.unread_bytes > 0, "is cut or damaged, so it counts as far as it could be read");
     say(
         &|run| was_run(run) && !run.report.processes.iter().any(|process| process.examined),
-        "has no look inside the program, so it has no holders and only a coarse ledger",
+        "was seen only from outside, so it has no holders and only a coarse ledger",
     );
     let has_lists = |run: &Analysed| run.recording.processes.iter().any(|each| !each.software.libraries.is_empty());
     say(
