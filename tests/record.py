@@ -1,4 +1,4 @@
-"""Records cases and their twins, for test_recordings.py. docs/architecture.md says how to add them to the tests.
+"""Records cases and their twins, for test_recordings.py. CONTRIBUTING.md says how to add them to the tests.
 
 usage: record.py FOLDER [CASE...]
 """

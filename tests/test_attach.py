@@ -1,10 +1,12 @@
 """`memwhy attach`: what it finds in a program that has been running."""
 
+import json
 import os
 import shutil
 import signal
 from pathlib import Path
 
+import mock_gpu
 import pytest
 from support import MEMWHY, MIB, ledger, machine_lacks, mib_of, problems
 from targets import LEAK, attach, attach_timed, has_probe, running, started, threads_of, wait_for
@@ -226,3 +228,14 @@ def test_a_call_that_no_thread_takes_is_withdrawn(work, python):
     assert report["inconclusive"]
     assert "ran no Python code" in " ".join(report["caveats"])
     assert ledger(report)["total_bytes"] > MIB
+
+
+def test_ps_and_top_show_what_the_process_has_on_a_gpu(work):
+    source = mock_gpu.SOURCES / "listing_nvml.c"
+    mock_gpu.compile_library(work.folder / "libnvidia-ml.so.1", source, succeeding="nvmlInit_v2 nvmlShutdown")
+    with running(work, LEAK) as target:
+        card = {"LD_LIBRARY_PATH": str(work.folder), "MOCK_PID": str(target.pid)}
+        (process,) = json.loads(work.memwhy("ps", "--json", target.pid, env=card).stdout)["processes"]
+        shown = work.memwhy("top", "--once", "--pid", target.pid, env=card).stdout
+    assert [(each["device"], each["total_bytes"]) for each in process["ledgers"][1:]] == [("cuda:1", 3072 * MIB)]
+    assert "cuda:1  3.0 GiB" in shown

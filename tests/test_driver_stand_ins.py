@@ -71,4 +71,4 @@ def test_another_librarys_gpu_and_pinned_memory_is_seen(work, keep):
     assert found == [("foreign-gpu-memory", "cuda:0", 240, 5)] * keep
     assert mib_of(ledger(report, "cuda:0"), "foreign", "libspectra.so") == 240 * keep
     assert mib_of(ledger(report), "pinned") == 24
-    assert any("NVML has no figure" in caveat for caveat in report["caveats"])
+    assert any("driver gives no figure" in caveat for caveat in report["caveats"])

@@ -1,14 +1,23 @@
 """The ways in which memwhy is installed, each doing the main job outside the checkout."""
 
+import json
 import re
 import sys
 
 import pytest
-from support import TESTS, find_python, problems
+from support import MIB, TESTS, find_python, problems
+from targets import LEAK as GROWN
+from targets import running
 
 pytestmark = pytest.mark.slow
 
 LEAK = "import time\nkept = []\nfor _ in range(60):\n    kept.append(b'1' * (2 << 20)); time.sleep(0.03)\n"
+STEPS = """
+    import sys, torch
+    model = torch.nn.Linear(8, 1024)
+    while True:
+        model(torch.ones(int(sys.argv[1]), 256, 8)).relu().sum().backward()
+"""
 
 
 def assert_installs_and_works(work, requirement, python):
@@ -19,9 +28,23 @@ def assert_installs_and_works(work, requirement, python):
     assert "problem[growing-holder]" in result.stderr
     assert [finding["holder"] for finding in problems(work.report())] == ["kept[*]"]
 
+    with running(work, GROWN, python) as target:
+        attached = work.call("env/bin/memwhy", "attach", "--for", 2, target.pid)
+    assert "store.items[*]" in attached.stdout.partition("problem[growing-holder]")[2], attached
+
+
+def assert_fits(work):
+    """The program's Python has PyTorch, and the installed memwhy's has none."""
+    options = ["--json", "--python", sys.executable, "--at", 64]
+    result = work.call("env/bin/memwhy", "fit", *options, work.write(STEPS), "{}")
+    assert result.returncode == 0, result.stderr
+    (prediction,) = json.loads(result.stdout)["predictions"]
+    assert 64 * MIB < prediction["allocated_bytes"] < 4 * 64 * MIB
+
 
 def test_pip_installs_from_git(work):
     assert_installs_and_works(work, f"git+file://{TESTS.parent}", sys.executable)
+    assert_fits(work)
 
 
 def test_the_release_files_suit_an_old_linux_and_every_python(work):
@@ -32,3 +55,4 @@ def test_the_release_files_suit_an_old_linux_and_every_python(work):
     assert max(map(int, re.findall(rb"GLIBC_2\.(\d+)", binary.read_bytes()))) <= 17
     for python in filter(None, map(find_python, ["3.10", "3.11", "3.12", "3.13", "3.14", "3.15"])):
         assert_installs_and_works(work, wheel, python)
+    assert_fits(work)

@@ -179,7 +179,13 @@ pub fn of_doubt(doubt: &Doubt) -> String {
         [] => String::new(),
         places => format!(" It was allocated at {}.", units::list(places.iter().map(Place::short))),
     };
-    format!(
-        "The ledger's `{kind}`{library} rose by {size} on {device} in process {pid}{still}, and memwhy does not know why.{lines}"
-    )
+    let place = if device == Device::HOST { "of RAM".to_owned() } else { format!("on {device}") };
+    let rise = format!("The ledger's `{kind}`{library} rose by {size} {place} in process {pid}{still}");
+    if kind == RowKind::AllocatorFree {
+        return format!(
+            "{rise}. The program has freed that memory and malloc has kept it, as happens when small tensors are kept between \
+             large ones. `memwhy try` measures settings that give it back."
+        );
+    }
+    format!("{rise}, and memwhy does not know why.{lines}")
 }

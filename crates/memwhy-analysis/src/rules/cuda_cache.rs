@@ -47,7 +47,7 @@ fn detect(observed: &Observed, verdict: &Verdict) -> Vec<Found> {
                 finding.why += &format!(" CUDA graphs need {} of it for their replays.", bytes(pools));
             }
             finding.fix = format!(
-                "Nothing, unless another process needs the room: `torch.cuda.empty_cache()` would give back {}.",
+                "No change is needed, unless another process needs the room: `torch.cuda.empty_cache()` would give back {}.",
                 bytes(releasable)
             );
             found.push(finding.into());

@@ -98,6 +98,6 @@ fn detect(observed: &Observed, _: &Verdict) -> Vec<Found> {
     );
     costs.iter().for_each(|cost| finding.prove("", format!("{}: {}{}", cost.name, bytes(cost.host), on_gpu(cost.gpu))));
     finding.why = "This is the context and the kernels. It is fixed, it is paid by each process that uses the GPU, and it is no leak.".to_owned();
-    finding.fix = "Nothing, unless there are many such processes.".to_owned();
+    finding.fix = "No change is needed, unless there are many such processes.".to_owned();
     vec![finding.into()]
 }

@@ -140,7 +140,8 @@ fn whole_models(chain: &[Held]) -> Option<u64> {
 /// The why and the fix for memory that the program means to keep. The advice keeps it too.
 fn explain_meant(name: &str, growing: &Growing, severity: Severity, advice: Option<Advice>) -> (String, String) {
     let is_note = severity == Severity::Note;
-    let opening = if is_note { "Nothing, while it fits. To need less," } else { "It needs more room than there is:" };
+    let opening =
+        if is_note { "No change is needed while it fits. To need less," } else { "It needs more room than there is:" };
     let Some(bound) = &growing.bound else {
         let why = match &growing.used_at {
             Some(place) => format!("`{name}` collects results that the program uses at {place}. It is no leak."),

@@ -97,7 +97,7 @@ fn in_walk(observed: &Observed, verdict: &Verdict, look: &Look) -> Vec<Found> {
             Some(advice) => (advice.why, advice.fix),
             None => (
                 "It was not seen to keep growing.".to_owned(),
-                format!("Nothing, while it fits. {}", smaller(suspect.named, &chain)),
+                format!("No change is needed while it fits. {}", smaller(suspect.named, &chain)),
             ),
         };
         add_keeper(observed, &suspect, &mut finding);
@@ -136,7 +136,8 @@ fn smaller(held: Held, chain: &[Held]) -> String {
             .find_map(|it| it.holder.capacity)
             .map(|bound| format!("Its bound of {bound} items could be lower.")),
     );
-    ways.push(format!("You can also keep only the part that is used, or {rest}."));
+    let opening = if ways.is_empty() { "To need less," } else { "You can also" };
+    ways.push(format!("{opening} keep only the part that is used, or {rest}."));
     ways.join(" ")
 }
 
@@ -166,7 +167,7 @@ fn libraries(observed: &Observed, verdict: &Verdict) -> Vec<Found> {
         (finding.why, finding.fix) = libraries::for_native_library(&row.label).map_or_else(
             || (
                 "The library allocated it for itself, and no Python object was found to own it.".to_owned(),
-                "Nothing, while it fits. To need less, close what the library has made once it is done with, or bound its cache.".to_owned(),
+                "No change is needed while it fits. To need less, close what the library has made once it is done with, or bound its cache.".to_owned(),
             ),
             |advice| (advice.why, advice.fix),
         );

@@ -82,6 +82,8 @@ fn explain(observed: &Observed, suspect: &Suspect, severity: Severity) -> Findin
         true => "the weights of the model that computed it",
         false => "the activations that were saved for `backward()`",
     };
+    // In RAM a detached scalar is half a cure: each is cut from a freed activation, which malloc can then not reuse.
+    let are_scalars_in_ram = finding.device == Device::HOST && tensor.holder.description.ends_with("[]");
     (finding.why, finding.fix) = match (is_one_chain, has_activations) {
         (true, false) => (
             format!("`{name}` is updated from tensors that require gradients, so its graph takes in that of every step. {only_nodes}"),
@@ -93,7 +95,11 @@ fn explain(observed: &Observed, suspect: &Suspect, severity: Severity) -> Findin
         ),
         (false, true) => (
             format!("Each tensor in `{name}` was computed with gradients on, and its graph still keeps {saved}."),
-            format!("{no_grad}{} `.detach()` or `.item()` of the result.", if no_grad.is_empty() { "Keep" } else { "Otherwise keep" }),
+            match (are_scalars_in_ram, no_grad.is_empty()) {
+                (true, _) => format!("Keep `.item()` of each, which is a plain number. {no_grad}").trim_end().to_owned(),
+                (false, true) => "Keep `.detach()` or `.item()` of the result.".to_owned(),
+                (false, false) => format!("{no_grad}Otherwise keep `.detach()` or `.item()` of the result."),
+            },
         ),
         (false, false) => (
             format!("Each tensor in `{name}` still has its `grad_fn`, and so the nodes of the whole step that made it. {only_nodes}"),

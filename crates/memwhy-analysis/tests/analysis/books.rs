@@ -15,7 +15,7 @@ fn without_holders(mut recording: Recording) -> Recording {
 fn a_row_that_rose_with_no_holder_is_a_doubt_that_names_its_lines() {
     let report = report(without_holders(service(200, |_| 1.0).exit()));
     assert_eq!(report.headline(), Headline::Inconclusive);
-    let expected = "The ledger's `tensors` rose by 200 MiB on host in process 1 and was still rising at the end, and memwhy does not know why. It was allocated at job.py:5.";
+    let expected = "The ledger's `tensors` rose by 200 MiB of RAM in process 1 and was still rising at the end, and memwhy does not know why. It was allocated at job.py:5.";
     assert_eq!(report.caveats, [expected]);
 }
 

@@ -73,5 +73,5 @@ fn without_a_figure_from_nvml_the_ledger_says_so_and_is_not_zero() {
     let ledger = report.processes[0].ledgers.iter().find(|ledger| ledger.device == Device::cuda(0)).unwrap();
     assert_eq!((ledger.total_bytes, ledger.measure), (300 * MIB, "reserved"));
     assert!(ledger.rows.iter().all(|row| row.kind != RowKind::Context));
-    assert!(report.caveats.iter().any(|caveat| caveat.contains("NVML has no figure")));
+    assert!(report.caveats.iter().any(|caveat| caveat.contains("driver gives no figure")));
 }

@@ -144,8 +144,12 @@ pub fn account(answer: &Answer, was_to_apply: bool, width: usize) -> String {
         page.field("kept", &format!("{} before, and {after} after", bytes(before)));
         measured.peaks.iter().for_each(|peak| page.field("peak", peak));
     }
+    measured.problems_left.iter().flatten().for_each(|problem| page.field("still", problem));
+    if measured.after_bytes.is_some() && !answer.verified {
+        let patched = answer.findings.iter().filter(|it| it.change.is_some());
+        patched.for_each(|it| page.field("by hand", &it.finding.fix));
+    }
     if answer.verified {
-        measured.problems_left.iter().flatten().for_each(|problem| page.field("still", problem));
         match measured.same_output {
             Some(true) => page.field("output", "the same in both runs"),
             Some(false) => page

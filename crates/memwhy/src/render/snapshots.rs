@@ -21,7 +21,13 @@ fn read(name: &str) -> Recording {
 }
 
 fn judge(recording: Recording) -> Report {
-    analyse(&[recording], Thresholds::default())
+    let mut report = analyse(&[recording], Thresholds::default());
+    // So that no excerpt depends on which files this machine has.
+    let places = report.findings.iter_mut().flat_map(|it| it.kept_at.iter_mut().chain(&mut it.allocated_at));
+    for place in places {
+        (place.file, place.source_checksum) = (memwhy_record::file_name(&place.file).to_owned(), None);
+    }
+    report
 }
 
 fn text(report: &Report, width: usize, detail: Detail) -> String {

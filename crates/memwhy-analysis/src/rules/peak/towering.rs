@@ -46,7 +46,7 @@ fn explain(observed: &Observed, verdict: &Verdict, device: Device) -> Option<Fou
         ),
         None => (
             "They are freed as the line ends, but the machine must have room for them. It is no leak.".to_owned(),
-            "Nothing, while it fits. To need less, give this line its input in pieces, and reduce each piece before the next.".to_owned(),
+            "No change is needed while it fits. To need less, give this line its input in pieces, and reduce each piece before the next.".to_owned(),
         ),
     };
     Some(Found { finding, sites })

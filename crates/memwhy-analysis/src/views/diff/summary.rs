@@ -101,7 +101,7 @@ fn main_change(diff: &Diff) -> String {
         let place = if total.device == Device::HOST { "in RAM".to_owned() } else { format!("on {}", total.device) };
         let rows = |rows| rows_on(rows, total.device);
         let last = total.before_bytes.abs_diff(total.after_bytes);
-        candidates.push((total.before_bytes, total.after_bytes, format!("Memory on {place}"), rows(&diff.ledger)));
+        candidates.push((total.before_bytes, total.after_bytes, format!("Memory {place}"), rows(&diff.ledger)));
         let peaks = total.before_peak_bytes.zip(total.after_peak_bytes);
         if let Some((old, new)) = peaks.filter(|(old, new)| old.abs_diff(*new) / 2 > last) {
             candidates.push((old, new, format!("The peak {place}"), rows(&diff.peak_ledger)));

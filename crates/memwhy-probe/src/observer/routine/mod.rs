@@ -1,16 +1,15 @@
 //! What the probe's thread does each time that it wakes.
 
+mod readings;
+mod walks;
+
 use std::time::{Duration, SystemTime};
 
-use memwhy_record::{
-    BlindSpot, Body, Device, Look, LookReason, ModelCensus, SharedMemoryFailure, Tick, WalkEvent, WalkStage,
-};
+use memwhy_record::{Device, LookReason, Tick};
 use memwhy_system::process;
 
-use super::MIB;
 use super::copies::Copies;
 use super::cuda_costs::CudaCosts;
-use super::faults;
 use super::journal::Journal;
 use super::lease::Lease;
 use super::lulls::Lulls;
@@ -18,15 +17,13 @@ use super::pace::Pace;
 use super::peaks::Peaks;
 use super::post_mortems::PostMortems;
 use super::room::Room;
-use super::schedule::{Measure, Schedule};
-use super::settings::{Settings, begin_recording};
-use super::start_up::StartUp;
+use super::schedule::Schedule;
+use super::settings::Settings;
 use super::tracing::Tracing;
 use crate::devices::cuda::{allocator, events};
 use crate::hooks::{self, CALLBACKS};
 use crate::look::inventory::Imports;
-use crate::look::model::{self, Models};
-use crate::look::{self, Detail, Failure, Fingerprint, Gil, Outcome, Request};
+use crate::look::{Fingerprint, Gil};
 use crate::tracking::sampler::Tuner;
 use crate::tracking::{TRACKER, trace};
 
@@ -200,18 +197,6 @@ impl Observer {
         self.tracing = Some(tracing);
     }
 
-    /// `operators` are those that the failing thread is in. Of the census, the result keeps only the optimizers.
-    fn write_models(&mut self, device: Device, operators: Vec<String>) -> Option<Models> {
-        let mut models = model::take(device, self.settings.clock.now(), self.gil)?;
-        if !models.census.modules.is_empty() || !models.census.cards.is_empty() {
-            self.open_journal();
-            let optimizers = models.census.optimizers.clone();
-            let census = std::mem::replace(&mut models.census, ModelCensus { optimizers, ..ModelCensus::default() });
-            self.journal.write(Body::ModelCensus(ModelCensus { operators, ..census }));
-        }
-        Some(models)
-    }
-
     /// What can wait for a moment. Says whether a look has been asked for from outside.
     fn run_errands(&mut self, now: f64) -> bool {
         self.next_errands = now + ERRAND_INTERVAL;
@@ -220,46 +205,6 @@ impl Observer {
         self.cuda_costs.check(self.settings.clock, now - self.began, &mut self.journal);
         let request = request_time(&self.settings);
         std::mem::replace(&mut self.last_request, request) != request && request.is_some()
-    }
-
-    fn open_journal(&mut self) {
-        // A daemon outlives the process that it was forked from, and that took the recording with it.
-        if self.settings.is_alone() && self.journal.is_deferred() && !self.settings.parts_folder.exists() {
-            let _ = begin_recording(&self.settings.parts_folder.with_extension(""));
-        }
-        self.journal.open();
-    }
-
-    fn write_marks(&mut self) {
-        let marks = TRACKER.with(|tracker| std::mem::take(&mut tracker.mailbox.marks)).unwrap_or_default();
-        marks.into_iter().for_each(|mark| self.journal.write(Body::Mark(mark)));
-    }
-
-    /// For `memwhy.why`. Says whether the heap was walked.
-    pub fn look_now(&mut self) -> bool {
-        self.write_failure();
-        self.tick();
-        let walked = self.look(LookReason::Request);
-        self.tick();
-        walked
-    }
-
-    fn write_software(&mut self, imports: Imports, complete: bool) {
-        // After a fork the lock may belong to a thread that is gone.
-        let Ok(mut inventory) = self.settings.inventory.try_lock() else { return };
-        inventory.note_imports(imports);
-        inventory.note_libraries();
-        inventory.take_news(complete).into_iter().for_each(|news| self.journal.write(Body::Software(news)));
-    }
-
-    /// Runs in the thread whose allocation failed, with its frames still in place.
-    pub fn post_mortem(&mut self) {
-        self.write_failure();
-        if self.post_mortems.is_due(self.settings.clock.now()) {
-            self.tick();
-            self.write_models(self.last_refusing, model::running_operators());
-            self.look(LookReason::FailedAllocation);
-        }
     }
 
     /// The last words. A process that has done little gets no look, nor one that is as the last found it.
@@ -295,134 +240,6 @@ impl Observer {
             self.peaks.write(0.0, &mut self.journal);
         }
         self.write_software(pyo3::Python::try_attach(Imports::copy).unwrap_or_default(), true);
-    }
-
-    fn tick(&mut self) {
-        let taken = TRACKER.with(|tracker| (tracker.take_tick(), StartUp::of(tracker)));
-        let Some((mut tick, start_up)) = taken else { return };
-        start_up.measures(&tick).for_each(|(measure, lowest, highest)| self.schedule.observe(measure, lowest, highest));
-        self.schedule.note_phases(tick.phases);
-        self.pace.note_tick(&tick);
-        self.is_importing = start_up.imported > std::mem::replace(&mut self.imported, start_up.imported) + MIB / 2;
-        (tick.anonymous, tick.graphs) = (process::own_memory().anonymous, events::graphs());
-        if start_up.has_arena() && !self.is_importing {
-            let gained = start_up.beyond_tracked(&tick).saturating_sub(self.untracked_at_start);
-            self.schedule.observe(Measure::Untracked, gained, gained);
-        } else {
-            self.untracked_at_start = start_up.beyond_tracked(&tick);
-        }
-        self.last_tick = tick.clone();
-        self.journal.write(Body::Tick(tick));
-    }
-
-    /// Late in a run ticks are seconds apart, which is too long for a sudden rise to wait.
-    fn has_jumped(&self) -> bool {
-        let jumped = TRACKER.with(|tracker| {
-            let highest = self.last_tick.devices.iter().map(|level| level.highest).chain(std::iter::repeat(0));
-            tracker
-                .devices
-                .iter()
-                .zip(highest)
-                .any(|(device, highest)| device.gauge.live > highest + (64 * MIB).max(highest / 8))
-        });
-        jumped == Some(true)
-    }
-
-    fn measure_copies(&mut self) {
-        if let Some(copied) = self.copies.measure(self.settings.clock) {
-            self.schedule.observe(Measure::Copied, copied, copied);
-        }
-    }
-
-    /// Gives the device on which an allocation has failed since the last call.
-    fn write_failure(&mut self) -> Option<Device> {
-        let unwritten = TRACKER.with(|tracker| {
-            let (time, is_written) = tracker.mailbox.shared_memory_failure.as_mut()?;
-            (!std::mem::replace(is_written, true)).then_some(*time)
-        });
-        if let Some(time) = unwritten.flatten() {
-            self.open_journal();
-            self.journal.write(Body::SharedMemoryFailure(SharedMemoryFailure { time }));
-        }
-        let failure = TRACKER.with(|tracker| tracker.mailbox.failure.take())??;
-        let device = Device(failure.device);
-        (self.fingerprint, self.last_refusing) = (None, device);
-        self.open_journal();
-        self.journal.write(Body::FailedAllocation(failure));
-        Some(device)
-    }
-
-    pub fn request(&self, reason: LookReason, detail: Option<Detail>) -> Request {
-        Request {
-            reason,
-            clock: self.settings.clock,
-            inherited: self.copies.inherited,
-            detail,
-            gil: self.gil,
-            turn_file: self.settings.folders.turn_file(),
-            may_wait: self.may_wait,
-            // In any other thread the program has asked, or is ending.
-            max_pause: self.settings.max_pause.filter(|_| faults::is_own_thread()),
-        }
-    }
-
-    fn note_walk(&mut self, stage: WalkStage, headroom: u64) {
-        self.journal.write(Body::WalkEvent(WalkEvent {
-            time: self.settings.clock.now(),
-            stage: stage as i32,
-            headroom,
-        }));
-    }
-
-    /// Says whether the heap was walked.
-    fn look(&mut self, reason: LookReason) -> bool {
-        if self.settings.is_for_fit {
-            return false;
-        }
-        self.open_journal();
-        let (began, request) = (self.settings.clock.now(), self.request(reason, Some(Detail::FOR_RECORDING)));
-        self.room.looking();
-        let result = look::look(&request, |headroom| self.note_walk(WalkStage::Began, headroom));
-        let walked = matches!(&result, Ok(outcome) if outcome.look.objects > 0);
-        let gave_up = if let Err(Failure::GaveUp(gave_up)) = result { Some(gave_up.why) } else { None };
-        match result {
-            Ok(outcome) => self.write_look(outcome),
-            Err(Failure::GaveUp(gave_up)) => {
-                self.note_walk(gave_up.why, gave_up.headroom);
-                // A census takes little memory, but is of no use where an earlier look has the holders too.
-                let is_wanted = !self.has_walked && gave_up.why != WalkStage::PausedTooLong;
-                let census = is_wanted.then(|| look::look(&Request { detail: None, ..request }, |_| ()).ok());
-                census.flatten().into_iter().for_each(|outcome| self.write_look(outcome));
-            }
-            Err(Failure::Unreadable(error)) => self.journal.blind_spot(BlindSpot {
-                what: "holders".to_owned(),
-                why: format!("/proc/self cannot be read ({error})"),
-            }),
-            Err(Failure::InterpreterIsGone) => {}
-        }
-        let now = self.settings.clock.now();
-        match gave_up {
-            Some(WalkStage::PausedTooLong) => self.schedule.was_cut_short(now),
-            Some(_) => self.schedule.gave_up(began, now),
-            None => self.schedule.looked(began, now),
-        }
-        if reason == LookReason::FailedAllocation {
-            self.post_mortems.took(began, now);
-        }
-        walked
-    }
-
-    fn write_look(&mut self, outcome: Outcome) {
-        self.has_walked |= outcome.look.objects > 0;
-        self.fingerprint = outcome.fingerprint;
-        outcome.blind_spot.into_iter().for_each(|spot| self.journal.blind_spot(spot));
-        self.journal.write(Body::Look(Look { is_attached: self.settings.landing().is_some(), ..outcome.look }));
-        self.write_software(outcome.imports, false);
-        if let Some(setup) = outcome.cuda_setup {
-            self.cuda_costs.at_look(setup, &mut self.journal);
-        }
-        self.peaks.learn_names(outcome.module_names);
-        self.peaks.write(0.0, &mut self.journal);
     }
 }
 

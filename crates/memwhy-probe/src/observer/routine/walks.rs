@@ -1,0 +1,114 @@
+//! Takes a heap walk or a census of models, and records what came of it.
+
+use memwhy_record::{BlindSpot, Body, Device, Look, LookReason, ModelCensus, WalkEvent, WalkStage};
+
+use super::Observer;
+use crate::look::model::{self, Models};
+use crate::look::{self, Detail, Failure, Outcome, Request};
+use crate::observer::faults;
+
+impl Observer {
+    /// For `memwhy.why`. Says whether the heap was walked.
+    pub fn look_now(&mut self) -> bool {
+        self.write_failure();
+        self.tick();
+        let walked = self.look(LookReason::Request);
+        self.tick();
+        walked
+    }
+
+    /// Runs in the thread whose allocation failed, with its frames still in place.
+    pub fn post_mortem(&mut self) {
+        self.write_failure();
+        if self.post_mortems.is_due(self.settings.clock.now()) {
+            self.tick();
+            self.write_models(self.last_refusing, model::running_operators());
+            self.look(LookReason::FailedAllocation);
+        }
+    }
+
+    pub fn request(&self, reason: LookReason, detail: Option<Detail>) -> Request {
+        Request {
+            reason,
+            clock: self.settings.clock,
+            inherited: self.copies.inherited,
+            detail,
+            gil: self.gil,
+            turn_file: self.settings.folders.turn_file(),
+            may_wait: self.may_wait,
+            // In any other thread the program has asked, or is ending.
+            max_pause: self.settings.max_pause.filter(|_| faults::is_own_thread()),
+        }
+    }
+
+    /// `operators` are those that the failing thread is in. Of the census, the result keeps only the optimizers.
+    pub(super) fn write_models(&mut self, device: Device, operators: Vec<String>) -> Option<Models> {
+        let mut models = model::take(device, self.settings.clock.now(), self.gil)?;
+        if !models.census.modules.is_empty() || !models.census.cards.is_empty() {
+            self.open_journal();
+            let optimizers = models.census.optimizers.clone();
+            let census = std::mem::replace(&mut models.census, ModelCensus { optimizers, ..ModelCensus::default() });
+            self.journal.write(Body::ModelCensus(ModelCensus { operators, ..census }));
+        }
+        Some(models)
+    }
+
+    fn note_walk(&mut self, stage: WalkStage, headroom: u64) {
+        self.journal.write(Body::WalkEvent(WalkEvent {
+            time: self.settings.clock.now(),
+            stage: stage as i32,
+            headroom,
+        }));
+    }
+
+    /// Says whether the heap was walked.
+    pub(super) fn look(&mut self, reason: LookReason) -> bool {
+        if self.settings.is_for_fit {
+            return false;
+        }
+        self.open_journal();
+        let (began, request) = (self.settings.clock.now(), self.request(reason, Some(Detail::FOR_RECORDING)));
+        self.room.looking();
+        let result = look::look(&request, |headroom| self.note_walk(WalkStage::Began, headroom));
+        let walked = matches!(&result, Ok(outcome) if outcome.look.objects > 0);
+        let gave_up = if let Err(Failure::GaveUp(gave_up)) = result { Some(gave_up.why) } else { None };
+        match result {
+            Ok(outcome) => self.write_look(outcome),
+            Err(Failure::GaveUp(gave_up)) => {
+                self.note_walk(gave_up.why, gave_up.headroom);
+                // A census takes little memory, but is of no use where an earlier look has the holders too.
+                let is_wanted = !self.has_walked && gave_up.why != WalkStage::PausedTooLong;
+                let census = is_wanted.then(|| look::look(&Request { detail: None, ..request }, |_| ()).ok());
+                census.flatten().into_iter().for_each(|outcome| self.write_look(outcome));
+            }
+            Err(Failure::Unreadable(error)) => self.journal.blind_spot(BlindSpot {
+                what: "holders".to_owned(),
+                why: format!("/proc/self cannot be read ({error})"),
+            }),
+            Err(Failure::InterpreterIsGone) => {}
+        }
+        let now = self.settings.clock.now();
+        match gave_up {
+            Some(WalkStage::PausedTooLong) => self.schedule.was_cut_short(now),
+            Some(_) => self.schedule.gave_up(began, now),
+            None => self.schedule.looked(began, now),
+        }
+        if reason == LookReason::FailedAllocation {
+            self.post_mortems.took(began, now);
+        }
+        walked
+    }
+
+    fn write_look(&mut self, outcome: Outcome) {
+        self.has_walked |= outcome.look.objects > 0;
+        self.fingerprint = outcome.fingerprint;
+        outcome.blind_spot.into_iter().for_each(|spot| self.journal.blind_spot(spot));
+        self.journal.write(Body::Look(Look { is_attached: self.settings.landing().is_some(), ..outcome.look }));
+        self.write_software(outcome.imports, false);
+        if let Some(setup) = outcome.cuda_setup {
+            self.cuda_costs.at_look(setup, &mut self.journal);
+        }
+        self.peaks.learn_names(outcome.module_names);
+        self.peaks.write(0.0, &mut self.journal);
+    }
+}
