@@ -5,7 +5,7 @@ use memwhy_report::units::bytes;
 use super::{Detector, Rule};
 use crate::attribution::{Found, Verdict};
 use crate::evidence::{Held, HolderTree, Observed};
-use crate::step::Step;
+use crate::step::{Room, Step};
 
 pub static CAUSE: Cause = Cause {
     name: "cuda-fragmentation",
@@ -63,8 +63,10 @@ fn detect(observed: &Observed, verdict: &Verdict) -> Vec<Found> {
     {
         let held = owner.narrowed(Held::bytes);
         finding.holder = Some(held.to_path()).filter(|_| !observed.run.recording.is_snapshot);
-        finding.prove("pinned by", format!("{} blocks of {} in all", held.holder.members, bytes(held.bytes())));
+        finding
+            .prove("pinned by", format!("{} live blocks, which come to {}", held.holder.members, bytes(held.bytes())));
     }
+    Room::of_gpu(observed, device).inspect(|room| finding.prove("room", room.in_words()));
     step.inspect(|step| step.add_figures(&mut finding));
     finding.why = "PyTorch takes GPU memory in large segments, and can give one back only when all of it is free. These small, long-lived tensors each keep a much larger segment.".to_owned();
     let reorder =
@@ -72,7 +74,10 @@ fn detect(observed: &Observed, verdict: &Verdict) -> Vec<Found> {
     finding.fix = if observed.run.has_expandable_segments() {
         format!("Allocate the {reorder}")
     } else {
-        format!("Run with `{}`. Or allocate the {reorder}", observed.run.expandable_segments_setting())
+        format!(
+            "Run with the environment variable `{}`. Or allocate the {reorder}",
+            observed.run.expandable_segments_setting()
+        )
     };
     vec![finding.into()]
 }

@@ -42,7 +42,7 @@ pub(super) static RULE: Rule = Rule {
 };
 
 const GRADIENT_CYCLE: &str = "`backward(create_graph=True)` makes such a cycle, from a tensor to its `.grad` to the graph and back. Use \
-    `torch.autograd.grad(..., create_graph=True)` instead, or set `.grad = None` when the gradient has been used.";
+    `torch.autograd.grad(..., create_graph=True)` instead, which returns the gradients and does not fill `.grad`. Or set `.grad = None` when the gradient has been used.";
 const CONTEXT_CYCLE: &str = "In a custom `Function`, pass tensors to `ctx.save_for_backward` rather than setting them on `ctx`; and keep a hook \
     from referring to its own tensor.";
 const NATIVE_CACHE: &str = "Look at what the call on this line passes its tensors to: an extension that keeps them needs its cache cleared or bounded.";

@@ -92,7 +92,7 @@ fn explain(observed: &Observed, look: &Look) -> (String, String) {
     let threshold = match is_set("MALLOC_MMAP_THRESHOLD_") {
         true => "",
         false => {
-            "`MALLOC_MMAP_THRESHOLD_=65536` makes blocks above that size go straight back; `memwhy try` measures it and others. "
+            "Run with the environment variable `MALLOC_MMAP_THRESHOLD_=65536`, so that freed blocks of more bytes than that go straight back; `memwhy try` measures it and others. "
         }
     };
     if in_threads > look.resident_in(Region::AllocatorFree) / 2 && !is_set("MALLOC_ARENA_MAX") {

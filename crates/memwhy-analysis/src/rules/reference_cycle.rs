@@ -82,7 +82,7 @@ fn explain(observed: &Observed, suspect: &Suspect, severity: Severity) -> Findin
             .to_owned()
     } else {
         format!(
-            "Make the last link of `{links}` weak (`weakref.ref`), or set it to None when the object is done with. Failing that, call `gc.collect()` after each step."
+            "Make the last link of `{links}` weak: store `weakref.ref` of the object there, and call that to get the object. Or set that link to None when the object is done with. Failing that, call `gc.collect()` after each step."
         )
     };
     finding

@@ -81,8 +81,11 @@ impl Step<'_> {
 
     fn advice_on_batch(&self, batch: u64) -> String {
         let Some(present) = self.setup.batch else {
-            let accumulate =
-                if self.setup.trains { ", and accumulate the gradients of several for each update" } else { "" };
+            let accumulate = if self.setup.trains {
+                ", and accumulate the gradients of several batches for each update"
+            } else {
+                ""
+            };
             return format!("Use a batch that is at most {batch}% of the present one{accumulate}.");
         };
         let steps = present.div_ceil(batch).saturating_mul(self.setup.accumulation);
@@ -95,7 +98,7 @@ impl Step<'_> {
                 format!("Use a batch of {batch}, and give the Trainer `accumulate_grad_batches={steps}`.")
             }
             (Framework::Plain, true) => format!(
-                "Use a batch of {batch} rather than {present}, and accumulate the gradients of {steps} for each update."
+                "Use a batch of {batch} rather than {present}, and accumulate the gradients of {steps} batches for each update."
             ),
             (_, false) => format!("Use a batch of {batch} rather than {present}."),
         }

@@ -102,11 +102,9 @@ pub fn write(page: &mut Page, process: &ProcessReport, name_it: bool, in_full: i
             .iter()
             .find(|peak| peak.device == ledger.device && peak.bytes as i64 > tensors_now + 32 * MIB as i64);
         if let Some(peak) = tensor_peak {
-            page.wrapped(
-                "  ",
-                2,
-                &format!("Tensors and arrays peaked at {}: {}.", bytes(peak.bytes), parts(&peak.by_role, 6)),
-            );
+            let has_roles = peak.by_role.iter().any(|part| part.name != "other" && part.bytes >= MIB);
+            let roles = if has_roles { format!(": {}", parts(&peak.by_role, 6)) } else { String::new() };
+            page.wrapped("  ", 2, &format!("Tensors and arrays peaked at {}{roles}.", bytes(peak.bytes)));
         }
     }
 }
@@ -128,6 +126,18 @@ fn write_rows(page: &mut Page, ledger: &Ledger) {
             }
             labels += &item;
         }
-        page.line(if labels.is_empty() { lead } else { lead + &paint(DIM, &labels) });
+        let fits = |gloss: &&str| lead.len() + gloss.len() <= page.width;
+        let remark = if labels.is_empty() { gloss(kind).filter(fits).unwrap_or_default() } else { &labels };
+        page.line(if remark.is_empty() { lead } else { lead + &paint(DIM, remark) });
+    }
+}
+
+/// For the rows whose names mean nothing to a newcomer.
+fn gloss(kind: RowKind) -> Option<&'static str> {
+    match kind {
+        RowKind::AllocatorFree => Some("freed, and kept by malloc"),
+        RowKind::NativeHeap => Some("C and C++ libraries' own"),
+        RowKind::Context => Some("CUDA's own overhead"),
+        _ => None,
     }
 }

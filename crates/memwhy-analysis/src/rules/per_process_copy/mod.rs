@@ -128,7 +128,7 @@ fn explain(run: &Run, group: &[Copy]) -> Option<Finding> {
     let mut finding =
         first.process.finding(&CAUSE, if is_problem { Severity::Problem } else { Severity::Note }, Device::HOST, spare);
     finding.summary = format!(
-        "{} is in spare copies: {count} processes each have the same {}",
+        "{} is in spare copies: {count} processes each have the same {}, where one would do",
         size_and_place(&finding),
         bytes(first.bytes)
     );
