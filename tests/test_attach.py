@@ -174,8 +174,8 @@ def test_a_loop_on_the_gpu_has_its_holder_its_line_and_its_ledger(work, mock_car
 def test_root_reaches_a_process_elsewhere(work, place):
     if os.geteuid() != 0 or work.call("unshare", "-pfm", "true").returncode or not shutil.which("setpriv"):
         machine_lacks("root, with namespaces")
-    # The program's file is only in the container's own /tmp.
-    move = 'text=$(cat program.py) && mount -t tmpfs none /tmp && cd /tmp && echo "$text" > program.py && exec "$@"'
+    # The program's file is only in the container's own /tmp, and is older than its process.
+    move = 'text=$(cat program.py) && mount -t tmpfs none /tmp && cd /tmp && echo "$text" > program.py && "$@"; :'
     as_nobody = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
     prefix = ["unshare", "-m", *(["-pf", "--mount-proc"] if place == "a container" else []), "sh", "-c", move, "sh"]
     with running(work, LEAK, "/usr/bin/python3", [*prefix, *as_nobody]) as target:

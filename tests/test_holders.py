@@ -240,7 +240,7 @@ def test_why_tells_a_walk_that_found_nothing_from_no_walk(work):
     work.run("--", sys.executable, "-c", "pass")
     assert work.memwhy("why", "run.memwhy").stdout == "Nothing holds half a MiB or more.\n"
     work.run("--", "true")
-    assert "no heap walk" in work.memwhy("why", "run.memwhy").stdout
+    assert "were never examined" in work.memwhy("why", "run.memwhy").stdout
 
 
 def test_the_last_look_comes_before_the_teardown_after_a_quick_rise(work):

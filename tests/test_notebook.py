@@ -50,7 +50,8 @@ def test_a_shown_result_is_found_in_out_and_the_advice_frees_it(notebook):
     notebook.run("del batch")
     verdict = notebook.verdict()
     assert (
-        "problem[growing-holder]: 300 MiB on the host is results that the notebook has shown held by Out[3]" in verdict
+        "problem[growing-holder]: 300 MiB of RAM is kept by the notebook, as the outputs of earlier cells held by Out[3]"
+        in verdict
     )
     assert "at In[2]:3, in __init__() 3 | self.data = bytes([1]) * (300 << 20)" in verdict
     notebook.run(verdict.split("fix Run `")[1].split("`")[0])
@@ -60,7 +61,7 @@ def test_a_shown_result_is_found_in_out_and_the_advice_frees_it(notebook):
 def test_the_last_error_is_found_to_keep_its_frames_and_the_advice_frees_them(notebook):
     notebook.run("def train():\n    activations = bytes([1]) * (300 << 20)\n    raise MemoryError\ntrain()", "error")
     verdict = notebook.verdict()
-    assert "problem[traceback-holds-frames]: 300 MiB on the host belongs to the call that last failed" in verdict
+    assert "problem[traceback-holds-frames]: 300 MiB of RAM belongs to the call that last failed" in verdict
     assert "at In[2]:2, in train()" in verdict
     notebook.run(verdict.split("fix Run `")[1].split("`")[0], "error")
     notebook.run("import gc; gc.collect();")

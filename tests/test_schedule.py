@@ -32,7 +32,7 @@ def test_a_small_models_warm_up_brings_no_look(work):
 def test_a_warm_up_of_slow_steps_brings_no_look(work):
     source = """
         import time, torch
-        model = torch.nn.Sequential(*(torch.nn.Linear(512, 512, bias=False) for _ in range(11)))
+        model = torch.nn.Sequential(*(torch.nn.Linear(512, 512, bias=False) for _ in range(9)))
         for layer in model:
             layer.register_forward_hook(lambda *_: time.sleep(0.15))
         optimizer = torch.optim.Adam(model.parameters())

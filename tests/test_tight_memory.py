@@ -55,10 +55,12 @@ def test_an_allocation_waits_for_the_walk_that_has_its_address_space(work):
         import gc, os, resource, time
         gc.disable()
         rows = [[] for _ in range(2_000_000)]
-        time.sleep(2)
         def mapped():
             return int(open("/proc/self/statm").read().split()[0]) * 4096
-        at_rest = mapped()
+        # The growth brings walks of its own.
+        at_rest = min(time.sleep(0.01) or mapped() for _ in range(300))
+        while mapped() > at_rest + (20 << 20):
+            time.sleep(0.01)
         resource.setrlimit(resource.RLIMIT_AS, (at_rest + (800 << 20), -1))
         open(os.environ["MEMWHY_PARTS"] + "/walk.request", "w").close()
         deadline = time.monotonic() + 20

@@ -99,7 +99,7 @@ pub(super) fn write_opening(page: &mut Page, report: &Report) {
         } else if outcome.limit.as_ref().is_some_and(HostLimit::is_rays) && outcome.killed_for_memory {
             format!("Ray killed a worker{after}{limit}")
         } else if outcome.killed_for_memory {
-            format!("the kernel killed a process for lack of RAM{after}{limit}")
+            format!("the kernel's out-of-memory killer ended a process{after}{limit}")
         } else {
             format!("{} had no room for an allocation{after}", super::place_of(device))
         };
