@@ -1,6 +1,6 @@
 //! What `fit` has found. Serialized, it is the public JSON.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use memwhy_record::{Device, Phase, Site, file_name};
 use memwhy_report::{Part, as_text};
@@ -152,6 +152,21 @@ impl Search {
             peak_by_line,
             caveats: self.caveats(largest, is_search && usage.device() == Device::HOST),
         }))
+    }
+
+    /// Predictions at even steps across all the sizes that `answer` speaks of, and its own, by size.
+    pub fn curve(&self, answer: &Answer) -> Vec<Need> {
+        const POINTS: u64 = 40;
+        let Some(model) = Model::fit(&self.runs) else { return Vec::new() };
+        let (step, (fitting, failing)) = (self.question.step, self.known_range());
+        let named = answer.runs.iter().chain(&answer.predictions).map(|need| need.size);
+        let most = named.clone().max().unwrap_or(step);
+        let even = (1..=POINTS).map(|point| (most * point / POINTS / step * step).max(step));
+        let predict = |size: u64| {
+            let usage = model.predict_with(if size <= fitting { Luck::Good } else { Luck::Bad }, size, self.bounds());
+            Need::predicted(size, Usage { fits: usage.fits && failing.is_none_or(|failing| size < failing), ..usage })
+        };
+        named.chain(even).collect::<BTreeSet<u64>>().into_iter().map(predict).collect()
     }
 
     /// Whether real runs have come as near to the answer as they are meant to.

@@ -239,6 +239,7 @@ impl Check {
                 holding.extension_objects,
             ]);
             check.origins(&holding.origins);
+            check.each(&holding.layers, |check, layer| check.sizes([layer.bytes]));
         });
     }
 

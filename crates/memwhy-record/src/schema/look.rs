@@ -153,6 +153,17 @@ pub struct Holding {
     /// Instances of extension types, which may own native memory that the walk cannot follow.
     #[prost(uint64, tag = "11")]
     pub extension_objects: u64,
+    /// Where the members are the numbered children of a module, as in a `Sequential`: `buffers` by that number.
+    #[prost(message, repeated, tag = "12")]
+    pub layers: Vec<Layer>,
+}
+
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct Layer {
+    #[prost(uint32, tag = "1")]
+    pub number: u32,
+    #[prost(uint64, tag = "2")]
+    pub bytes: u64,
 }
 
 /// When and where some memory was allocated, from the tracked blocks in it.

@@ -8,6 +8,7 @@ use memwhy_fit::{Ending, HostRoom, LimitKind, Question, Run, Search};
 use memwhy_record::Recording;
 use memwhy_system::limits::Limits;
 
+use super::output::{Form, Output};
 use super::{last_lines, read_recording, seconds, tell};
 use crate::progress;
 use crate::render::{self, Stream};
@@ -40,6 +41,9 @@ pub struct Arguments {
     /// Print JSON
     #[arg(long)]
     json: bool,
+    /// Also write a page that works offline, with the curve of memory against size
+    #[arg(long, value_name = "OUT")]
+    html: Option<PathBuf>,
 }
 
 const EXAMPLES: &str = "\
@@ -68,6 +72,7 @@ pub fn main(arguments: Arguments, words: Vec<OsString>) -> Result<u8> {
     ensure!(arguments.max >= arguments.step, "--max is below --step, which leaves no size to run; raise --max");
     let program_at = |size| Program::from_words(at_size(&words, size), arguments.python.as_deref());
     program_at(arguments.step)?;
+    let page = arguments.html.as_deref().map(|path| Output::new(path, "--html", &words, Form::PAGE)).transpose()?;
     let folder =
         tempfile::tempdir().context("cannot make a temporary folder; set TMPDIR to one that you can write to")?;
     let rerun = Rerun::new(Duration::try_from_secs_f64(arguments.time_limit).ok().filter(|limit| !limit.is_zero()))?;
@@ -105,6 +110,10 @@ pub fn main(arguments: Arguments, words: Vec<OsString>) -> Result<u8> {
             let text =
                 if arguments.json { render::json(&answer)? } else { render::fit::answer(&answer, Stream::Out.width()) };
             Stream::Out.print(&text)?;
+            if let Some(page) = page {
+                let command = words.iter().map(|word| word.to_string_lossy().into_owned()).collect();
+                page.write(render::html::fit(&answer, search.curve(&answer), command)?.as_bytes())?;
+            }
         }
         Some(Err(refusal)) if interruption.is_none() => {
             tell(&render::trials::last_words(&first_failure));

@@ -124,19 +124,17 @@ pub fn answer(answer: &Answer, width: usize) -> String {
         page.field("checked", &format!("at {size}, which the model had not seen, it was off by {error:+.1}%"));
     }
     page.gap();
-    if answer.method == Method::RealRuns {
-        let rest = if answer.verified { "real runs found the answer" } else { "the predictions are rough" };
-        page.wrapped(
-            &format!("{}: ", paint(YELLOW, "caveat")),
-            2,
-            &format!("The runs' allocations do not line up, so {rest}."),
-        );
-    }
-    answer.caveats.iter().for_each(|caveat| page.wrapped(&format!("{}: ", paint(YELLOW, "caveat")), 2, caveat));
+    caveats(answer).iter().for_each(|caveat| page.wrapped(&format!("{}: ", paint(YELLOW, "caveat")), 2, caveat));
     page.finish().trim_end().to_owned() + "\n"
 }
 
-fn write_headline(page: &mut Page, answer: &Answer) {
+pub(super) fn caveats(answer: &Answer) -> Vec<String> {
+    let rest = if answer.verified { "real runs found the answer" } else { "the predictions are rough" };
+    let of_method = (answer.method == Method::RealRuns).then(|| format!("The runs' allocations do not line up, so {rest}."));
+    of_method.into_iter().chain(answer.caveats.iter().cloned()).collect()
+}
+
+pub(super) fn write_headline(page: &mut Page, answer: &Answer) {
     let limit = limit_in_words(answer);
     match answer.largest {
         Some(size) if answer.verified => {
@@ -165,7 +163,7 @@ fn write_headline(page: &mut Page, answer: &Answer) {
 }
 
 /// A line or a parabola through the three largest sizes, for the reader to work with.
-fn formula(answer: &Answer) -> Option<String> {
+pub(super) fn formula(answer: &Answer) -> Option<String> {
     let mut points: Vec<&Need> = answer.predictions.iter().chain(&answer.runs).filter(|it| !is_cut_short(it)).collect();
     points.sort_by_key(|need| need.size);
     let top = points.last()?;

@@ -1,4 +1,4 @@
-//! What is known between looks: RSS from the sweeps, and live bytes by line from the ticks.
+//! What is known between readings: RSS from the sweeps, and live bytes by line from the ticks.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -7,7 +7,7 @@ use memwhy_record::{Device, Process, Site, SiteKind, Tick};
 use memwhy_report::Place;
 use serde::Serialize;
 
-use super::{Places, rounded};
+use super::{Column, Places, rounded};
 use crate::evidence::Observed;
 
 const MOST_LINES: usize = 9;
@@ -35,6 +35,8 @@ pub struct Allocated {
     pub highest: Vec<u64>,
     /// Largest first.
     pub lines: Vec<Line>,
+    /// Times of heap walks, each with what every one of `lines` had at that very moment.
+    pub at_walks: Vec<(f64, Vec<u64>)>,
 }
 
 #[derive(Serialize)]
@@ -101,7 +103,8 @@ pub fn placeless(site: &Site) -> String {
     }
 }
 
-pub fn allocated(observed: &Observed, device: Device, places: &mut Places, points: usize) -> Option<Allocated> {
+/// `at_walks` is for those of `columns` that are heap walks.
+pub fn allocated(observed: &Observed, device: Device, places: &mut Places, columns: &[Column], points: usize) -> Option<Allocated> {
     let process = observed.process;
     let mut origins: BTreeMap<Origin, usize> = BTreeMap::new();
     let mut origin_of: BTreeMap<u32, usize> = BTreeMap::new();
@@ -137,7 +140,16 @@ pub fn allocated(observed: &Observed, device: Device, places: &mut Places, point
     let mut ranked: Vec<_> = origins.into_iter().map(|(origin, index)| (height(index), index, origin)).collect();
     ranked.sort_by_key(|line| std::cmp::Reverse(line.0));
     let least = ranked.first().map_or(0, |line| line.0 / LEAST_SHARE);
-    for (_, index, origin) in ranked.into_iter().take(MOST_LINES).filter(|line| line.0 > least) {
+    ranked.truncate(MOST_LINES);
+    ranked.retain(|line| line.0 > least);
+    for walk in observed.walks().filter(|walk| columns.iter().any(|column| column.seconds == rounded(walk.time))) {
+        let of_line = |index: usize| {
+            let sites = walk.site_bytes.iter().filter(|site| origin_of.get(&site.site) == Some(&index));
+            sites.fold(0u64, |sum, site| sum.saturating_add(site.bytes))
+        };
+        curve.at_walks.push((rounded(walk.time), ranked.iter().map(|line| of_line(line.1)).collect()));
+    }
+    for (_, index, origin) in ranked {
         let (name, place) = match origin {
             Origin::Place(place) => (place.short(), Some(places.of_place(place))),
             Origin::Other(name) => (name, None),

@@ -11,8 +11,8 @@ use crate::evidence::Observed;
 #[serde(rename_all = "lowercase")]
 pub enum EventKind {
     Mark,
-    /// A refused allocation that the program outlived.
-    Refusal,
+    /// A failed allocation that the program outlived.
+    Failure,
     Death,
 }
 
@@ -38,10 +38,11 @@ pub fn of(observed: &Observed, most: usize) -> (Vec<Event>, usize) {
             && !run.outcome.killed_for_memory
             && run.outcome.out_of_memory.is_some();
         let place = observed.place_of(failure.site).map_or(String::new(), |place| format!(" at {}", place.short()));
-        let refusal = format!("{device} refused {}{place}", units::bytes(failure.bytes));
+        let memory = if device == Device::HOST { "of RAM".to_owned() } else { format!("on {device}") };
+        let failed = format!("failed allocation of {} {memory}{place}", units::bytes(failure.bytes));
         events.push(match was_fatal {
-            true => event(EventKind::Death, failure.time, format!("out of memory: {refusal}")),
-            false => event(EventKind::Refusal, failure.time, refusal),
+            true => event(EventKind::Death, failure.time, format!("out of memory: {failed}")),
+            false => event(EventKind::Failure, failure.time, failed),
         });
     }
     for kill in run.recording.kills.iter().filter(|kill| kill.victims.contains(&process.pid)) {

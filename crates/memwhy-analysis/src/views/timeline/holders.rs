@@ -28,9 +28,8 @@ pub struct Node {
     pub parent: Option<usize>,
     /// What this adds to its parent's path.
     pub step: String,
-    /// `namespace`, `tensor`, `array`, `graph`, `garbage`, `object`, or `unheld` for blocks that no object holds.
-    pub kind: &'static str,
-    /// With a tensor's dtype and shape.
+    pub kind: NodeKind,
+    /// Of the largest member alone, with a tensor's dtype and shape.
     pub description: String,
     pub members: u64,
     pub bytes: u64,
@@ -39,10 +38,41 @@ pub struct Node {
     pub also_held_by: Vec<String>,
     /// The places that allocated most of it, each with its estimated bytes.
     pub places: Vec<(usize, u64)>,
-    /// When its oldest, middle and newest bytes were allocated.
-    pub born: Option<[f64; 3]>,
+    /// When its oldest and its newest bytes were allocated.
+    pub born: Option<(f64, f64)>,
     /// Innermost first.
     pub native_stack: Vec<String>,
+    /// For blocks that no object holds: the native library that allocated them.
+    pub library: Option<String>,
+    /// If the members are a module's numbered children: each number, with the bytes of its tensors.
+    pub layers: Vec<(u32, u64)>,
+}
+
+#[derive(Clone, Copy, Default, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum NodeKind {
+    Namespace,
+    Tensor,
+    Array,
+    Graph,
+    Garbage,
+    Object,
+    /// Blocks that no object holds.
+    #[default]
+    Unheld,
+}
+
+/// The sites of unheld blocks that share a library and a line, largest first.
+struct Source<'a> {
+    library: Option<&'a str>,
+    line: String,
+    sites: Vec<(&'a Unheld, &'a Site)>,
+}
+
+impl Source<'_> {
+    fn bytes(&self) -> u64 {
+        self.sites.iter().fold(0, |sum, (unheld, _)| sum.saturating_add(unheld.resident))
+    }
 }
 
 pub fn walks(observed: &Observed, device: Device, places: &mut Places, detail: Detail) -> Vec<Walk> {
@@ -61,15 +91,15 @@ pub fn walks(observed: &Observed, device: Device, places: &mut Places, detail: D
     walks.filter(|walk| !walk.holders.is_empty()).collect()
 }
 
-fn kind_of(held: Held, is_snapshot: bool) -> &'static str {
+fn kind_of(held: Held, is_snapshot: bool) -> NodeKind {
     match held.kind() {
-        HolderKind::Globals | HolderKind::Locals => "namespace",
-        _ if is_snapshot => "tensor",
-        HolderKind::GarbageCycle | HolderKind::NativeCycle => "garbage",
-        HolderKind::AutogradGraph => "graph",
-        HolderKind::Tensor => "tensor",
-        HolderKind::Array => "array",
-        HolderKind::Object | HolderKind::Container | HolderKind::Traceback | HolderKind::NativeRoot => "object",
+        HolderKind::Globals | HolderKind::Locals => NodeKind::Namespace,
+        _ if is_snapshot => NodeKind::Tensor,
+        HolderKind::GarbageCycle | HolderKind::NativeCycle => NodeKind::Garbage,
+        HolderKind::AutogradGraph => NodeKind::Graph,
+        HolderKind::Tensor => NodeKind::Tensor,
+        HolderKind::Array => NodeKind::Array,
+        HolderKind::Object | HolderKind::Container | HolderKind::Traceback | HolderKind::NativeRoot => NodeKind::Object,
     }
 }
 
@@ -103,7 +133,8 @@ impl Describer<'_> {
                 bytes,
                 exclusive: Some(held.holding.exclusive).filter(|_| !held.is_namespace()),
                 also_held_by: if is_shared { held.holder.also_held_by.clone() } else { Vec::new() },
-                ..self.with_origins(held.holding.origins.as_ref())
+                layers: held.holding.layers.iter().map(|layer| (layer.number, layer.bytes)).collect(),
+                ..self.with_origins(held.holding.origins.as_slice())
             });
         }
         nodes
@@ -122,33 +153,57 @@ impl Describer<'_> {
         if found.is_empty() {
             return;
         }
+        let total = |sources: &[Source]| sources.iter().fold(0u64, |sum, source| sum.saturating_add(source.bytes()));
+        let mut sources = self.sources(found);
         let root = nodes.len();
-        nodes.push(Node {
-            step: "held by no Python object".to_owned(),
-            kind: "unheld",
-            bytes: found.iter().fold(0, |sum, (unheld, _)| sum.saturating_add(unheld.resident)),
-            ..Node::default()
-        });
-        for (unheld, site) in found.into_iter().take(most) {
-            nodes.push(Node {
-                parent: Some(root),
-                step: match site.kind() {
-                    SiteKind::Native if !site.library.is_empty() => site.library.clone(),
-                    _ => observed.place_of(site.id).map_or_else(|| placeless(site), |place| place.short()),
-                },
-                kind: "unheld",
-                description: if site.kind() == SiteKind::Tensor { "tensors" } else { "blocks" }.to_owned(),
-                bytes: unheld.resident,
-                native_stack: native_stack(unheld),
-                ..self.with_origins(unheld.origins.as_ref())
-            });
+        nodes.push(Node { step: "held by no Python object".to_owned(), bytes: total(&sources), ..Node::default() });
+        sources.truncate(most);
+        sources.sort_by_key(|source| source.library);
+        for of_library in sources.chunk_by(|one, next| one.library == next.library) {
+            let mut parent = root;
+            if let Some(library) = of_library[0].library {
+                parent = nodes.len();
+                let step = library.to_owned();
+                nodes.push(Node { parent: Some(root), step, bytes: total(of_library), ..self.of_sources(of_library) });
+            }
+            // A library with one line is one box.
+            for source in of_library.chunks(1).filter(|_| parent == root || of_library.len() > 1) {
+                let step = source[0].line.clone();
+                nodes.push(Node { parent: Some(parent), step, bytes: total(source), ..self.of_sources(source) });
+            }
         }
     }
 
-    fn with_origins(&mut self, origins: Option<&Origins>) -> Node {
-        let Some(origins) = origins else { return Node::default() };
+    /// Largest first. One line has many sites, since they differ in their phase and their outer frames.
+    fn sources<'a>(&self, found: Vec<(&'a Unheld, &'a Site)>) -> Vec<Source<'a>> {
+        let mut by_name: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for (unheld, site) in found {
+            let library = Some(site.library.as_str()).filter(|name| site.kind() == SiteKind::Native && !name.is_empty());
+            let line = self.observed.place_of(site.id).map_or_else(|| placeless(site), |place| place.short());
+            by_name.entry((library, line)).or_default().push((unheld, site));
+        }
+        let mut sources: Vec<Source> =
+            by_name.into_iter().map(|((library, line), sites)| Source { library, line, sites }).collect();
+        sources.sort_by_key(|source| std::cmp::Reverse(source.bytes()));
+        sources
+    }
+
+    fn of_sources(&mut self, sources: &[Source]) -> Node {
+        let sites = || sources.iter().flat_map(|source| &source.sites);
+        let are_tensors = sites().all(|(_, site)| site.kind() == SiteKind::Tensor);
+        let origins: Vec<Origins> = sites().filter_map(|(unheld, _)| unheld.origins.clone()).collect();
+        Node {
+            description: if are_tensors { "tensors" } else { "blocks" }.to_owned(),
+            library: sources[0].library.map(str::to_owned),
+            native_stack: native_stack(sources[0].sites[0].0),
+            ..self.with_origins(&origins)
+        }
+    }
+
+    fn with_origins(&mut self, origins: &[Origins]) -> Node {
+        let bytes = origins.iter().fold(0u64, |sum, each| sum.saturating_add(each.bytes));
         let mut by_place: BTreeMap<usize, u64> = BTreeMap::new();
-        for site in origins.sites.iter().filter(|site| site.bytes >= origins.bytes / 50) {
+        for site in origins.iter().flat_map(|each| &each.sites).filter(|site| site.bytes >= bytes / 50) {
             let place = self
                 .place_of_site
                 .entry(site.site)
@@ -160,13 +215,13 @@ impl Describer<'_> {
         let mut places: Vec<(usize, u64)> = by_place.into_iter().collect();
         places.sort_by_key(|place| std::cmp::Reverse(place.1));
         places.truncate(MOST_PLACES);
-        let births = &origins.births;
-        let born = births.len().checked_sub(1).map(|last| [0, last / 2, last].map(|at| rounded(births[at].into())));
+        let births = origins.iter().flat_map(|each| &each.births).map(|&birth| rounded(birth.into()));
+        let born = births.clone().reduce(f64::min).zip(births.reduce(f64::max));
         Node { places, born, ..Node::default() }
     }
 }
 
-/// A block can be missed as a look joins blocks to objects. It then has a holder and seems unheld too, which shows as
+/// A block can be missed as a walk joins blocks to objects. It then has a holder and seems unheld too, which shows as
 /// more tensors than PyTorch's allocator counts, or on the host as more than is resident.
 fn drop_if_counted_twice(unheld: &mut Vec<(&Unheld, &Site)>, held: &[Node], look: &Look, device: Device) {
     let is_active = |part: &&Resident| matches!(part.region(), Region::Tensors | Region::Workspaces);

@@ -1,11 +1,12 @@
 //! What the page and the trace draw: each process over time, its holders and its peak.
 //!
-//! Only what was measured is here. A ledger exists at looks alone; between them there are totals and the levels of
-//! lines, and nothing is interpolated.
+//! Only what was measured is here. A ledger exists only at heap walks and readings; between them there are totals and
+//! the levels of lines, and nothing is interpolated.
 
 mod curves;
 mod events;
 mod holders;
+mod iterations;
 mod ledgers;
 mod outline;
 mod peak;
@@ -48,6 +49,8 @@ pub struct Timeline {
     pub events: Vec<Event>,
     /// How many marks `events` leaves out.
     pub marks_left_out: usize,
+    /// Times, each with the calls of `backward()` by then.
+    pub steps: Vec<(f64, u64)>,
     /// The GPUs, then the host.
     pub devices: Vec<DeviceTimeline>,
 }
@@ -57,7 +60,7 @@ pub struct DeviceTimeline {
     #[serde(serialize_with = "as_text")]
     pub device: Device,
     pub limit: Option<Limit>,
-    /// Only the host has a total between looks.
+    /// Only the host has a total between readings.
     pub resident: Option<Resident>,
     pub allocated: Option<Allocated>,
     pub columns: Vec<Column>,
@@ -105,19 +108,24 @@ fn of_process(observed: &Observed, report: &ProcessReport, places: &mut Places, 
     let (events, marks_left_out) = events::of(observed, detail.events);
     let devices: Vec<DeviceTimeline> = devices(observed)
         .into_iter()
-        .map(|device| DeviceTimeline {
-            device,
-            limit: limit(observed, device),
-            resident: curves::resident(process, detail.points).filter(|_| device == Device::HOST),
-            allocated: curves::allocated(observed, device, places, detail.points),
-            columns: ledgers::columns(observed, report, device, detail.columns),
-            walks: holders::walks(observed, device, places, detail),
-            peak: peak::alive(observed, device, places),
+        .map(|device| {
+            let walks = holders::walks(observed, device, places, detail);
+            let columns = ledgers::columns(observed, report, device, &walks, detail.columns);
+            DeviceTimeline {
+                device,
+                limit: limit(observed, device),
+                resident: curves::resident(process, detail.points).filter(|_| device == Device::HOST),
+                allocated: curves::allocated(observed, device, places, &columns, detail.points),
+                columns,
+                walks,
+                peak: peak::alive(observed, device, places),
+            }
         })
         .collect();
     let times = events.iter().map(|event| event.seconds).chain(process.samples.last().map(|sample| sample.0));
     let ended = times.chain(process.looks.last().map(|look| look.time)).fold(observed.end(), f64::max);
-    Timeline { began: process.began, ended, events, marks_left_out, devices }
+    let steps = iterations::steps(observed, detail.points);
+    Timeline { began: process.began, ended, events, marks_left_out, steps, devices }
 }
 
 fn devices(observed: &Observed) -> Vec<Device> {

@@ -30,7 +30,7 @@ pub fn totals(recording: &Recording, pid: u32) -> Vec<Curve> {
     };
     let curve = |device| {
         let resident = curves::resident(observed.process, POINTS_TO_COMPARE);
-        let allocated = curves::allocated(&observed, device, &mut Places::default(), POINTS_TO_COMPARE);
+        let allocated = curves::allocated(&observed, device, &mut Places::default(), &[], POINTS_TO_COMPARE);
         let (seconds, bytes) = total(device, &resident, &allocated);
         Curve { device, points: seconds.iter().copied().zip(bytes.iter().copied()).collect() }
     };
@@ -53,7 +53,7 @@ fn total<'a>(
 pub struct Outline {
     #[serde(serialize_with = "as_text")]
     pub device: Device,
-    /// Times and bytes: resident on the host, allocated on a GPU.
+    /// Times and bytes: resident in RAM, allocated on a GPU.
     pub curve: Vec<(f64, u64)>,
     /// The same for PSS.
     pub proportional: Vec<(f64, u64)>,

@@ -3,6 +3,7 @@
 mod arrow;
 mod attached;
 mod instances;
+mod layers;
 mod ranking;
 mod roles;
 mod sharing;

@@ -134,6 +134,13 @@ impl<'a> Speller<'a> {
         self.spell(parent, keys, tree.label(node), from_root)
     }
 
+    /// Its index, if it is a numbered child of an `nn.Module`.
+    pub fn layer_number(&self, ranking: &Ranking, node: Node) -> Option<u32> {
+        let Label::Key(text) = Label::unpack(ranking.tree.label(node)) else { return None };
+        let is_in_table = self.keys_behind(ranking.tree.label(ranking.tree.parent(node)?)) == Keys::ModuleTable;
+        self.heap.labels.text(text).parse().ok().filter(|_| is_in_table)
+    }
+
     /// What a node adds to its parent's path, as text and as steps.
     pub fn addition(&self, ranking: &Ranking, node: Node) -> (String, Vec<PathStep>) {
         match ranking.tree.parent(node) {

@@ -6,6 +6,7 @@ use memwhy_graph::{Dominators, Groups, Node, Sizes};
 use memwhy_record::{Device, Holder, HolderKind, Holding};
 use rustc_hash::FxHashMap;
 
+use super::layers;
 use super::ranking::{Ranking, rank, weigh};
 use super::roles::has_weights_on_host;
 use super::sharing::other_paths;
@@ -52,6 +53,7 @@ pub fn summarize(heap: &Heap, held_outside: &[Node], samples: &[Sample], detail:
     let kept = heaviest_groups(&holdings, detail);
     let mut origins = origins_by_group(&groups, &kept, samples);
     let mut others = other_paths(&speller, &ranking, &weights(), &groups, &kept);
+    let mut layers = layers::by_group(&speller, &ranking, &groups, &kept);
 
     let storages = heap.buffers.iter().filter(|buffer| holdings.len() > 1 && buffer.kind == BufferKind::Storage);
     let devices = storages.map(|buffer| (buffer.node, buffer.device)).collect();
@@ -68,6 +70,7 @@ pub fn summarize(heap: &Heap, held_outside: &[Node], samples: &[Sample], detail:
         let on_devices = holdings.iter().map(|on_device| &on_device[id as usize]).filter(|holding| holding.bytes > 0);
         let on_devices = on_devices.map(|holding| Holding {
             origins: origins.remove(&(id, Device(holding.device))).and_then(summarize_origins),
+            layers: layers.remove(&(id, Device(holding.device))).unwrap_or_default(),
             ..holding.clone()
         });
         shown_as.insert(id, holders.len() as u32);

@@ -1,4 +1,4 @@
-//! The data of a diff's page. `web/src/diff.ts` has the same types.
+//! The data of a diff's page.
 
 use anyhow::Result;
 use memwhy_analysis::diff::Diff;
@@ -7,18 +7,20 @@ use memwhy_record::Recording;
 use memwhy_report::Place;
 use serde::Serialize;
 
+use super::card::Card;
 use super::{Sourced, data_element, document};
 
 #[derive(Serialize)]
-struct Comparison<'a> {
+pub(super) struct Comparison<'a> {
     version: &'static str,
     /// Here and below, before and then after.
     files: [String; 2],
     /// Of the pair of processes that changed most.
     curves: [Vec<Curve>; 2],
     diff: &'a Diff,
-    /// For each of the diff's findings, and each of its holders.
-    finding_places: Vec<Option<Sourced>>,
+    /// For each of the diff's findings.
+    cards: Vec<Option<Card<'a>>>,
+    /// For each of its holders.
     holder_places: Vec<Option<Sourced>>,
 }
 
@@ -31,7 +33,7 @@ pub fn diff(diff: &Diff, files: [String; 2], before: &Recording, after: &Recordi
         files,
         curves: sides.map(|(recording, pid)| pid.map_or_else(Vec::new, |pid| timeline::totals(recording, pid))),
         diff,
-        finding_places: diff.findings.iter().map(|change| sourced(&change.finding()?.allocated_at)).collect(),
+        cards: diff.findings.iter().map(|change| change.finding().map(Card::new)).collect(),
         holder_places: diff.holders.iter().map(|holder| sourced(&holder.allocated_at)).collect(),
     };
     Ok(document(&data_element("comparison", &comparison)?))

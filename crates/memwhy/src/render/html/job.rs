@@ -1,4 +1,4 @@
-//! The data of a report's page. `web/src/data.ts` has the same types.
+//! The data of a report's page.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -10,8 +10,8 @@ use memwhy_record::Recording;
 use memwhy_report::{Finding, Headline, Outcome, ProcessReport, Report, Settled, Severity, TreeTotal};
 use serde::Serialize;
 
-use super::{Sourced, data_element, document};
-use crate::render::page::Page;
+use super::card::Card;
+use super::{Sourced, data_element, document, lines_of};
 use crate::render::verdict;
 
 /// This many processes, those with problems first, have all their detail. The others share as much again.
@@ -19,7 +19,7 @@ const FEATURED: usize = 4;
 const FULL: Detail = Detail { points: 1000, events: 2000, columns: 60, walks: 16, holders: 1000 };
 
 #[derive(Serialize)]
-struct Job<'a> {
+pub(super) struct Job<'a> {
     version: &'static str,
     is_snapshot: bool,
     /// The terminal's lines before the first finding.
@@ -38,10 +38,9 @@ struct Job<'a> {
 #[derive(Serialize)]
 struct Located<'a> {
     #[serde(flatten)]
-    finding: &'a Finding,
-    further_advice: Vec<memwhy_report::Evidence>,
+    card: Card<'a>,
+    /// That of `allocated_at` in `places`.
     place: Option<usize>,
-    kept_place: Option<usize>,
     /// Indices of the processes that have it, the one that the figures are for first.
     processes: Vec<usize>,
 }
@@ -70,10 +69,8 @@ struct Process<'a> {
 pub fn report(recordings: &[Recording], report: &Report) -> Result<String> {
     let mut places = Places::default();
     let locate = |finding| Located {
-        finding,
-        further_advice: finding.further_advice().collect(),
+        card: Card::new(finding),
         place: finding.allocated_at.clone().map(|place| places.of_place(place)),
-        kept_place: finding.kept_at.clone().map(|place| places.of_place(place)),
         processes: processes_with(finding, &report.processes),
     };
     let findings = report.findings.iter().map(locate).collect();
@@ -95,7 +92,7 @@ pub fn report(recordings: &[Recording], report: &Report) -> Result<String> {
     let job = Job {
         version: env!("CARGO_PKG_VERSION"),
         is_snapshot: recordings.iter().all(|recording| recording.is_snapshot),
-        opening: opening(report),
+        opening: lines_of(|page| verdict::write_opening(page, report)),
         outcome: &report.outcome,
         inconclusive: report.inconclusive || report.headline() == Headline::SmallLeak,
         findings,
@@ -120,12 +117,6 @@ fn processes_with(finding: &Finding, processes: &[ProcessReport]) -> Vec<usize> 
     }
     others.retain(|pid, indices| finding.also_in.iter().filter(|&other| other == pid).count() >= indices.len());
     main.into_iter().chain(others.into_values().flatten()).collect()
-}
-
-fn opening(report: &Report) -> Vec<String> {
-    let mut page = Page::new(usize::MAX);
-    verdict::write_opening(&mut page, report);
-    anstream::adapter::strip_str(&page.finish()).to_string().lines().map(str::to_owned).collect()
 }
 
 fn node(recording: &Recording) -> Node<'_> {

@@ -3,8 +3,12 @@
 //! The data is gzipped JSON in base64, so no text of the user's can end the element that it is in. Each process has an
 //! element of its own, which the page unpacks when that process is chosen.
 
+mod card;
 mod comparison;
+mod fit;
 mod job;
+#[cfg(test)]
+mod types;
 
 use std::io::{BufWriter, Write};
 
@@ -12,6 +16,7 @@ use anyhow::Result;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 pub use comparison::diff;
+pub use fit::fit;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 pub use job::report;
@@ -19,6 +24,7 @@ use memwhy_analysis::timeline::Location;
 use serde::Serialize;
 
 use super::excerpt;
+use super::page::Page;
 
 const SCRIPT: &str = include_str!("bundle/page.js");
 const STYLES: &str = include_str!("bundle/page.css");
@@ -47,6 +53,13 @@ impl Sourced {
     }
 }
 
+/// What the terminal would have, unwrapped and without colours.
+fn lines_of(write: impl FnOnce(&mut Page)) -> Vec<String> {
+    let mut page = Page::new(usize::MAX);
+    write(&mut page);
+    anstream::adapter::strip_str(&page.finish()).to_string().lines().map(str::to_owned).collect()
+}
+
 fn data_element(id: &str, data: &impl Serialize) -> Result<String> {
     let mut packer = BufWriter::new(GzEncoder::new(Vec::new(), Compression::default()));
     serde_json::to_writer(&mut packer, data)?;
@@ -59,6 +72,7 @@ pub fn is_own_page(start: &[u8]) -> bool {
     start.starts_with(b"<!doctype html>") && String::from_utf8_lossy(start).contains("<title>memwhy</title>")
 }
 
+/// The notice comes before all that is long, so that a file that was cut short still has it. The script removes it.
 fn document(data_elements: &str) -> String {
     format!(
         "<!doctype html>
@@ -69,10 +83,11 @@ fn document(data_elements: &str) -> String {
 <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">
 <title>memwhy</title>
 <link rel=\"icon\" href=\"data:,\">
-<style>{STYLES}</style>
 </head>
 <body>
-<noscript>This page needs JavaScript. Open it in a browser, or use <code>memwhy report</code>.</noscript>
+<p id=\"unloaded\">This page has not loaded. If that lasts, the file was cut short: copy it or write it again.
+<noscript>Or it is because JavaScript is off: open it in a browser, or use <code>memwhy report</code>.</noscript></p>
+<style>{STYLES}</style>
 {data_elements}<script>{SCRIPT}</script>
 </body>
 </html>

@@ -1,0 +1,35 @@
+//! The data of `fit`'s page.
+
+use anyhow::Result;
+use memwhy_fit::{Answer, Need};
+use serde::Serialize;
+
+use super::{data_element, document, lines_of};
+use crate::render::fit::{caveats, formula, write_headline};
+
+#[derive(Serialize)]
+pub(super) struct Fit<'a> {
+    version: &'static str,
+    /// With `{}` for the size.
+    command: Vec<String>,
+    /// The terminal's first lines.
+    opening: Vec<String>,
+    formula: Option<String>,
+    caveats: Vec<String>,
+    answer: &'a Answer,
+    /// Predictions, by size. Empty if the runs gave no model.
+    curve: Vec<Need>,
+}
+
+pub fn fit(answer: &Answer, curve: Vec<Need>, command: Vec<String>) -> Result<String> {
+    let fit = Fit {
+        version: env!("CARGO_PKG_VERSION"),
+        command,
+        opening: lines_of(|page| write_headline(page, answer)),
+        formula: formula(answer),
+        caveats: caveats(answer),
+        answer,
+        curve,
+    };
+    Ok(document(&data_element("fit", &fit)?))
+}
