@@ -1,19 +1,16 @@
-"""The pages of `report --html` and `diff --html`, used in a browser."""
+"""What the pages of `report --html` and `diff --html` say, in a browser."""
 
-import contextlib
 import os
 import signal
-import time
 
 import pytest
-from browser import chromium, opened
-from support import MEMWHY, TESTS
+from browser import OUT_OF_MEMORY, RECORDINGS, browser, fields, opened, show  # noqa: F401
+from support import MEMWHY
+from targets import attach, running
 from test_endings import limited  # noqa: F401
 
 expect = pytest.importorskip("playwright.sync_api").expect
 
-RECORDINGS = TESTS / "recordings"
-OUT_OF_MEMORY = RECORDINGS / "cuda_out_of_memory.memwhy"
 # A key is recorded if it has up to 40 characters and no digit.
 MARKUP = "</script><img src=x onerror=alert()>"
 LEAK = """
@@ -25,33 +22,10 @@ LEAK = """
     """
 
 
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture
-def show(work, browser):
-    """Runs memwhy with `--html`, and opens what it wrote."""
-    with contextlib.ExitStack() as pages:
-
-        def show(*arguments, **options):
-            result = work.memwhy(*arguments, "--html", "page.html")
-            assert (result.returncode, result.stderr) == (0, "")
-            return pages.enter_context(opened(browser, work.folder / "page.html", **options))
-
-        yield show
-
-
-def fields(scope):
-    return dict(zip(scope.locator("dt").all_inner_texts(), scope.locator("dd").all_inner_texts(), strict=True))
-
-
 def test_the_verdict_comes_first_and_leads_to_its_holder(work, show):
     page = show("report", OUT_OF_MEMORY)
     finding = work.report(OUT_OF_MEMORY)["findings"][0]
-    expect(page.locator("h1")).to_contain_text("Out of memory: an allocation on cuda:0 was refused")
+    expect(page.locator("h1")).to_contain_text("Out of memory: cuda:0 had no room for an allocation")
     card = page.locator(".finding").first
     expect(card.locator(".fix")).to_be_in_viewport()
     expect(card).to_contain_text(finding["summary"])
@@ -67,119 +41,10 @@ def test_the_verdict_comes_first_and_leads_to_its_holder(work, show):
     expect(details).to_contain_text(f"cuda_out_of_memory.py:{finding['allocated_at']['line']}, in validate()")
 
 
-def test_the_timeline_zooms_and_gives_each_look(show):
-    page = show("report", OUT_OF_MEMORY)
-    timeline, title = page.locator("#timeline"), page.locator(".ledger .title")
-    columns = timeline.locator(".column")
-    expect(timeline.locator(".flag.death").first).to_contain_text("out of memory: cuda:0 refused")
-    expect(title).to_contain_text("2.6 GiB by nvidia-smi's count")
-    expect(timeline.locator(".limit")).to_have_count(0)
-    page.get_by_label("Show the card's limit").check()
-    expect(timeline.locator(".limit")).to_have_text("the card's limit, 79.6 GiB")
-    page.get_by_label("Show the card's limit").uncheck()
-
-    holders_then = page.get_by_label("Heap walk").input_value()
-    columns.nth(2).click()
-    expect(title).to_contain_text("a look after growth")
-    expect(page.get_by_label("Heap walk")).not_to_have_value(holders_then)
-    total = title.inner_text()
-    page.keyboard.press("]")
-    expect(title).not_to_have_text(total, use_inner_text=True)
-
-    count, box = columns.count(), columns.nth(2).bounding_box()
-    page.mouse.move(box["x"] - 10, box["y"] - 10)
-    expect(timeline.locator(".tooltip").first).to_contain_text("allocated at most")
-    page.mouse.down()
-    page.mouse.move(box["x"] + box["width"] + 10, box["y"] - 10, steps=3)
-    page.mouse.up()
-    expect(columns).to_have_count(1)
-    expect(timeline.locator(".flag.death")).to_have_count(0)
-    page.keyboard.press("0")
-    expect(columns).to_have_count(count)
-    page.keyboard.press("+")
-    page.get_by_role("button", name="Whole run").click()
-    expect(page.get_by_role("button", name="Whole run")).to_be_disabled()
-
-
-def test_the_flame_graph_regroups_and_zooms_by_mouse_and_keyboard(show):
-    page = show("report", RECORDINGS / "cuda_batch_too_large.memwhy")
-    page.get_by_role("button", name="Show the peak").click()
-    expect(page.locator("#peak")).to_be_focused()
-    cells, details = page.locator("#peak .cell"), page.locator("#peak .details")
-    page.get_by_role("button", name="Roles").click()
-    everything = cells.count()
-    cells.first.click()
-    page.keyboard.press("ArrowDown")
-    expect(details.locator(".holder")).to_have_text("activations")
-    expect(details.locator(".title")).to_contain_text("1.6 GiB")
-    page.keyboard.press("ArrowRight")
-    page.keyboard.press("Enter")
-    expect(cells.first).to_contain_text("optimizer state")
-    assert cells.count() < everything
-    page.keyboard.press("Escape")
-    expect(cells).to_have_count(everything)
-    cells.nth(1).dblclick()
-    page.locator("#peak .trail").get_by_role("button", name="all tensors and arrays").click()
-    expect(cells).to_have_count(everything)
-
-
-def test_search_theme_and_devices_by_keyboard_alone(show):
-    page = show("report", RECORDINGS / "healthy_training.memwhy", color_scheme="dark")
-    expect(page.locator("h1")).to_contain_text("No memory problem found")
-    page.keyboard.press("/")
-    page.keyboard.type("EXP_AVG_SQ")
-    expect(page.locator("#holders .cell.match")).to_have_count(1)
-    page.keyboard.press("Enter")
-    expect(page.locator("#holders .details .holder")).to_contain_text("['exp_avg_sq']")
-    expect(page.locator("#holders .cell.match")).to_be_focused()
-
-    page.keyboard.press("/")
-    page.keyboard.type("numpy")
-    page.keyboard.press("Enter")
-    expect(page.locator("#environment .fact:visible").first).to_contain_text("numpy")
-    page.keyboard.press("/")
-    page.keyboard.type("zzzz")
-    expect(page.locator(".results")).to_contain_text("Nothing matches")
-    page.keyboard.press("Escape")
-
-    expect(page.locator("body")).to_have_css("background-color", "rgb(16, 19, 24)")
-    page.keyboard.press("t")
-    expect(page.locator("body")).to_have_css("background-color", "rgb(245, 246, 248)")
-    page.keyboard.press("d")
-    expect(page.locator(".ledger .title")).to_contain_text("resident")
-    page.keyboard.press("1")
-    expect(page.locator("h1")).to_be_in_viewport()
-    page.keyboard.press("?")
-    expect(page.get_by_role("dialog")).to_be_visible()
-
-
-def test_several_nodes_stand_side_by_side(show):
-    page = show("report", RECORDINGS / "healthy_training.memwhy", OUT_OF_MEMORY)
-    rows = page.locator("#processes tbody tr")
-    expect(rows).to_have_count(2)
-    expect(rows.first).to_contain_text("retained-graph")
-    expect(rows.first).to_have_attribute("aria-current", "true")
-    rows.nth(1).get_by_role("button").click()
-    expect(page.locator("#holders")).to_contain_text("optimizer")
-    page.keyboard.press("n")
-    expect(page.locator("#holders")).to_contain_text("validate().losses")
-    page.get_by_role("button", name="Host, at the last look").click()
-    expect(rows.nth(1)).to_contain_text("retained-graph")
-
-
-@pytest.mark.parametrize("name", ["leak", "fragmented-oom"])
-def test_a_snapshot_on_a_narrow_screen(show, name):
-    page = show("report", TESTS / f"snapshots/{name}.pickle.gz", viewport={"width": 380, "height": 800})
-    expect(page.locator("#timeline")).to_contain_text("A snapshot has no clock")
-    expect(page.locator(".ledger .title")).to_contain_text("reserved")
-    expect(page.locator("#holders .details")).to_contain_text("blocks from")
-    assert page.evaluate("document.documentElement.scrollWidth") == 380
-
-
 def test_a_run_that_is_still_going_and_then_killed(work, show):
     source = LEAK.replace("KEY", "'key'") + "print(os.getpid(), flush=True); time.sleep(60)"
-    with work.start(MEMWHY, "run", "--quiet", "-o", "run.memwhy", work.write(source)) as running:
-        pid = int(running.stdout.readline())
+    with work.start(MEMWHY, "run", "--quiet", "-o", "run.memwhy", work.write(source)) as started:
+        pid = int(started.stdout.readline())
         try:
             page = show("report", "run.memwhy")
         finally:
@@ -193,11 +58,11 @@ def test_a_run_that_is_still_going_and_then_killed(work, show):
     expect(page.locator(".flag.death").first).to_have_text("ended by signal 9")
 
 
-def test_a_kill_for_memory_is_drawn_at_the_limit(work, show, limited):  # noqa: F811
+def test_a_kill_for_memory_is_drawn_at_the_limit(work, show, limited):
     script = work.write(LEAK.replace("KEY", "'key'").replace("range(40)", "range(200)").replace("0.04", "0.02"))
     assert work.call(*limited, MEMWHY, "run", "-o", "run.memwhy", script).returncode == 137
     page = show("report", "run.memwhy")
-    expect(page.locator("h1")).to_contain_text("out-of-memory killer")
+    expect(page.locator("h1")).to_contain_text("the kernel killed a process")
     expect(page.locator(".limit")).to_have_text("the cgroup's limit, 400 MiB")
     expect(page.locator(".flag.death").first).to_have_text("killed by the kernel: out of memory")
 
@@ -213,7 +78,7 @@ def test_a_program_that_is_not_python_has_its_ledger_from_outside(work, show):
     assert work.run("--", "sleep", "0.3").returncode == 0
     page = show("report", "run.memwhy")
     expect(page.locator("h1")).to_contain_text("No verdict")
-    expect(page.locator(".ledger .title")).to_contain_text("a look from outside")
+    expect(page.locator(".ledger .title")).to_contain_text("a reading from outside")
 
 
 def test_the_users_text_stays_text(work, show):
@@ -240,7 +105,7 @@ def test_the_users_text_stays_text(work, show):
 
 
 def test_a_diff_shows_what_a_fix_gave_back(show):
-    page = show("diff", OUT_OF_MEMORY, RECORDINGS / "cuda_out_of_memory-fixed.memwhy")
+    page = show("diff", OUT_OF_MEMORY, RECORDINGS / "gpu/cuda_out_of_memory-fixed.memwhy")
     expect(page.locator("h1")).to_have_text("Fixed")
     page.get_by_text("problem: retained-graph, gone").click()
     expect(page.locator(".finding .fix").first).to_be_visible()
@@ -262,14 +127,55 @@ def test_the_policy_lets_nothing_reach_a_network(show):
     )
 
 
-@pytest.mark.slow
-def test_three_days_of_64_ranks_give_a_small_page_that_opens_at_once(work, browser):
-    simulate = ["cargo", "run", "--release", "-p", "memwhy-record", "--example", "simulate", 72, 64, work.folder]
-    assert work.call(*simulate, cwd=TESTS.parent, timeout=1200).returncode == 0
-    assert work.memwhy("report", *work.folder.glob("*.memwhy"), "--html", "page.html", timeout=1200).returncode == 0
-    assert (work.folder / "page.html").stat().st_size < 10e6
-    began = time.monotonic()
-    with opened(browser, work.folder / "page.html") as page:
-        assert time.monotonic() - began < 4
-        expect(page.locator("#processes tbody tr")).to_have_count(64)
-        expect(page.locator("#processes tbody tr").first).to_contain_text("rank 63")
+def test_a_failure_has_its_own_time_and_not_the_runs(work, show):
+    outcome = work.report(OUT_OF_MEMORY)["outcome"]
+    failed, ended = (f"{outcome[name]:.{int(outcome[name] < 10)}f} s" for name in ("failed_at_seconds", "seconds"))
+    assert failed != ended
+    page = show("report", OUT_OF_MEMORY)
+    expect(page.locator("h1")).to_contain_text(f"after {failed}")
+    expect(page.locator(".run")).to_contain_text(f"out of memory after {failed}, exit code 1 after {ended}")
+
+
+def test_a_finding_has_its_count_its_pace_and_the_line_that_keeps_in_a_diff_too(work, show):
+    leak, fixed = (RECORDINGS / f"cpu/far_from_allocation{end}.memwhy" for end in ("", "-fixed"))
+    finding = work.report(leak)["findings"][0]
+    for page in (show("report", leak), show("diff", fixed, leak)):
+        card = page.locator(".finding").first
+        shown = fields(card)
+        assert f"({finding['members']:,} {finding['members_are']}" in shown["held by"]
+        assert f":{finding['kept_at']['line']}" in shown["kept"]
+        assert f":{finding['allocated_at']['line']}" in shown["allocated"]
+        expect(card.locator(".figures")).to_contain_text(f"over {finding['iterations']:,} ")
+        expect(card.locator(".figures")).to_contain_text("grows by")
+        expect(card.locator(".figures")).to_contain_text("with no purpose or end in sight")
+
+
+def test_a_step_that_ran_out_has_its_need_and_its_remedies(work, show):
+    recording = RECORDINGS / "mock/step_vit_batch.memwhy"
+    finding = work.report(recording)["findings"][0]
+    card = show("report", recording).locator(".finding").first
+    expect(card.locator("summary")).to_contain_text("why memory ran out")
+    expect(card.locator(".figures")).to_contain_text(f"largest batch that should fit {finding['largest_batch']}")
+    expect(card.locator(".figures .size")).to_have_attribute("title", f"{finding['needs_bytes']:,} bytes")
+    assert len(finding["remedies"]) > 1
+    for remedy in finding["remedies"]:
+        expect(card).to_contain_text(remedy["text"].replace("`", ""))
+
+
+def test_a_job_that_was_left_running_has_not_ended(work, show):
+    with running(work, "import time\nprint('ready', flush=True)\nwhile True: time.sleep(0.05)") as target:
+        attach(work, target.pid, 0.5)
+    page = show("report", "run.memwhy")
+    expect(page.locator(".run")).to_contain_text("and left running")
+    expect(page.locator("main")).not_to_contain_text("unfinished")
+    expect(page.locator(".flag.death")).to_have_count(0)
+
+
+@pytest.mark.parametrize("share", [0.02, 0.15, 0.99])
+def test_a_page_that_was_cut_short_says_so(work, browser, show, share):
+    expect(show("report", OUT_OF_MEMORY).locator("#unloaded")).to_have_count(0)
+    whole = (work.folder / "page.html").read_bytes()
+    (work.folder / "cut.html").write_bytes(whole[: int(share * len(whole))])
+    with opened(browser, work.folder / "cut.html", ready="#unloaded") as page:
+        expect(page.locator("#unloaded")).to_contain_text("the file was cut short")
+        expect(page.locator("#unloaded")).to_have_css("opacity", "1")

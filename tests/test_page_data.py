@@ -43,6 +43,13 @@ def test_the_holders_on_a_gpu_are_no_more_than_its_ledger_has(work):
     assert 1900 * MIB < held <= allocated
 
 
+def test_no_two_boxes_of_unheld_blocks_share_a_name(work):
+    for file in RECORDINGS.glob("gpu/cuda_*.memwhy"):
+        for walk in (walk for device in write_page(work, file)["process-0"]["devices"] for walk in device["walks"]):
+            names = [(holder["parent"], holder["step"]) for holder in walk["holders"] if holder["kind"] == "unheld"]
+            assert len(names) == len(set(names)), file
+
+
 def test_a_line_of_source_is_left_out_once_its_file_has_changed(work):
     source = "import time\nkept = bytearray(b'x') * (80 << 20)\ntime.sleep(0.3)\n"
     assert work.run(work.write(source)).returncode == 0

@@ -22,20 +22,25 @@ def export(work, *arguments):
         if packet.HasField("track_descriptor"):
             track = packet.track_descriptor
             paths[track.uuid] = (*paths[track.parent_uuid], track.name or track.process.pid)
-            assert not track.HasField("counter") or track.counter.unit == protos.CounterDescriptor.UNIT_SIZE_BYTES
+            unit = "UNIT_COUNT" if track.name == "steps" else "UNIT_SIZE_BYTES"
+            assert not track.HasField("counter") or track.counter.unit == getattr(protos.CounterDescriptor, unit)
         else:
+            # Perfetto drops an event that lacks these, and a zero must not count as lacking.
+            event = packet.track_event
+            assert packet.HasField("timestamp")
+            assert event.HasField("counter_value") == (event.type == protos.TrackEvent.TYPE_COUNTER)
             tracks[paths[packet.track_event.track_uuid]].append((packet.timestamp / 1e9, packet.track_event))
     return tracks
 
 
-def test_the_trace_has_the_counters_looks_findings_and_death(work):
+def test_the_trace_has_the_counters_walks_findings_and_death(work):
     tracks, report = export(work, RECORDING), work.report(RECORDING)
     pid, last, finding = report["processes"][0]["pid"], ledger(report, "cuda:0"), report["findings"][0]
 
     at_failure = {
         path[2]: [event.counter_value for seconds, event in events if seconds <= last["seconds"] + 1e-3][-1]
         for path, events in tracks.items()
-        if path[1] == "cuda:0 ledger at the latest look"
+        if path[1] == "cuda:0 ledger at the latest reading"
     }
     assert at_failure.pop("total") == sum(at_failure.values()) == last["total_bytes"]
     leak = tracks[pid, "cuda:0 allocated, by line", f"cuda_out_of_memory.py:{finding['allocated_at']['line']}"]
@@ -43,10 +48,10 @@ def test_the_trace_has_the_counters_looks_findings_and_death(work):
     assert len(tracks[pid, "host resident"]) > 10
 
     ((died, death),) = tracks[pid, "death"]
-    assert death.name.startswith("out of memory: cuda:0 refused")
+    assert death.name.startswith("out of memory: failed allocation of")
     assert died == pytest.approx(last["seconds"], abs=0.2)
-    looks = [event.type for _, event in tracks[pid, "looks"]]
-    assert looks == [protos.TrackEvent.TYPE_SLICE_BEGIN, protos.TrackEvent.TYPE_SLICE_END] * (len(looks) // 2 or 1)
+    walks = [event.type for _, event in tracks[pid, "heap walks"]]
+    assert walks == [protos.TrackEvent.TYPE_SLICE_BEGIN, protos.TrackEvent.TYPE_SLICE_END] * (len(walks) // 2 or 1)
     (_, event) = tracks[pid, "findings"][0]
     assert event.name == f"problem[retained-graph]: {finding['summary']}"
     assert {each.name: each.string_value for each in event.debug_annotations}["held by"] == finding["holder"]
@@ -72,3 +77,14 @@ def test_marks_of_every_process_or_of_one(work):
 
 def test_a_snapshot_has_its_lines(work):
     assert (1, "cuda:0 allocated, by line", "train.py:18") in export(work, TESTS / "snapshots/leak.pickle.gz")
+
+
+def test_a_training_loop_has_its_steps(work):
+    tracks = export(work, TESTS / "recordings/gpu/cuda_batch_too_large.memwhy")
+    (steps,) = (events for path, events in tracks.items() if path[1] == "steps")
+    assert steps[-1][1].counter_value == 40
+
+
+def test_a_trace_is_replaced_whatever_its_name(work):
+    for _ in range(2):
+        assert work.memwhy("export", RECORDING, "--format", "perfetto", "-o", "trace").returncode == 0

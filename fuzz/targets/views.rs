@@ -9,6 +9,7 @@ pub mod edits;
 mod render {
     pub mod diff;
     pub mod excerpt;
+    pub mod fit;
     pub mod html;
     pub mod ledger;
     pub mod listing;

@@ -1,80 +1,20 @@
-// Bytes over time, on uPlot. Charts that share a `View` zoom together.
+// Bytes over time, or over sizes, on uPlot.
 
 import uPlot from "uplot";
 
-import { highest, type Moment } from "./data";
+import { highest } from "./data";
 import { type Child, el, fill, onKeys, styled } from "./dom";
 import { colourValue } from "./theme";
-import { progress, roundBytes } from "./units";
+import { roundBytes } from "./units";
+import type { View } from "./view";
 
-const TIME_STEPS = [0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30]
-  .concat([1, 2, 5, 10, 15, 30].map((minutes) => 60 * minutes))
-  .concat([1, 2, 3, 6, 12, 24, 48, 96, 168, 336, 720, 2160].map((hours) => 3600 * hours));
 const BYTE_STEPS = Array.from({ length: 56 }, (_, power) => 1024 * 2 ** power);
-const SHORTEST_SPAN = 0.1;
 const FONT = "12px Inter, system-ui, sans-serif";
-
-/** The stretch of time on show. */
-export class View {
-  from = 0;
-  until = 0;
-  readonly listeners = new Set<() => void>();
-  private readonly first: number;
-  private readonly last: number;
-
-  constructor(
-    began: number,
-    ended: number,
-    readonly format: (seconds: number, step?: number) => string,
-  ) {
-    // The margin keeps whatever is drawn at either end whole.
-    const span = Math.max(ended - began, SHORTEST_SPAN);
-    [this.first, this.last] = [began - span / 100, began + span * 1.025];
-    this.reset();
-  }
-
-  get isZoomed(): boolean {
-    return this.until - this.from < 0.999 * (this.last - this.first);
-  }
-
-  show(from: number, until: number): void {
-    const span = Math.min(Math.max(until - from, SHORTEST_SPAN), this.last - this.first);
-    this.from = Math.min(Math.max(from, this.first), this.last - span);
-    this.until = this.from + span;
-    this.listeners.forEach((listener) => listener());
-  }
-
-  zoom(factor: number, around = (this.from + this.until) / 2): void {
-    this.show(around - (around - this.from) * factor, around + (this.until - around) * factor);
-  }
-
-  pan(share: number): void {
-    const shift = share * (this.until - this.from);
-    this.show(this.from + shift, this.until + shift);
-  }
-
-  reset(): void {
-    this.show(this.first, this.last);
-  }
-
-  has(seconds: number): boolean {
-    return this.from <= seconds && seconds <= this.until;
-  }
-
-  buttons(): HTMLElement {
-    const reset = el("button", { click: () => this.reset(), title: "Show the whole run (0)" }, "Whole run");
-    const update = () => reset.toggleAttribute("disabled", !this.isZoomed);
-    this.listeners.add(update);
-    update();
-    return el(
-      "div.choice",
-      {},
-      el("button", { click: () => this.zoom(2), "aria-label": "Zoom out" }, "−"),
-      el("button", { click: () => this.zoom(0.5), "aria-label": "Zoom in" }, "+"),
-      reset,
-    );
-  }
-}
+/** In pixels. A press that moves less is a click. */
+const SHORTEST_DRAG = 4;
+/** How long a click waits to see whether it is the first of two. */
+const DOUBLE_CLICK_MS = 400;
+const TOOLTIP_GAP = 14;
 
 export interface Series {
   colour: string;
@@ -102,9 +42,12 @@ interface Options {
   /** Other bytes that must fit on the axis. */
   reach?: () => number;
   overlay?: (scale: Scale) => Child;
+  /** Pixels to keep free below the axis. */
+  footroom?: number;
   /** Is told the index under the pointer, and may give a tooltip. */
   hover?: (index: number | null, bytes: number) => Child | void;
-  click?: () => void;
+  /** A single click alone, since dragging and double-clicking zoom. */
+  click?: (index: number, bytes: number) => void;
 }
 
 export class Chart {
@@ -153,7 +96,7 @@ export class Chart {
   }
 
   private settings(): uPlot.Options {
-    const { view, height, series, isStepped } = this.options;
+    const { view, height, series, isStepped, footroom = 0 } = this.options;
     const grid = { stroke: () => colourValue("grid"), width: 1 };
     const axis = { stroke: () => colourValue("dim"), font: FONT, grid, ticks: { show: false } };
     const draw = ({ colour, width }: Series): uPlot.Series => ({
@@ -177,17 +120,11 @@ export class Chart {
       legend: { show: false },
       scales: { x: { time: false, range: () => [view.from, view.until] }, y: { range: () => [0, this.top()] } },
       axes: [
-        {
-          ...axis,
-          size: 28,
-          space: 100,
-          incrs: view.format === progress ? [0.1, 0.5, 1, 2, 5, 10, 20, 50] : TIME_STEPS,
-          values: times,
-        },
+        { ...axis, size: 28 + footroom, space: 100, incrs: view.axis.steps, values: times },
         { ...axis, size: 66, space: 34, incrs: BYTE_STEPS, values: (_, splits) => splits.map(roundBytes) },
       ],
       series: [{}, ...series.map(draw)],
-      cursor: { y: false, points: { show: false }, drag: { setScale: false, dist: 4 }, bind },
+      cursor: { y: false, points: { show: false }, drag: { setScale: false, dist: SHORTEST_DRAG }, bind },
       hooks: { draw: [() => this.drawOverlay()], setCursor: [() => this.point()], setSelect: [() => this.zoom()] },
     };
   }
@@ -195,8 +132,17 @@ export class Chart {
   private listen(): void {
     const { view, click } = this.options;
     const { over } = this.plot;
+    let [pressedAt, waiting] = [0, 0];
+    over.addEventListener("mousedown", (event) => {
+      pressedAt = event.clientX;
+      clearTimeout(waiting);
+    });
     over.addEventListener("dblclick", () => view.reset());
-    over.addEventListener("click", () => click?.());
+    over.addEventListener("click", (event) => {
+      const [index, bytes] = this.underPointer();
+      const isSingle = event.detail <= 1 && Math.abs(event.clientX - pressedAt) < SHORTEST_DRAG;
+      if (click && isSingle && index !== null) waiting = setTimeout(() => click(index, bytes), DOUBLE_CLICK_MS);
+    });
     const wheel = (event: WheelEvent) => {
       // A plain wheel is left to scroll the page.
       if (!event.ctrlKey && !event.metaKey) return;
@@ -224,45 +170,31 @@ export class Chart {
   private drawOverlay(): void {
     const { view, overlay } = this.options;
     const top = this.plot.scales["y"]?.max ?? 1;
-    const x = (seconds: number) => `${(100 * (seconds - view.from)) / (view.until - view.from)}%`;
+    const x = (seconds: number) => `${100 * view.shareAt(seconds)}%`;
     const y = (bytes: number) => `${(100 * bytes) / top}%`;
     fill(this.overlay, overlay?.({ x, y, top, width: this.plot.bbox.width / uPlot.pxRatio }));
   }
 
-  private point(): void {
-    const { seconds, isStepped, hover } = this.options;
+  private underPointer(): [index: number | null, bytes: number] {
+    const { seconds, isStepped } = this.options;
     const { left = -1, top = 0, idx = null } = this.plot.cursor;
-    const isPast = isStepped && idx !== null && this.plot.posToVal(left, "x") > (seconds[idx] ?? 0);
-    const index = left < 0 || idx === null ? null : Math.min(idx + Number(isPast), seconds.length - 1);
-    const content = hover?.(index, this.plot.posToVal(top, "y"));
+    if (left < 0 || idx === null) return [null, 0];
+    const isInNextStep = isStepped && this.plot.posToVal(left, "x") > (seconds[idx] ?? 0);
+    return [isInNextStep ? Math.min(idx + 1, seconds.length - 1) : idx, this.plot.posToVal(top, "y")];
+  }
+
+  private point(): void {
+    const content = this.options.hover?.(...this.underPointer());
     this.tooltip.hidden = !content;
     fill(this.tooltip, content || null);
-    const width = this.plot.over.clientWidth;
-    const [onLeft, onRight] = left > width / 2 ? ["auto", `${width - left + 14}px`] : [`${left + 14}px`, "auto"];
-    styled(this.tooltip, { left: onLeft, right: onRight });
+    if (!content) return;
+    // It goes on the roomier side of the pointer, and on a narrow screen over the axis too.
+    const { offsetLeft: margin, clientWidth: room } = this.plot.over;
+    styled(this.tooltip, { "max-width": `${margin + room}px` });
+    const [left, width] = [this.plot.cursor.left ?? 0, this.tooltip.offsetWidth];
+    const beside = left > room / 2 ? left - TOOLTIP_GAP - width : left + TOOLTIP_GAP;
+    styled(this.tooltip, { left: `${Math.max(-margin, Math.min(beside, room - width))}px` });
   }
-}
-
-/** A line for each moment in view, labelled where there is room. */
-export function flags(moments: Moment[], view: View, scale: Scale, isLabelled: boolean): Child {
-  const taken: [number, number][] = [];
-  const gravestFirst = ["death", "refusal", "mark"].flatMap((kind) => moments.filter((each) => each.kind === kind));
-  const drawn = new Set<number>();
-  const isCrowded = moments.filter(({ seconds }) => view.has(seconds)).length > scale.width / 80;
-  return gravestFirst.map(({ kind, seconds, label }) => {
-    const at = (scale.width * (seconds - view.from)) / (view.until - view.from);
-    if (!view.has(seconds) || drawn.has(Math.round(at / 4))) return null;
-    drawn.add(Math.round(at / 4));
-    const width = Math.min(6.6 * label.length + 16, kind === "mark" ? 180 : Math.max(at, scale.width - at));
-    const isLeftward = at + width > scale.width;
-    const [from, until] = isLeftward ? [at - width, at] : [at, at + width];
-    const fits = isLabelled && taken.every(([start, end]) => until < start || end < from);
-    if (fits) taken.push([from, until]);
-    const text = fits && styled(el("span", {}, label), { "max-width": `${width}px` });
-    const title = `${label}, at ${view.format(seconds)}`;
-    const classes = [kind, isLeftward ? "leftward" : "", kind === "mark" && isCrowded && !fits ? "stub" : ""].join(".");
-    return styled(el(`div.flag.${classes}`, { title }, text), { left: scale.x(seconds) });
-  });
 }
 
 /** Curves with times of their own, on one list of times. */

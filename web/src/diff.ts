@@ -1,49 +1,19 @@
 // The page of `memwhy diff --html`.
 
-import { align, Chart, valueAt, View } from "./chart";
-import { type Finding, highest, type Outcome, type Place } from "./data";
+import { followAddress } from "./address";
+import { align, Chart, valueAt } from "./chart";
+import { highest } from "./data";
 import { type Child, choice, el, excerpt, fields, fill, goTo, heading, hint, legend, path, prose } from "./dom";
 import { placeText, section, size, styled, swatch, table } from "./dom";
 import { commandLine, ending } from "./environment";
-import { byKind, stack } from "./ledger";
-import { filterRows, Search, type Searchable } from "./search";
+import { findingCard } from "./finding";
+import { byKind, stack, stackKey } from "./ledger";
+import { filterRows, Search, type Searchable, searchParts } from "./search";
 import { mount } from "./shell";
-import { bytes, clock, count, exactBytes, progress } from "./units";
-import { findingCard, remark, sentence } from "./verdict";
-
-type Sizes = { before_bytes: number | null; after_bytes: number | null };
-type RowChange = Sizes & { device: string; kind: string; label: string | null; before_label: string | null };
-type Total = Sizes & { device: string; measure: string };
-type Side = { command: string[]; is_snapshot: boolean; outcome: Outcome; tree_bytes: number | null };
-type Curve = { device: string; points: [seconds: number, bytes: number][] };
-
-export interface Comparison {
-  version: string;
-  files: [string, string];
-  curves: [Curve[], Curve[]];
-  finding_places: (Place | null)[];
-  holder_places: (Place | null)[];
-  diff: {
-    verdict: keyof typeof VERDICTS;
-    summary: string;
-    before: Side;
-    after: Side;
-    findings: { fate: keyof typeof FATES; before: Finding | null; after: Finding | null }[];
-    totals: Total[];
-    ledger: RowChange[];
-    peak_ledger: RowChange[];
-    holders: (Sizes & { device: string; holder: string; before_members: number; after_members: number })[];
-    environment: {
-      name: string;
-      before: string | null;
-      after: string | null;
-      subject: string;
-      reason: string | null;
-    }[];
-    processes: (Sizes & { name: string })[];
-    caveats: string[];
-  };
-}
+import type { Comparison, RowChange, TotalChange } from "./types";
+import { bytes, count, exactBytes } from "./units";
+import { caveat, headline, sentence } from "./verdict";
+import { PROGRESS, TIME, View } from "./view";
 
 const VERDICTS = {
   "new-problem": ["Worse", "problem"],
@@ -58,6 +28,7 @@ const SIDES = ["before", "after"] as const;
 const ABSENT: Record<string, string> = { variable: "unset", library: "not loaded", package: "not installed" };
 const NOISE = 1 << 20;
 
+type Sizes = { before_bytes: number | null; after_bytes: number | null };
 type Part = Searchable & { title: string; element: HTMLElement };
 type Line = Sizes & { name: Child; text: string };
 
@@ -95,32 +66,25 @@ function changes(id: string, noun: string, lines: Line[]): Searchable & { elemen
   };
 }
 
-function verdictPart({ diff, files, finding_places }: Comparison): Part {
-  const [headline, tone] = VERDICTS[diff.verdict];
-  const cards = diff.findings.map(({ fate, before, after }, index) => {
-    const finding = after ?? before;
-    if (!finding) return null;
+function verdictPart({ diff, files, cards }: Comparison): Part {
+  const [title, tone] = VERDICTS[diff.verdict];
+  const findings = diff.findings.flatMap(({ fate, before }, index) => {
+    const card = cards[index];
+    if (!card) return [];
     const earlier = fate === "remains" && before ? [{ label: "before", text: before.summary }] : [];
-    const shown = { ...finding, evidence: [...earlier, ...finding.evidence], seconds_to_limit: null };
-    const tone = fate === "gone" ? "healthy" : finding.severity;
-    return findingCard(shown, { place: finding_places[index] ?? undefined, tone, fate: FATES[fate] });
+    const shown = { ...card, evidence: [...earlier, ...card.evidence], seconds_to_limit: null };
+    return findingCard(shown, { tone: fate === "gone" ? "healthy" : card.severity, fate: FATES[fate] });
   });
   const runs = SIDES.map((side, index): [string, Child] => {
     const command = el("code.dim", {}, commandLine(diff[side].command));
     return [side, [el("strong", {}, files[index]), `, ${ending(diff[side])} `, command]];
   });
-  const element = section(
-    "verdict",
-    "Verdict",
-    el("header", {}, el(`h1.${tone}`, {}, headline), el("p", {}, prose(sentence(diff.summary)))),
-    fields(...runs),
-    cards,
-    diff.caveats.map((caveat) => remark("unsure", "caveat", prose(caveat))),
-  );
-  return { title: "Verdict", element, search: () => [] };
+  const [top, rest] = [headline(tone, title, [diff.summary]), [...findings, ...diff.caveats.map(caveat)]];
+  const element = section("verdict", "Verdict", top.element, fields(...runs), ...rest.map((part) => part.element));
+  return { title: "Verdict", element, search: searchParts("verdict", [top, ...rest]) };
 }
 
-function overlaidRuns({ diff, curves }: Comparison, { device }: Total, position: number): Child {
+function overlaidRuns({ diff, curves }: Comparison, { device }: TotalChange, position: number): Child {
   const { is_snapshot } = diff.after;
   // The runs may have numbered their GPUs differently.
   const points = curves.map((all) => {
@@ -129,7 +93,7 @@ function overlaidRuns({ diff, curves }: Comparison, { device }: Total, position:
   });
   const { seconds, values } = align(points);
   if (seconds.length < 2 || is_snapshot !== diff.before.is_snapshot) return null;
-  const view = new View(0, seconds.at(-1) ?? 0, is_snapshot ? progress : clock);
+  const view = new View(0, seconds.at(-1) ?? 0, is_snapshot ? PROGRESS : TIME);
   const series = SIDES.map((colour, side) => ({ colour, width: 2, values: values[side] ?? [] }));
   const hover = (index: number | null) =>
     index !== null && [
@@ -146,7 +110,11 @@ function overlaidRuns({ diff, curves }: Comparison, { device }: Total, position:
   return el("div", {}, key, chart.element);
 }
 
-function deviceCard(comparison: Comparison, total: Total, all: RowChange[]): Searchable & { element: HTMLElement } {
+function deviceCard(
+  comparison: Comparison,
+  total: TotalChange,
+  all: RowChange[],
+): Searchable & { element: HTMLElement } {
   const rows = all.filter((row) => row.device === total.device);
   const kinds = SIDES.map((side) => byKind(rows.map((row) => ({ ...row, bytes: row[`${side}_bytes`] ?? 0 }))));
   const [before = 0, after = 0] = kinds.map((each) => Object.values(each).reduce((sum, amount) => sum + amount, 0));
@@ -174,10 +142,7 @@ function deviceCard(comparison: Comparison, total: Total, all: RowChange[]): Sea
   };
   const grid = changes("ledgers", "row", [...lines, rest]);
   const title = el("h2", {}, `${total.device} `, signed(after - before), el("span.hint", {}, ` ${total.measure}`));
-  const present = Object.keys({ ...kinds[0], ...kinds[1] }).filter((kind) =>
-    kinds.some((each) => (each[kind] ?? 0) >= NOISE),
-  );
-  const summary = el("div.totals", {}, title, fields(...bars), legend(present.map((kind) => [kind, kind])));
+  const summary = el("div.totals", {}, title, fields(...bars), stackKey(kinds));
   const gpus = comparison.diff.totals.filter(({ device }) => device !== "host");
   const top = el("div.charts", {}, summary, overlaidRuns(comparison, total, gpus.indexOf(total)));
   return { element: el("div.card.device", {}, top, grid.element), search: grid.search };
@@ -194,7 +159,7 @@ function ledgersPart(comparison: Comparison, onChange: () => void): Part {
   let moment = moments[0];
   const body = el("div", {}, moment?.element);
   const choose = (index: number) => (fill(body, (moment = moments[index])?.element), onChange());
-  const switcher = peak_ledger.length > 0 && choice("Moment", ["At the last look", "At the peak"], 0, choose);
+  const switcher = peak_ledger.length > 0 && choice("Moment", ["At the last reading", "At the peak"], 0, choose);
   const whose = processes.length > 1 ? `Of ${processes[0]?.name}, which changed most. ` : "";
   const subtitle = totals.length > 0 ? `${whose}Largest change first.` : "One of the runs has no ledger to compare.";
   return {
@@ -221,7 +186,7 @@ function holdersPart({ diff, holder_places }: Comparison): Part {
     const counts = highest(members) > 1 && `, ${members.map(count).join(" → ")} objects`;
     const name = [
       el("strong", {}, path(holder.holder)),
-      el("span.dim", {}, ` on ${holder.device}`, counts),
+      el("span.dim", {}, holder.device === "host" ? " in RAM" : ` on ${holder.device}`, counts),
       excerpt(place),
     ];
     return { ...holder, name, text: `${holder.holder} ${place ? placeText(place) : ""}` };
@@ -232,9 +197,9 @@ function holdersPart({ diff, holder_places }: Comparison): Part {
 function processesPart({ diff }: Comparison): Part {
   const lines: Line[] = diff.processes.map((process) => ({ ...process, text: process.name }));
   const [before_bytes, after_bytes] = [diff.before.tree_bytes, diff.after.tree_bytes];
-  const name = "all together on the host, shared pages counted once";
+  const name = "RAM of all together, shared pages counted once";
   if (before_bytes !== null && after_bytes !== null) lines.push({ name, text: name, before_bytes, after_bytes });
-  return listPart("Processes", "process", "The host and the GPUs together, at the last look.", lines);
+  return listPart("Processes", "process", "RAM and the GPUs together, at the last reading.", lines);
 }
 
 function environmentPart({ diff }: Comparison): Part {
@@ -244,7 +209,7 @@ function environmentPart({ diff }: Comparison): Part {
     const cells = [el("strong", {}, name), value(before), value(after), prose(reason ?? "")];
     return {
       row: el("tr", {}, ...cells.map((cell) => el("td", {}, cell))),
-      text: `${name} ${before ?? ""} ${after ?? ""}`,
+      text: `${name} ${before ?? ""} ${after ?? ""} ${reason ?? ""}`.trim(),
     };
   });
   const grid = table(
@@ -261,8 +226,8 @@ function environmentPart({ diff }: Comparison): Part {
   };
 }
 
-export function showDiff(comparison: Comparison): void {
-  const search = new Search("Search rows, holders, packages…  /", () => parts);
+export async function showDiff(comparison: Comparison): Promise<void> {
+  const search = new Search("Search findings, holders, packages…  /", () => parts);
   const parts = [
     verdictPart(comparison),
     ledgersPart(comparison, () => search.refresh()),
@@ -273,4 +238,5 @@ export function showDiff(comparison: Comparison): void {
   const { version, files } = comparison;
   const sections = parts.map((part) => part.title);
   mount({ title: files.join(" → "), subtitle: "", version, sections, search }, ...parts.map((part) => part.element));
+  await followAddress();
 }

@@ -1,6 +1,6 @@
 // Builds elements. All text enters the page here, as text nodes and attributes, and never as markup.
 
-import type { Place } from "./data";
+import type { Sourced } from "./types";
 import { bytes, exactBytes } from "./units";
 
 export type Child = Node | string | null | undefined | false | Child[];
@@ -104,11 +104,12 @@ export function menu(
   return select;
 }
 
-/** Runs the action that `keys` has for a key, unless a modifier makes it the browser's. */
+/** Runs the action that `keys` has for a key, unless a modifier makes it the browser's or a dialog is open. */
 export function onKeys(target: HTMLElement, keys: Record<string, () => void>): void {
   target.addEventListener("keydown", (event) => {
     const isTyping = event.target !== target && (event.target as Element).matches("input[type=search], select");
-    if (isTyping || event.ctrlKey || event.metaKey || event.altKey || !Object.hasOwn(keys, event.key)) return;
+    const isModified = event.ctrlKey || event.metaKey || event.altKey;
+    if (isTyping || isModified || document.querySelector("dialog[open]") || !Object.hasOwn(keys, event.key)) return;
     event.preventDefault();
     keys[event.key]?.();
   });
@@ -119,18 +120,34 @@ export function afterLayout(action: () => void): void {
   requestAnimationFrame(() => requestAnimationFrame(() => setTimeout(action)));
 }
 
+/** Replaces what is in `parent`. If that had the keyboard's focus, its counterpart in the new content gets it. */
+export function keepingFocus(parent: HTMLElement, replace: () => void): void {
+  const focused = document.activeElement;
+  if (!focused || !parent.contains(focused)) return replace();
+  const id = focused.closest("section")?.id;
+  const within = () => (id && document.getElementById(id)) || parent;
+  // Of boxes, and of buttons of which one is pressed, only the current one counts.
+  const current = ['.cell[tabindex="0"]', '.choice [aria-pressed="true"]'].find((each) => focused.matches(each));
+  const selector = current ?? [focused.localName, ...[...focused.classList].slice(0, 1)].join(".");
+  const position = [...within().querySelectorAll(selector)].indexOf(focused);
+  replace();
+  const counterpart = within().querySelectorAll<HTMLElement>(selector)[position];
+  counterpart?.focus({ preventScroll: true });
+  if (document.activeElement !== counterpart) within().focus({ preventScroll: true });
+}
+
 export function goTo(id: string): void {
   const target = document.getElementById(id);
   target?.scrollIntoView();
   target?.focus({ preventScroll: true });
 }
 
-export const shortPlace = (place: Place): string => `${place.file.split("/").at(-1)}:${place.line}`;
-export const placeText = (place: Place): string =>
+export const shortPlace = (place: Sourced): string => `${place.file.split("/").at(-1)}:${place.line}`;
+export const placeText = (place: Sourced): string =>
   `${place.file}:${place.line} ${place.function} ${place.source ?? ""}`;
 
 /** A place, with its line of source if the file is the one that ran. */
-export function excerpt(place: Place | undefined, amount?: number): Child {
+export function excerpt(place: Sourced | undefined, amount?: number): Child {
   if (!place) return null;
   const within = place.function.startsWith("<") ? "" : `, in ${place.function}()`;
   const changed = place.has_changed && el("span.dim", {}, " (the file has changed or gone)");

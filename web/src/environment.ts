@@ -1,8 +1,9 @@
 // Where the program ran, and with what.
 
-import { groupBy, type Job, type Machine } from "./data";
+import { groupBy } from "./data";
 import { el, fields, fill, goTo, heading, hint, menu, section } from "./dom";
 import { filterRows, type Searchable } from "./search";
+import type { Job, Machine } from "./types";
 import { count, duration } from "./units";
 
 const SUBJECTS: Record<string, string> = {
@@ -18,15 +19,21 @@ const LONGEST_OPEN = 12;
 
 /** As a shell would take it. */
 export function commandLine(command: string[]): string {
-  return command.map((word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`)).join(" ");
+  return command
+    .map((word) => (/^([\w@%+=:,./-]|\{\})+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`))
+    .join(" ");
 }
 
 export function ending({ outcome, is_snapshot }: Pick<Job, "outcome" | "is_snapshot">): string {
   if (is_snapshot) return "a snapshot of PyTorch's allocator";
   const took = duration(outcome.seconds);
-  if (!outcome.finished) return `unfinished after ${took}`;
-  const cause = outcome.out_of_memory ? "out of memory, " : "";
-  return `${cause}${outcome.signal === null ? `exit code ${outcome.exit_code}` : `signal ${outcome.signal}`} after ${took}`;
+  const failed = outcome.failed_at_seconds === null ? "" : ` after ${duration(outcome.failed_at_seconds)}`;
+  const cause = outcome.out_of_memory ? `out of memory${failed}, ` : "";
+  if (outcome.left_running) return `${cause}watched for ${took} and left running`;
+  if (!outcome.finished) return `${cause}unfinished after ${took}`;
+  // Only a parent learns how a process ended, so an attached job has neither a signal nor a code.
+  const { signal, exit_code } = outcome;
+  return `${cause}${signal !== null ? `signal ${signal}` : exit_code !== null ? `exit code ${exit_code}` : "ended"} after ${took}`;
 }
 
 export function environmentSection(job: Job): Searchable & { element: HTMLElement } {
@@ -52,8 +59,11 @@ export function environmentSection(job: Job): Searchable & { element: HTMLElemen
       ["command", el("code", {}, commandLine(node.command))],
       ["folder", node.working_folder && el("code", {}, node.working_folder)],
       ["node", node.name],
-      ["began", node.unix_time > 0 && new Date(1000 * node.unix_time).toUTCString()],
-      ["ended", ending(job)],
+      [
+        job.outcome.left_running ? "attached" : "began",
+        node.unix_time > 0 && new Date(1000 * node.unix_time).toUTCString(),
+      ],
+      ["outcome", ending(job)],
     );
     const lacking = ["machine", "package", "library"].filter(
       (subject) => !node.facts.some((fact) => fact.subject === subject),

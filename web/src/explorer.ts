@@ -15,8 +15,10 @@ export interface Box<T> {
   colour: string;
   style: string;
   parent: Box<T> | null;
-  /** Largest first. */
+  /** Largest first; layers are in their own order. */
   children: Box<T>[];
+  /** If it stands for all of a model's numbered layers: the same box, split by layer instead. */
+  layers?: () => Box<T>;
   item: T;
 }
 
@@ -73,7 +75,7 @@ export class Explorer<T> {
       ArrowRight: () => this.moveTo(sibling(1)),
       ArrowUp: () => this.moveTo(this.chosen.parent),
       ArrowDown: () => this.moveTo(this.chosen.children[0]),
-      Enter: () => this.zoom(this.chosen),
+      Enter: () => this.open(this.chosen),
       Escape: zoomOut,
       Backspace: zoomOut,
     });
@@ -110,6 +112,10 @@ export class Explorer<T> {
     }));
   }
 
+  private open(box: Box<T>): void {
+    this.zoom(box.layers?.() ?? box);
+  }
+
   private zoom(top: Box<T>): void {
     this.top = top;
     this.draw();
@@ -132,7 +138,7 @@ export class Explorer<T> {
 
   private cell({ box, x, y, width, height, label }: Cell<T>): HTMLElement {
     const title = `${box.title}, ${bytes(box.bytes)}`;
-    const actions = { click: () => this.choose(box), dblclick: () => this.zoom(box) };
+    const actions = { click: () => this.choose(box), dblclick: () => this.open(box) };
     const about = { role: "treeitem", "aria-level": ancestry(box).length, "aria-label": title, title };
     return styled(el(`div.cell.${box.style}`, { ...actions, ...about }, label), {
       left: `${x}px`,
@@ -153,13 +159,20 @@ export class Explorer<T> {
     const share = box.parent && el("span.dim", {}, ` ${percent(box.bytes, this.root.bytes)} of all`);
     const canZoom = box.children.length > 0 && box !== this.top;
     const zoom = canZoom && el("button", { click: () => this.zoom(box) }, "Zoom in");
+    const open = box.layers && el("button", { click: () => this.open(box) }, "Open the layers");
     const row = (child: Box<T>) =>
       el("button.row", { click: () => this.moveTo(child) }, el("code.name", {}, child.name), size(child.bytes));
     fill(
       this.details,
-      el("header", {}, el("div.title", {}, el("strong", {}, size(box.bytes)), share), zoom),
+      el("header", {}, el("div.title", {}, el("strong", {}, size(box.bytes)), share), open, zoom),
       this.picture.describe(box),
-      box.children.length > 1 && [el("h3", {}, "Largest parts"), box.children.slice(0, MOST_LISTED).map(row)],
+      box.children.length > 1 && [
+        el("h3", {}, "Largest parts"),
+        box.children
+          .toSorted((a, b) => b.bytes - a.bytes)
+          .slice(0, MOST_LISTED)
+          .map(row),
+      ],
     );
   }
 

@@ -1,10 +1,11 @@
 // The flame graph of what was alive at the peak, with callers on top.
 
-import { groupBy, type Peak, type Place, type Scope, type Share, sum } from "./data";
+import { groupBy, type Scope, sum } from "./data";
 import { type Child, choice, el, excerpt, fields, heading, hint, legend, placeText, section } from "./dom";
 import { shortPlace, size, swatch } from "./dom";
 import { type Box, type Cell, Explorer } from "./explorer";
 import type { Searchable } from "./search";
+import type { AlivePeak, Share, Sourced } from "./types";
 import { bytes, clock, exactBytes, percent } from "./units";
 
 /** A shallow graph has room for two lines in each box. */
@@ -14,7 +15,9 @@ const GROUPINGS = ["Your code", "All frames", "Modules", "Roles"] as const;
 
 interface Step {
   name: string;
-  place?: Place;
+  place?: Sourced;
+  /** For a module: its name with the numbers that `name` leaves out. */
+  layer?: string;
 }
 
 type Frame = Box<Step & { shares: Share[] }>;
@@ -23,21 +26,24 @@ const roleColour = (role: string) => `role-${role.replace(" ", "-")}`;
 const total = (shares: Share[]) => sum(shares.map((share) => share.bytes));
 
 /** `Net.layers.3.mlp` gives `Net`, `layers[*]` and `mlp`, since a model's repeated blocks matter together. */
-const moduleSteps = (module: string) => module.replace(/\.(\d+|\*)(?=\.|$)/g, "[*]").split(".");
+function moduleSteps(module: string): Step[] {
+  const layers = module.replace(/\.(\d+|\*)(?=\.|$)/g, "[$1]").split(".");
+  return layers.map((layer) => ({ name: layer.replace(/\[\d+\]/g, "[*]"), layer }));
+}
 
 function largestFirst(shares: Share[], key: (share: Share) => string): [string, number][] {
   const sums = [...groupBy(shares, key)].map(([name, group]): [string, number] => [name, total(group)]);
   return sums.sort((a, b) => b[1] - a[1]);
 }
 
-function stepsOf({ job }: Scope, peak: Peak, share: Share, grouping: (typeof GROUPINGS)[number]): Step[] {
+function stepsOf({ job }: Scope, peak: AlivePeak, share: Share, grouping: (typeof GROUPINGS)[number]): Step[] {
   const stack = peak.stacks[share.stack];
   const places = stack?.frames.flatMap((frame) => job.places[frame] ?? []) ?? [];
   const frames = places.map((place) => ({ name: shortPlace(place), place }));
   const all: Step[] = stack?.name ? [{ name: stack.name }] : frames;
   const own = all.filter((step, index) => step.place?.own || index === all.length - 1);
   const role = { name: share.role === "other" ? "other tensors" : share.role };
-  const modules = share.module ? moduleSteps(share.module).map((name) => ({ name })) : [];
+  const modules = share.module ? moduleSteps(share.module) : [];
   switch (grouping) {
     case "Your code":
       return modules.length > 0 ? [...all.filter((step) => step.place?.own), ...modules, role] : [...own, role];
@@ -70,6 +76,15 @@ function build(step: Step, stacks: [Step[], Share][], depth: number, parent: Fra
     if (next) frame.children.push(build(next, group, depth + 1, frame));
   }
   frame.children.sort((a, b) => b.bytes - a.bytes);
+  const byLayer = groupBy(stacks, ([steps]) => steps[depth - 1]?.layer ?? "");
+  if (byLayer.size > 1) {
+    frame.layers = () => {
+      const opened: Frame = { ...frame, name: "by layer", parent: frame, children: [], layers: undefined };
+      opened.children = [...byLayer].map(([name, group]) => build({ name }, group, depth, opened));
+      opened.children.sort((a, b) => a.name.localeCompare(b.name, "en", { numeric: true }));
+      return opened;
+    };
+  }
   return frame;
 }
 
@@ -111,7 +126,7 @@ function layOut(top: Frame, width: number): Cell<Frame["item"]>[] {
   });
 }
 
-function describe(peak: Peak, box: Frame): Child {
+function describe(peak: AlivePeak, box: Frame): Child {
   const { place, shares, name } = box.item;
   const row = (lead: Child, label: string, amount: number) =>
     el(
@@ -122,7 +137,11 @@ function describe(peak: Peak, box: Frame): Child {
       size(amount),
       el("span.share", {}, percent(amount, box.bytes)),
     );
-  const modules = largestFirst(shares, (share) => moduleSteps(share.module).join(".")).filter(([module]) => module);
+  const modules = largestFirst(shares, (share) =>
+    moduleSteps(share.module)
+      .map((step) => step.name)
+      .join("."),
+  ).filter(([module]) => module);
   const isSampled = !box.parent && bytes(peak.bytes) !== bytes(box.bytes);
   return [
     excerpt(place) ?? el("p.holder", {}, name),

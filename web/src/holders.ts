@@ -1,99 +1,31 @@
-// The treemap of holders. A run of holders that are each nearly all of the one before is one box.
+// The treemap of holders.
 
 import { hierarchy, treemap, treemapSquarify } from "d3-hierarchy";
 
-import { type Finding, groupBy, type Holder, type Scope, sum, type Walk } from "./data";
+import { nearest, type Scope, sum } from "./data";
 import { type Child, el, excerpt, fields, fill, goTo, heading, hint, legend, menu, path } from "./dom";
-import { placeText, section, shortPlace, size } from "./dom";
-import { ancestry, type Box, type Cell, everyBox, Explorer } from "./explorer";
+import { section, shortPlace, size } from "./dom";
+import { ancestry, type Cell, everyBox, Explorer } from "./explorer";
+import { type Chain, holderTrees, KINDS, type Link } from "./holder-tree";
 import type { Matcher, Result, Searchable } from "./search";
+import type { HolderKind, Located, Walk } from "./types";
 import { bytes, clock, count, exactBytes } from "./units";
 
-const NEARLY_ALL = 0.95;
 const TITLE_HEIGHT = 22;
-const KINDS: Record<Holder["kind"], [name: string, colour: string]> = {
-  tensor: ["tensors", "tensors"],
-  array: ["arrays", "arrays"],
-  graph: ["autograd graphs", "workspaces"],
-  garbage: ["unreachable cycles", "foreign"],
-  object: ["Python objects", "python-objects"],
-  namespace: ["Python objects", "python-objects"],
-  unheld: ["native blocks", "native-heap"],
+const PLURALS: Partial<Record<HolderKind, string>> = {
+  tensor: "tensors",
+  array: "arrays",
+  graph: "autograd nodes",
+  garbage: "cycles",
 };
 
-interface Link extends Holder {
-  path: string;
-  finding: Finding | undefined;
+/** A description is of the largest member alone, and the others may be of any other shape or class. */
+function what({ members, kind, description }: Link, isSnapshot: boolean): string {
+  if (members <= 1) return description;
+  if (isSnapshot) return `${count(members)} ${description}`;
+  const largest = description.replace(/^(Tensor|ndarray) (?=\w+\[)/, "");
+  return `${count(members)} ${PLURALS[kind] ?? "objects"}, the largest ${largest}`;
 }
-
-type Chain = Box<Link[]>;
-
-function build({ job, findings }: Scope, walk: Walk): Chain {
-  // Where no object is known, a finding has only a line.
-  const isAbout = (finding: Finding, holder: Holder, path: string) =>
-    finding.holder === path ||
-    ((job.is_snapshot || holder.kind === "unheld") &&
-      finding.holder === null &&
-      finding.place === holder.places[0]?.[0]);
-  const links: Link[] = [];
-  for (const holder of walk.holders) {
-    const above = holder.kind === "unheld" ? "" : (links[holder.parent ?? -1]?.path ?? "");
-    const path = (above + holder.step).replace(/^\.+/, "");
-    links.push({ ...holder, path, finding: findings.find((finding) => isAbout(finding, holder, path)) });
-  }
-  const byParent = groupBy(links, (link) => (links[link.parent ?? -1] ? String(link.parent) : ""));
-  const indices = new Map(links.map((link, index) => [link, String(index)]));
-  const below = (link: Link) => byParent.get(indices.get(link) ?? "") ?? [];
-
-  function chain(first: Link, parent: Chain): Chain {
-    const item = [first];
-    let last = first;
-    for (let next; first.kind !== "unheld" && (next = below(last)[0]) && next.bytes >= NEARLY_ALL * first.bytes;) {
-      item.push((last = next));
-    }
-    const places = last.places.flatMap(([place]) => job.places[place] ?? []);
-    const name = parent.parent ? item.map((link) => link.step).join("") : last.path;
-    const text = [last.path, ...item.map((link) => link.description), ...places.map(placeText)].join(" ");
-    const style = item.some((link) => link.finding?.severity === "problem") ? "blamed" : "";
-    const box: Chain = {
-      name,
-      text,
-      title: last.path,
-      bytes: first.bytes,
-      colour: "",
-      style,
-      parent,
-      children: [],
-      item,
-    };
-    const parts = item.flatMap(below).filter((link) => !item.includes(link));
-    box.children = parts.map((link) => chain(link, box)).sort((a, b) => b.bytes - a.bytes);
-    const telling = item.find((link) => link.kind === "garbage" || link.kind === "graph") ?? last;
-    const isContainer = telling.kind === "object" && 2 * sum(box.children.map((child) => child.bytes)) > box.bytes;
-    box.colour = (isContainer && box.children[0]?.colour) || KINDS[telling.kind][1];
-    return box;
-  }
-
-  const name = "all holders";
-  const root: Chain = {
-    name,
-    text: "",
-    title: name,
-    bytes: 0,
-    colour: "dim",
-    style: "root",
-    parent: null,
-    children: [],
-    item: [],
-  };
-  // A module or a function is nothing to let go of, so its variables stand by themselves.
-  const owners = (byParent.get("") ?? []).flatMap((link) => (link.kind === "namespace" ? below(link) : [link]));
-  root.children = owners.map((link) => chain(link, root)).sort((a, b) => b.bytes - a.bytes);
-  root.bytes = sum(root.children.map((child) => child.bytes));
-  return root;
-}
-
-const what = ({ members, description }: Link) => (members > 1 ? `${count(members)} × ${description}` : description);
 
 function layOut({ job }: Scope, top: Chain, width: number): Cell<Link[]>[] {
   const tree = hierarchy(top, (box) => box.children);
@@ -122,7 +54,7 @@ function layOut({ job }: Scope, top: Chain, width: number): Cell<Link[]>[] {
     const name = el("code.name", {}, node === laidOut ? box.title : box.name);
     const isRoomy = !parents.has(node) && height >= 40;
     const more = [
-      last && what(last),
+      last && what(last, job.is_snapshot),
       place && [box.name !== shortPlace(place) && `${shortPlace(place)} `, el("code", {}, place.source)],
     ];
     const lines = isRoomy
@@ -139,7 +71,8 @@ function layOut({ job }: Scope, top: Chain, width: number): Cell<Link[]>[] {
 
 function describe({ job }: Scope, box: Chain): Child {
   const [first, last] = [box.item[0], box.item.at(-1)];
-  if (!first || !last) return hint("Each object counts once, under its most useful path.");
+  if (!box.parent) return hint("Each object counts once, under its most useful path.");
+  if (!first || !last) return [el("p.holder", {}, path(box.title)), hint("Only tensors and arrays are counted.")];
   const [, dtype, shape] = /(\w+)(\[[\d, ]*\])$/.exec(last.description) ?? [];
   const isBuffer = last.kind === "tensor" || last.kind === "array";
   const step = (link: Link, index: number) =>
@@ -147,11 +80,14 @@ function describe({ job }: Scope, box: Chain): Child {
       "li",
       {},
       el("code", {}, index ? link.step : link.path),
-      el("span.dim", {}, what(link)),
+      el("span.dim", {}, what(link, job.is_snapshot)),
       link.finding && el(`span.badge.${link.finding.severity}`, {}, link.finding.cause),
     );
-  const links = ancestry(box).flatMap((above) => above.item);
-  const [oldest = 0, , newest = 0] = last.born ?? [];
+  // The way to one layer leaves its group's box part of the way down.
+  const links = ancestry(box)
+    .flatMap((above) => above.item)
+    .filter((link) => last.path.startsWith(link.path));
+  const [oldest = 0, newest = 0] = last.born ?? [];
   const born = newest - oldest < 0.05 ? `at ${clock(newest)}` : `from ${clock(oldest)} to ${clock(newest)}`;
   const freed = Math.max(...box.item.map((link) => link.exclusive ?? 0));
   const isShared = first.exclusive !== null && freed < 0.9 * box.bytes;
@@ -159,7 +95,7 @@ function describe({ job }: Scope, box: Chain): Child {
   return [
     el("p.holder", {}, path(last.path)),
     fields(
-      ["is", what(last)],
+      ["is", what(last, job.is_snapshot)],
       ["shape", isBuffer && shape && [el("code", {}, shape), last.members > 1 && el("span.dim", {}, " the largest")]],
       ["dtype", isBuffer && dtype && el("code", {}, dtype)],
       ["size", exactBytes(box.bytes)],
@@ -176,6 +112,9 @@ function describe({ job }: Scope, box: Chain): Child {
 
 export class HoldersSection implements Searchable {
   readonly element: HTMLElement;
+  /** Says so while the chosen column is from another moment. */
+  readonly notice = el("p.notice");
+  walk: Walk | undefined;
   private readonly explorer: Explorer<Link[]> | undefined;
   private readonly trees: Chain[];
   private readonly menu: HTMLSelectElement | undefined;
@@ -183,11 +122,11 @@ export class HoldersSection implements Searchable {
 
   constructor(
     private readonly scope: Scope,
-    private readonly onLook: (seconds: number) => void,
+    private readonly onPick: (seconds: number) => void,
     signal: AbortSignal,
   ) {
     const { walks } = scope.device;
-    this.trees = walks.map((walk) => build(scope, walk));
+    this.trees = holderTrees(scope);
     const main = walks.findIndex((walk) => walk.is_main);
     const first = main < 0 ? walks.length - 1 : main;
     const root = this.trees[first];
@@ -205,7 +144,7 @@ export class HoldersSection implements Searchable {
       describe: (box: Chain) => describe(scope, box),
     };
     this.explorer = new Explorer(picture, root, signal);
-    this.explorer.element.firstElementChild?.prepend(this.key);
+    this.explorer.element.firstElementChild?.prepend(this.notice, this.key);
     const when = this.menu ? "" : ` at ${clock(walks[first]?.seconds ?? 0)}`;
     const subtitle = scope.job.is_snapshot
       ? "A snapshot has no Python objects, so live blocks are grouped by their line."
@@ -214,12 +153,14 @@ export class HoldersSection implements Searchable {
     this.show(first);
   }
 
-  showLook(seconds: number): void {
-    this.show(this.scope.device.walks.findIndex((walk) => walk.seconds === seconds));
+  showNearest(seconds: number): void {
+    const { walks } = this.scope.device;
+    const walk = nearest(walks, seconds);
+    if (walk && walk !== this.walk) this.show(walks.indexOf(walk));
   }
 
   /** In the walk at which it was largest. */
-  reveal(finding: Finding): void {
+  reveal(finding: Located): void {
     // The path may be one that only another process has, and then the line has to do.
     const isNamed = (box: Chain) => box.item.some((link) => link.finding === finding);
     const isFromLine = (box: Chain) => box.item.some((link) => link.places[0]?.[0] === finding.place);
@@ -237,18 +178,19 @@ export class HoldersSection implements Searchable {
 
   private pick(index: number): void {
     this.show(index);
-    this.onLook(this.scope.device.walks[index]?.seconds ?? 0);
+    this.onPick(this.scope.device.walks[index]?.seconds ?? 0);
   }
 
   private show(index: number): void {
     const root = this.trees[index];
     if (!root) return;
+    this.walk = this.scope.device.walks[index];
     if (this.menu) this.menu.selectedIndex = index;
     const boxes = everyBox(root);
     const kinds = [...new Map(Object.values(KINDS))].filter(([, colour]) =>
       boxes.some((box) => box.colour === colour && box.style !== "blamed"),
     );
-    const blamed = boxes.find((box) => box.style === "blamed");
+    const blamed = boxes.filter((box) => box.style === "blamed").sort((a, b) => b.bytes - a.bytes)[0];
     fill(this.key, legend(blamed ? [["named by a problem", "blamed"], ...kinds] : kinds));
     this.explorer?.show(root, blamed ?? root.children[0] ?? root);
   }

@@ -1,7 +1,8 @@
 // A ledger as a stacked bar and as a table.
 
-import { type Column, groupBy, type Row, sum } from "./data";
-import { type Child, el, size, styled, swatch } from "./dom";
+import { groupBy, sum } from "./data";
+import { type Child, el, legend, size, styled, swatch } from "./dom";
+import type { Column, Row } from "./types";
 import { bytes, percent } from "./units";
 
 /** From the bottom of a stack: what the program allocated, then what came with it. */
@@ -25,22 +26,31 @@ const KINDS: Record<string, string> = {
 };
 const ORDER = Object.keys(KINDS);
 
+export type Kinds = Partial<Record<string, number>>;
+
 export function byKind(rows: Row[]): Record<string, number> {
   const groups = [...groupBy(rows, (row) => row.kind)];
   return Object.fromEntries(groups.map(([kind, rows]) => [kind, sum(rows.map((row) => row.bytes))]));
 }
 
 /** Parts for a flex box as long as the total. Where rows claim more than the total, the excess sticks out, hatched. */
-export function stack(kinds: Record<string, number>): Child {
-  const total = sum(Object.values(kinds)) || 1;
-  const parts = Object.entries(kinds).sort(([a], [b]) => ORDER.indexOf(a) - ORDER.indexOf(b));
+export function stack(kinds: Kinds): Child {
+  const parts = Object.entries(kinds).map(([kind, amount = 0]) => [kind, amount] as const);
+  parts.sort(([a], [b]) => ORDER.indexOf(a) - ORDER.indexOf(b));
+  const total = sum(parts.map(([, amount]) => amount)) || 1;
   return parts.map(([kind, amount]) => {
     const part = el(amount < 0 ? "i.excess" : "i", { title: `${kind} ${bytes(amount)}` });
     return styled(part, { "--share": `${(100 * Math.abs(amount)) / total}%`, "--colour": `var(--${kind})` });
   });
 }
 
-/** `opened` has the kinds whose labels are on show, so that they stay so from one look to the next. */
+/** Names the colours of some stacks, less those too thin to see. */
+export function stackKey(stacks: Kinds[]): HTMLElement {
+  const present = ORDER.filter((kind) => stacks.some((kinds) => (kinds[kind] ?? 0) >= 1 << 20));
+  return legend(present.map((kind) => [kind, kind]));
+}
+
+/** `opened` has the kinds whose labels are on show, so that they stay so from one column to the next. */
 export function ledgerRows({ rows, total }: Column, opened: Set<string>): Child {
   const kinds = Object.entries(byKind(rows));
   kinds.sort((a, b) => Number(a[0] === "unexplained") - Number(b[0] === "unexplained") || b[1] - a[1]);

@@ -1,14 +1,19 @@
 // Live bytes over time, by the line that allocated them.
 
-import { Chart, flags, type View } from "./chart";
-import { type Allocated, highest, type Place, type Scope, sum } from "./data";
-import { el, fill, goTo, hint, placeText, size, swatch } from "./dom";
+import { Chart } from "./chart";
+import { highest, type Scope, sum } from "./data";
+import { type Child, el, fill, goTo, hint, placeText, size, swatch } from "./dom";
+import { flags } from "./overlays";
 import type { Searchable } from "./search";
+import type { Allocated, Column, Sourced } from "./types";
+import type { View } from "./view";
 
 interface Band {
   name: string;
   colour: string;
-  place?: Place | undefined;
+  place?: Sourced | undefined;
+  /** Its index in `lines`, unless it stands for the rest. */
+  line?: number;
   bytes: number[];
 }
 
@@ -18,6 +23,7 @@ function bandsOf({ job, findings }: Scope, { lines, lowest, highest }: Allocated
   const firstBlamed = lines.find(({ place }) => place !== null && blamed.includes(place));
   const named = lines.map((line, index) => ({
     ...line,
+    line: index,
     colour: line === firstBlamed ? "blamed" : line.name === "imports" ? "context" : `line-${index}`,
     place: job.places[line.place ?? -1],
   }));
@@ -33,17 +39,17 @@ function bandsOf({ job, findings }: Scope, { lines, lowest, highest }: Allocated
 
 interface Panel extends Searchable {
   element: HTMLElement | null;
-  /** Sets the time that the figures are for while the pointer is elsewhere. */
-  restAt(seconds: number): void;
+  /** Sets the column that the figures are for while the pointer is elsewhere. Without one, they are for the end. */
+  restAt(column: Column | undefined): void;
 }
 
 export function linesPanel(scope: Scope, view: View, signal: AbortSignal): Panel {
   const { allocated, device } = scope.device;
   if (!allocated) return { element: null, restAt() {}, search: () => [] };
-  const { seconds } = allocated;
+  const { seconds, at_walks } = allocated;
   const bands = bandsOf(scope, allocated);
   const [holder, title] = [el("div"), el("div.title")];
-  let [alone, resting, life]: [Band | null, number, AbortController?] = [null, 0];
+  let [alone, resting, life]: [Band | null, Column?, AbortController?] = [null];
 
   // Where there is one file, its name would only crowd out the source.
   const isOneFile = new Set(bands.flatMap((band) => band.place?.file ?? [])).size === 1;
@@ -64,10 +70,33 @@ export function linesPanel(scope: Scope, view: View, signal: AbortSignal): Panel
     return { band, amount, button };
   });
 
-  function showFigures(index: number): void {
-    const total = el("strong", {}, size(allocated?.highest[index] ?? 0), " allocated");
-    fill(title, total, hint(`At ${view.format(seconds[index] ?? 0)}. Click a line to see it alone.`));
-    rows.forEach(({ band, amount }) => fill(amount, size(band.bytes[index] ?? 0)));
+  function showFigures(total: Child, when: string, amountOf: (band: Band) => number | undefined): void {
+    fill(title, el("strong", {}, total), hint(`${when} Click a line to see it alone.`));
+    for (const { band, amount } of rows) {
+      const bytes = amountOf(band);
+      fill(amount, bytes !== undefined && size(bytes));
+    }
+  }
+
+  function showInterval(index: number): void {
+    const [from, until] = [seconds[index - 1] ?? scope.timeline.began, seconds[index] ?? 0].map((end) =>
+      view.format(end),
+    );
+    const total = [size(allocated?.highest[index] ?? 0), " allocated at most"];
+    showFigures(total, `From ${from} to ${until}.`, (band) => band.bytes[index]);
+  }
+
+  function showResting(): void {
+    const time = resting?.seconds ?? Infinity;
+    const exact = at_walks.find(([walked]) => walked === time)?.[1];
+    if (exact) {
+      const when = scope.job.is_snapshot ? "In the snapshot." : `At ${view.format(time)}, as in the chosen column.`;
+      return showFigures([size(sum(exact)), " from these lines"], when, (band) => exact[band.line ?? -1]);
+    }
+    // The interval that a reading falls in also has what came after it. A peak is the top of its own interval.
+    const ended = seconds.findLastIndex((end) => end <= time);
+    const isWithinNext = resting?.is_estimate && seconds[ended] !== time;
+    showInterval(Math.max(0, Math.min(isWithinNext ? ended + 1 : ended, seconds.length - 1)));
   }
 
   function isolate(band: Band | null): void {
@@ -82,14 +111,14 @@ export function linesPanel(scope: Scope, view: View, signal: AbortSignal): Panel
     life = new AbortController();
     const chart = new Chart(
       {
-        name: `Allocated bytes on ${device} over time, by line`,
+        name: `Allocated bytes ${device === "host" ? "in RAM" : `on ${device}`} over time, by line`,
         view,
         height: 230,
         seconds,
         series: series.reverse(),
         isStepped: true,
         overlay: (scale) => flags(scope.timeline.events, view, scale, false),
-        hover: (index) => showFigures(index ?? resting),
+        hover: (index) => (index === null ? showResting() : showInterval(index)),
       },
       life.signal,
     );
@@ -103,9 +132,9 @@ export function linesPanel(scope: Scope, view: View, signal: AbortSignal): Panel
   const side = el("aside.lines", {}, el("header", {}, title), el("div.rows", {}, ...rows.map((row) => row.button)));
   return {
     element: el("div.split", {}, el("div", {}, caption, holder), side),
-    restAt(time) {
-      const after = seconds.findIndex((end) => end >= time);
-      showFigures((resting = after < 0 ? seconds.length - 1 : after));
+    restAt(column) {
+      resting = column;
+      showResting();
     },
     search: (matches) =>
       rows.flatMap(({ band, button }) => {

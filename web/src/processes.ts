@@ -1,11 +1,13 @@
 // Processes and ranks side by side, on shared scales.
 
-import { align, Chart, valueAt, View } from "./chart";
-import { highest, type Job, type Outline, type Process } from "./data";
-import { type Child, el, fill, heading, hint, section, size, styled, table } from "./dom";
-import { stack } from "./ledger";
+import { align, Chart, valueAt } from "./chart";
+import { highest } from "./data";
+import { type Child, el, fill, heading, hint, legend, section, size, styled, table } from "./dom";
+import { stack, stackKey } from "./ledger";
 import { filterRows, type Searchable } from "./search";
-import { clock, count } from "./units";
+import type { Job, Outline, Process } from "./types";
+import { count } from "./units";
+import { TIME, View } from "./view";
 
 /** More curves than this are a blur. Those with problems and the largest are drawn. */
 const MOST_CURVES = 128;
@@ -20,7 +22,7 @@ interface Side {
 }
 
 const GPU: Side = { name: "GPU", measure: "allocated", curve: "curve", has: (device) => device !== "host" };
-const HOST: Side = { name: "Host", measure: "resident", curve: "curve", has: (device) => device === "host" };
+const HOST: Side = { name: "RAM", measure: "resident", curve: "curve", has: (device) => device === "host" };
 /** Pages that a forked worker copies show here alone. */
 const PSS: Side = { ...HOST, measure: "with shared pages divided (PSS)", curve: "proportional" };
 
@@ -59,24 +61,37 @@ function overlaidCurves(job: Job, side: Side, view: View, open: (index: number, 
   const { seconds, values } = align(
     drawn.map(({ outline }) => onGrid(outline[side.curve], job.outcome.seconds / GRID_STEPS)),
   );
-  let nearest: (typeof drawn)[number] | undefined;
-  const hover = (index: number | null, bytes: number): Child => {
-    const heights = values.map((curve) => (index === null ? null : valueAt(curve, index)));
+  const nearest = (index: number, bytes: number) => {
+    const heights = values.map((curve) => valueAt(curve, index));
     const distances = heights.map((height) => (height === null ? Infinity : Math.abs(height - bytes)));
     const at = distances.lastIndexOf(Math.min(...distances));
-    const height = heights[at] ?? null;
-    nearest = height === null ? undefined : drawn[at];
-    return nearest && el("div.row", {}, el("span.name", {}, processName(job, nearest.process)), size(height ?? 0));
+    const [curve, height = null] = [drawn[at], heights[at]];
+    return curve && height !== null ? { ...curve, height } : undefined;
+  };
+  const hover = (index: number | null, bytes: number): Child => {
+    const found = index !== null && nearest(index, bytes);
+    if (!found) return null;
+    const row = el("div.row", {}, el("span.name", {}, processName(job, found.process)), size(found.height));
+    return [row, hint(`${found.outline.device} at ${view.format(seconds[index] ?? 0)}`)];
   };
   const series = drawn.map(({ isBlamed }, at) => ({
     values: values[at] ?? [],
     ...(isBlamed ? { colour: "blamed", width: 2 } : { colour: "curve", width: 1 }),
   }));
-  const click = () => nearest && open(nearest.index, nearest.outline.device);
+  const click = (index: number, bytes: number) => {
+    const found = nearest(index, bytes);
+    if (found) open(found.index, found.outline.device);
+  };
   const name = `${side.name}, ${side.measure}`;
   const chart = new Chart({ name, view, height: 200, seconds, series, hover, click }, new AbortController().signal);
-  const note = all.length > drawn.length && ` The ${MOST_CURVES} largest of ${count(all.length)}.`;
-  return el("div", {}, el("p.legend", {}, el("span", {}, el("strong", {}, `${name}.`), note)), chart.element);
+  const colours: [string, string][] = [
+    ["a process with a problem here", "blamed"],
+    [drawn.some(({ isBlamed }) => isBlamed) ? "another process" : "a process", "curve"],
+  ];
+  const key = legend(colours.filter(([, colour]) => series.some((each) => each.colour === colour)));
+  key.prepend(el("li", {}, el("strong", {}, name)));
+  if (all.length > drawn.length) key.append(el("li", {}, `the ${MOST_CURVES} largest of ${count(all.length)}`));
+  return el("div", {}, key, chart.element);
 }
 
 export function processesSection(
@@ -108,7 +123,7 @@ export function processesSection(
     const headers = grid.querySelectorAll("th");
     headers.forEach((header, at) => header.setAttribute("aria-sort", at === key ? "descending" : "none"));
   };
-  const titles = ["Process", ...sides.flatMap(({ name }) => [`${name}, at the last look`, "Peak"])];
+  const titles = ["Process", ...sides.flatMap(({ name }) => [`${name}, at the last reading`, "Peak"])];
   const grid = table(
     titles.map((title, key) => el("button.link", { click: () => sortBy(key) }, title)),
     [],
@@ -116,7 +131,7 @@ export function processesSection(
   sortBy(0);
   const hasPss = job.processes.some((process) => outlineOn(process, PSS)?.proportional.length);
   const charted = hasPss ? [...sides, PSS] : sides;
-  const view = new View(0, job.outcome.seconds, clock);
+  const view = new View(0, job.outcome.seconds, TIME);
   // Of many nodes, the fullest is the one to worry about.
   const fullest = job.trees.toSorted((a, b) => b.proportional_bytes - a.proportional_bytes).slice(0, MOST_TREES);
   const trees = fullest.map(({ node, processes, proportional_bytes }) =>
@@ -133,6 +148,11 @@ export function processesSection(
       "div.card",
       {},
       el("div.charts", {}, ...charted.map((side) => overlaidCurves(job, side, view, open))),
+      el(
+        "div.key",
+        {},
+        stackKey(job.processes.flatMap((process) => sides.map((side) => outlineOn(process, side)?.kinds ?? {}))),
+      ),
       el("div.scroller", {}, grid),
     ),
     trees,

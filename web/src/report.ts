@@ -1,20 +1,19 @@
 // The page of `memwhy report --html`.
 
-import { type Finding, type Job, type Scope, type Timeline, unpack } from "./data";
-import { afterLayout, choice, el, fill, goTo, hint, menu, size } from "./dom";
+import { type Address, followAddress, noteAddress } from "./address";
+import { afterLayout, goTo } from "./dom";
 import { commandLine, ending, environmentSection } from "./environment";
-import { peakSection } from "./flame";
-import { HoldersSection } from "./holders";
-import { problemsOf, processesSection, processName } from "./processes";
-import { Search, type Searchable } from "./search";
+import { Inspector } from "./inspector";
+import { processesSection } from "./processes";
+import { Search } from "./search";
 import { mount } from "./shell";
-import { TimelineSection } from "./timeline";
+import type { Job } from "./types";
 import { proofOf, verdictSection } from "./verdict";
 
 const KEY_HELP: [string, string][] = [
-  ["[ ]", "In the timeline: an earlier or a later look"],
+  ["[ ]", "In the timeline: an earlier or a later column"],
   ["← → ↑ ↓", "Among boxes: go to a neighbour, the parent or the largest child"],
-  ["Enter Esc", "Among boxes: zoom in, zoom out"],
+  ["Enter Esc", "Among boxes: zoom in or open the layers, zoom out"],
   ["d", "The next device"],
   ["n p", "The next or the previous process"],
 ];
@@ -27,82 +26,10 @@ function mainProcess({ processes }: Job): number {
   return weights.reduce((best, weight, index) => (weight > (weights[best] ?? 0) ? index : best), 0);
 }
 
-/** The part of the page that is about one device of one process. */
-class Inspector {
-  readonly element: HTMLElement;
-  sections: Searchable[] = [];
-  holders: HoldersSection | undefined;
-  index = 0;
-  private device = "";
-  private readonly menu: HTMLSelectElement;
-  private readonly devices = el("div");
-  private readonly body = el("div");
-  private life = new AbortController();
-
-  constructor(
-    private readonly job: Job,
-    private readonly onChange: () => void,
-  ) {
-    const names = job.processes.map((process, index) => {
-      return processName(job, process) + (problemsOf(job, index).length > 0 ? " (problem)" : "");
-    });
-    this.menu = menu("Process", names, 0, (index) => void this.open(index));
-    this.element = el("div", {}, el("div.scope", {}, this.devices, names.length > 1 && this.menu), this.body);
-  }
-
-  /** Without a device it stays on the host or the GPU, whichever it was on. */
-  async open(index: number, wanted = this.device): Promise<void> {
-    const { job } = this;
-    const process = job.processes[index];
-    if (!process) return job.processes.length ? undefined : fill(this.body, hint("No process has been recorded yet."));
-    this.index = this.menu.selectedIndex = index;
-    const timeline = await unpack<Timeline>(`process-${index}`);
-    if (index !== this.index) return;
-    const fullest = process.outlines.filter(({ device }) => device !== "host").sort((a, b) => b.peak - a.peak)[0];
-    const names = timeline.devices.map(({ device }) => device);
-    const first = Math.max(0, names.indexOf(names.includes(wanted) ? wanted : (fullest?.device ?? "host")));
-    const labels = process.outlines.map(({ device, last, peak }) => [
-      el("strong", {}, device),
-      " ",
-      size(last ?? peak),
-    ]);
-    fill(
-      this.devices,
-      choice("Device", labels, first, (device) => this.show(timeline, device)),
-    );
-    this.show(timeline, first);
-  }
-
-  nextDevice(): void {
-    const next = this.devices.querySelector("[aria-pressed=true] + button") ?? this.devices.querySelector("button");
-    (next as HTMLElement | null)?.click();
-  }
-
-  private show(timeline: Timeline, deviceIndex: number): void {
-    const { job, index } = this;
-    const device = timeline.devices[deviceIndex];
-    if (!device) return fill(this.body, hint("This snapshot has no memory on any GPU."));
-    this.device = device.device;
-    // Each rank has the same fault on a GPU of its own.
-    const isHere = (finding: Finding) =>
-      finding.processes.includes(index) && (finding.device === "host") === (device.device === "host");
-    const scope: Scope = { job, timeline, device, findings: job.findings.filter(isHere) };
-    this.life.abort();
-    const { signal } = (this.life = new AbortController());
-    const overTime = new TimelineSection(scope, (seconds) => holders.showLook(seconds), signal);
-    const holders = (this.holders = new HoldersSection(scope, (seconds) => overTime.showLook(seconds), signal));
-    const sections = [overTime, holders, peakSection(scope, signal)];
-    this.sections = sections;
-    // The page must not jump while the new sections find their heights.
-    this.body.style.minHeight = `${this.body.clientHeight}px`;
-    fill(this.body, ...sections.map((section) => section.element));
-    afterLayout(() => this.body.style.removeProperty("min-height"));
-    this.onChange();
-  }
-}
-
 export async function showReport(job: Job): Promise<void> {
+  let isFollowingAddress = false;
   const inspector = new Inspector(job, () => {
+    if (!isFollowingAddress) noteAddress({ process: String(inspector.index), device: inspector.device });
     processes?.markCurrent(inspector.index);
     search.refresh();
   });
@@ -139,5 +66,14 @@ export async function showReport(job: Job): Promise<void> {
     environment.element,
   );
   const problem = job.findings.find((finding) => finding.severity === "problem");
-  await inspector.open(problem?.processes[0] ?? mainProcess(job), problem?.device);
+  await followAddress(async ({ process, device }: Address) => {
+    const index = process && job.processes[Number(process)] ? Number(process) : undefined;
+    const isOpen = inspector.device !== "";
+    const isOnShow =
+      (index ?? inspector.index) === inspector.index && (device ?? inspector.device) === inspector.device;
+    if (isOpen && isOnShow) return;
+    isFollowingAddress = true;
+    await inspector.open(index ?? problem?.processes[0] ?? mainProcess(job), device ?? problem?.device);
+    isFollowingAddress = false;
+  });
 }

@@ -1,6 +1,6 @@
 // One box that searches every section. Each section marks or filters its own content, and offers places to go.
 
-import { el, fill, onKeys, size } from "./dom";
+import { el, fill, goTo, onKeys, size } from "./dom";
 import { count } from "./units";
 
 const MOST_RESULTS = 12;
@@ -89,6 +89,22 @@ export class Search {
     const options = this.list.querySelectorAll("[role=option]");
     options.forEach((option, other) => option.setAttribute("aria-selected", String(other === this.active)));
   }
+}
+
+/** Searches the whole text of each part of a section, folded or not. A result unfolds its part and goes there. */
+export function searchParts(
+  id: string,
+  parts: (Omit<Result, "go"> & { element: HTMLElement })[],
+): Searchable["search"] {
+  const go = (element: HTMLElement) => {
+    if (element instanceof HTMLDetailsElement) element.open = true;
+    goTo(id);
+    element.scrollIntoView({ block: "nearest" });
+  };
+  return (matches) =>
+    parts
+      .filter(({ element }) => matches(element.textContent ?? ""))
+      .map((part) => ({ ...part, go: () => go(part.element) }));
 }
 
 /** Hides the rows that do not match, unless none does: the search is then for something else. Returns the matches. */

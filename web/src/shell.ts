@@ -1,5 +1,6 @@
 // What is around the sections: the bar with its links and search, and the keys that work anywhere.
 
+import { hashWith, noteAddress } from "./address";
 import { type Child, el, fields, goTo, onKeys, plain } from "./dom";
 import type { Search } from "./search";
 import { themeButton } from "./theme";
@@ -18,7 +19,7 @@ interface Shell {
   version: string;
   /** Their titles. A section's id is its title in lower case. */
   sections: string[];
-  search: Search;
+  search?: Search;
   /** The page's own keys, and what the help says of them. */
   keys?: Record<string, () => void>;
   keyHelp?: [string, string][];
@@ -36,15 +37,23 @@ export function mount(
     "dialog",
     {},
     el("header", {}, el("h2", {}, "Keys"), close),
-    fields(...KEYS, ...keyHelp),
+    fields(...KEYS.filter(([key]) => search || key !== "/"), ...keyHelp),
   ) as HTMLDialogElement;
-  const links = sections.map((name) => el("a", { href: `#${name.toLowerCase()}` }, name));
+  const visit = (section: string) => (noteAddress({ section }), goTo(section));
+  const links = sections.map((name) => {
+    const section = name.toLowerCase();
+    // It leads to that section of the process and the device that are on show by then.
+    const aim = () => link.setAttribute("href", hashWith({ section }));
+    const link = el("a", { href: `#${section}`, pointerenter: aim, focus: aim }, name);
+    link.addEventListener("click", () => (aim(), goTo(section)));
+    return link;
+  });
   const bar = el(
     "header.top",
     {},
     el("strong.brand", {}, "memwhy"),
     el("nav", { "aria-label": "Sections" }, links),
-    search.element,
+    search?.element,
     theme,
     el("button.help", { click: () => help.showModal(), "aria-label": "Keys", title: "Keys (?)" }, "?"),
   );
@@ -52,8 +61,8 @@ export function mount(
   const footer = el("footer.hint", {}, `Made by memwhy ${version}. This file is complete, and uses no network.`);
   document.body.append(bar, el("main", {}, about, content, footer), help);
   onKeys(document.body, {
-    ...Object.fromEntries(sections.map((name, index) => [index + 1, () => goTo(name.toLowerCase())])),
-    "/": () => search.input.select(),
+    ...Object.fromEntries(sections.map((name, index) => [index + 1, () => visit(name.toLowerCase())])),
+    "/": () => search?.input.select(),
     t: () => theme.click(),
     "?": () => help.showModal(),
     ...keys,

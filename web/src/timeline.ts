@@ -1,13 +1,18 @@
-// The ledger over time. A column is a look, the only moment at which the split is known; the area behind the columns
-// is what was measured in between.
+// The ledger over time. A column is a heap walk or a reading, the only moments at which the split is known; the area
+// behind the columns is what was measured in between.
 
-import { Chart, flags, type Scale, type Series, View } from "./chart";
-import { type Column, highest, type Scope } from "./data";
+import { Chart, type Scale, type Series } from "./chart";
+import { highest, nearest, type Scope } from "./data";
 import { type Child, el, fill, heading, hint, legend, onKeys, section, size, styled, swatch } from "./dom";
+import { progressAt, rulersOf, stepsText } from "./iterations";
 import { byKind, ledgerRows, stack } from "./ledger";
 import { linesPanel } from "./lines";
+import { flags, limitLine, ruler, RULER_HEIGHT } from "./overlays";
 import type { Searchable } from "./search";
-import { bytes, clock, count, progress } from "./units";
+import type { Column } from "./types";
+import { bytes, clock, count } from "./units";
+import { sentence } from "./verdict";
+import { PROGRESS, TIME, View } from "./view";
 
 /** A limit is drawn unasked if it is within this many times the highest figure. */
 const NEAR_LIMIT = 2;
@@ -40,6 +45,9 @@ function backdrop({ device, timeline }: Scope): Backdrop {
 export class TimelineSection implements Searchable {
   readonly element: HTMLElement;
   readonly search: Searchable["search"];
+  /** Says so while the holders are from another moment. */
+  readonly notice = el("p.notice", { role: "status" });
+  chosen: Column | undefined;
   private readonly view: View;
   private readonly chart: Chart;
   private readonly lines: ReturnType<typeof linesPanel>;
@@ -47,15 +55,14 @@ export class TimelineSection implements Searchable {
   private readonly rows = el("div.rows");
   private readonly opened = new Set<string>();
   private readonly steps = [
-    el("button", { click: () => this.step(-1), "aria-label": "Earlier look", title: "Earlier look ([)" }, "‹"),
-    el("button", { click: () => this.step(1), "aria-label": "Later look", title: "Later look (])" }, "›"),
+    el("button", { click: () => this.step(-1), "aria-label": "Earlier column", title: "Earlier column ([)" }, "‹"),
+    el("button", { click: () => this.step(1), "aria-label": "Later column", title: "Later column (])" }, "›"),
   ];
-  private chosen: Column | undefined;
   private showsLimit: boolean;
 
   constructor(
     private readonly scope: Scope,
-    private readonly onLook: (seconds: number) => void,
+    private readonly onPick: (seconds: number) => void,
     signal: AbortSignal,
   ) {
     const { job, timeline, device } = scope;
@@ -65,16 +72,24 @@ export class TimelineSection implements Searchable {
     const last = device.columns.find((column) => column.is_last) ?? device.columns.at(-1);
     const roles = last?.rows.filter((row) => row.kind === "tensors" && row.bytes > last.total / 200) ?? [];
     if (roles.some((row) => row.label !== "other")) this.opened.add("tensors");
-    this.view = new View(timeline.began, timeline.ended, job.is_snapshot ? progress : clock);
+    this.view = new View(timeline.began, timeline.ended, job.is_snapshot ? PROGRESS : TIME);
+    const rulers = rulersOf(scope);
+    const footroom = rulers.length * RULER_HEIGHT;
     this.chart = new Chart(
       {
-        name: `The ledger of ${device.device} over time`,
+        name: `The ledger of ${device.device === "host" ? "RAM" : device.device} over time`,
         view: this.view,
-        height: 270,
+        height: 270 + footroom,
+        footroom,
         ...behind,
         series: behind.bands,
         reach: () => this.reach(),
-        overlay: (scale) => [this.limit(scale), flags(timeline.events, this.view, scale, true), this.columns(scale)],
+        overlay: (scale) => [
+          this.limit(scale),
+          flags(timeline.events, this.view, scale, true),
+          this.columns(scale),
+          rulers.map((each, row) => ruler(each, row, this.view, scale)),
+        ],
         hover: (index) => index !== null && this.tooltip(behind, index),
       },
       signal,
@@ -83,11 +98,23 @@ export class TimelineSection implements Searchable {
     this.search = this.lines.search;
     const key = legend(behind.bands.map(({ name, colour }) => [name, colour]));
     key.prepend(
-      el("li", {}, el("span.swatch.looks"), job.is_snapshot ? "the snapshot" : "a look, with its full ledger"),
+      el(
+        "li",
+        {},
+        el("span.swatch.stacked"),
+        job.is_snapshot ? "the snapshot" : "a heap walk or a reading, with its ledger",
+      ),
     );
     if (device.columns.some((column) => column.is_estimate))
-      key.append(el("li", {}, el("span.swatch.looks.estimate"), "the peak, estimated"));
-    const side = el("aside.ledger", {}, el("header", {}, this.title, el("div.choice", {}, this.steps)), this.rows);
+      key.append(el("li", {}, el("span.swatch.stacked.estimate"), "the peak, estimated"));
+    key.append(...rulers.map(({ name, meaning }) => el("li", {}, el("strong", {}, name), meaning)));
+    const side = el(
+      "aside.ledger",
+      {},
+      el("header", {}, this.title, el("div.choice", {}, this.steps)),
+      this.notice,
+      this.rows,
+    );
     const subtitle = job.is_snapshot
       ? "A snapshot has no clock, so this runs over the events of its trace."
       : "Drag to zoom. Click a column for its ledger and its holders.";
@@ -103,14 +130,14 @@ export class TimelineSection implements Searchable {
     this.choose(last);
   }
 
-  showLook(seconds: number): void {
-    this.choose(this.scope.device.columns.find((column) => column.seconds === seconds) ?? this.chosen);
+  showNearest(seconds: number): void {
+    this.choose(nearest(this.scope.device.columns, seconds));
   }
 
   private pick(column: Column | undefined): void {
     if (!column) return;
     this.choose(column);
-    this.onLook(column.seconds);
+    this.onPick(column.seconds);
   }
 
   private step(by: number): void {
@@ -122,16 +149,22 @@ export class TimelineSection implements Searchable {
   }
 
   private choose(column: Column | undefined): void {
-    const { job, device, timeline } = this.scope;
+    const { job, device } = this.scope;
     this.chosen = column;
     const ends = [device.columns[0], device.columns.at(-1)];
     this.steps.forEach((button, index) => button.setAttribute("aria-disabled", String(ends[index] === column)));
-    this.lines.restAt(column?.seconds ?? timeline.ended);
+    this.lines.restAt(column);
     this.chart.refresh();
-    if (!column) return fill(this.title, hint("memwhy took no look at this device, so it has no ledger."));
+    if (!column) return fill(this.title, hint("memwhy took no reading of this device, so it has no ledger."));
+    const progress = progressAt(column);
     const when = job.is_snapshot ? column.occasion : `At ${clock(column.seconds)}, ${column.occasion}`;
-    fill(this.title, el("strong", {}, size(column.total), ` ${column.measure}`), hint(when));
-    const caveat = column.is_estimate && hint("No look came at this moment, so the split is an estimate.");
+    fill(
+      this.title,
+      el("strong", {}, size(column.total), ` ${column.measure}`),
+      hint(when),
+      progress && hint(sentence(progress)),
+    );
+    const caveat = column.is_estimate && hint("No reading came at this moment, so the split is an estimate.");
     fill(this.rows, ledgerRows(column, this.opened), caveat);
   }
 
@@ -154,9 +187,7 @@ export class TimelineSection implements Searchable {
 
   private limit(scale: Scale): Child {
     const { limit } = this.scope.device;
-    if (!limit || limit.bytes > scale.top) return null;
-    const line = el("div.limit", {}, el("span", {}, `the ${limit.kind}'s limit, ${bytes(limit.bytes)}`));
-    return styled(line, { bottom: scale.y(limit.bytes) });
+    return limit && limitLine(`the ${limit.kind}'s limit`, limit.bytes, scale);
   }
 
   private limitSwitch(): Child {
@@ -174,10 +205,12 @@ export class TimelineSection implements Searchable {
     const at = (band: number) => bands[band]?.values[index] ?? 0;
     const row = (colour: string | null, name: string, amount: number) =>
       el("div.row", {}, colour && swatch(colour), el("span.name", {}, name), size(amount));
+    const steps = this.scope.timeline.steps.findLast(([time]) => time <= (seconds[index] ?? 0))?.[1];
     return (
       bands.length > 0 && [
         el("strong", {}, row(null, `${this.view.format(seconds[index] ?? 0)}, ${total}`, at(0))),
         bands.map(({ name, colour }, band) => row(colour, name, at(band) - at(band + 1))),
+        steps !== undefined && hint(stepsText(steps)),
       ]
     );
   }

@@ -1,9 +1,9 @@
 // The verdict: the terminal's words, with a way from each finding to its proof.
 
-import type { Finding, Job, Limit, Place } from "./data";
-import { type Child, el, excerpt, fields, goTo, path, prose, section, size } from "./dom";
-import type { Searchable } from "./search";
-import { bytes, count, duration } from "./units";
+import { type Child, el, path, prose, section, size } from "./dom";
+import { findingCard } from "./finding";
+import { type Searchable, searchParts } from "./search";
+import type { Job, Located } from "./types";
 
 const MOST_SETTLED = 5;
 const STORIES = {
@@ -13,63 +13,26 @@ const STORIES = {
 };
 
 /** The part of the page that bears a finding out. */
-export const proofOf = ({ holder, cause }: Finding) => (cause === "peak" ? "peak" : holder ? "holder" : "timeline");
+export const proofOf = ({ holder, cause }: Located) => (cause === "peak" ? "peak" : holder ? "holder" : "timeline");
 
 export const sentence = (text: string): string => text.charAt(0).toUpperCase() + text.slice(1);
 
-export const remark = (tone: string, label: string, text: Child): HTMLElement =>
-  el("p.remark", {}, el(`span.badge.${tone}`, {}, label), el("span", {}, text));
-
-function timeLeft({ seconds_to_limit: seconds, device }: Finding, limit?: Limit | null): Child {
-  const what = device === "host" && limit ? `${limit.kind}'s ${bytes(limit.bytes)}` : "card";
-  return seconds !== null && `about ${duration(seconds)} at this rate, until the ${what} is full`;
+/** A line below the findings, as a part that can be searched. */
+export function remark(tone: string, label: string, ...content: Child[]) {
+  const text = el("span", {}, content);
+  const element = el("p.remark", {}, el(`span.badge.${tone}`, {}, label), text);
+  return { element, where: label, text: text.textContent ?? "" };
 }
 
-interface Setting {
-  place: Place | undefined;
-  keptPlace?: Place | undefined;
-  tone: string;
-  fate?: string;
-  hostLimit?: Limit | null;
-  action?: Child;
+export const caveat = (text: string) => remark("unsure", "caveat", prose(text));
+
+export function headline(tone: string, title: string, lines: string[]) {
+  const rest = lines.map((line) => el("p", {}, prose(sentence(line))));
+  const text = sentence(title).replace(/\.$/, "");
+  return { element: el("header", {}, el(`h1.${tone}`, {}, prose(text)), rest), where: "verdict", text };
 }
 
-export function findingCard(
-  finding: Finding,
-  { place, keptPlace, tone, fate, hostLimit, action }: Setting,
-): HTMLElement {
-  const { severity, cause, holder, members } = finding;
-  const counted = members !== null && members > 1 && el("span.dim", {}, ` (${count(members)} when last counted)`);
-  const isCode = (label: string) => label === "through" || label === "object";
-  const calls = (finding.kept_from ?? []).map(({ file, line }) => `${file.split("/").at(-1)}:${line}`);
-  const proof = fields(
-    ["held by", holder && [el("strong", {}, path(holder)), counted]],
-    ...finding.evidence.map(({ label, text }): [string, Child] => [label, isCode(label) ? path(text) : prose(text)]),
-    ["kept", excerpt(keptPlace)],
-    ["called", keptPlace && calls.length > 0 && `from ${calls.join(", from ")}`],
-    ["allocated", place !== keptPlace && excerpt(place)],
-    ["time left", timeLeft(finding, hostLimit)],
-  );
-  const footer = el("footer", {}, action, el("code.dim", {}, `memwhy explain ${cause}`));
-  const advice = fields(
-    ["why", prose(finding.why)],
-    ["fix", el("div.fix", {}, prose(finding.fix))],
-    ...(finding.further_advice ?? []).map(({ label, text }): [string, Child] => [label, prose(text)]),
-  );
-  return el(
-    `details.card.finding.${tone}.${severity === "note" ? "minor" : ""}`,
-    { open: tone === "problem" ? "" : undefined },
-    el(
-      "summary",
-      {},
-      el("span.badge", {}, `${severity}: ${cause}`, fate && `, ${fate}`),
-      el("h2", {}, prose(finding.summary)),
-    ),
-    el("div.halves", {}, proof, advice, footer),
-  );
-}
-
-export function verdictSection(job: Job, reveal: (finding: Finding) => void): Searchable & { element: HTMLElement } {
+export function verdictSection(job: Job, reveal: (finding: Located) => void): Searchable & { element: HTMLElement } {
   const { outcome, findings } = job;
   const problems = findings.filter((finding) => finding.severity === "problem").length;
   const isUnsure = job.inconclusive || !job.processes.some((process) => process.examined);
@@ -77,44 +40,19 @@ export function verdictSection(job: Job, reveal: (finding: Finding) => void): Se
   const found = problems > 0 ? [`${problems} memory problem${problems > 1 ? "s" : ""} found`] : [];
   // How the program ended is the news only if memory ended it.
   const lines = outcome.out_of_memory ? [...job.opening, ...found] : [...job.opening, ...found].reverse();
-  const [headline = "", ...rest] = lines.map(sentence);
+  const [title = "", ...rest] = lines;
   const cards = findings.map((finding) => {
     const action = el("button", { click: () => reveal(finding) }, `Show the ${proofOf(finding)}`);
-    const setting = {
-      place: job.places[finding.place ?? -1],
-      keptPlace: job.places[finding.kept_place ?? -1],
-      tone: finding.severity,
-      hostLimit: outcome.limit,
-      action,
-    };
-    return { finding, element: findingCard(finding, setting) };
+    return findingCard(finding, { tone: finding.severity, hostLimit: outcome.limit, action });
   });
-  const element = section(
-    "verdict",
-    "Verdict",
-    el("header", {}, el(`h1.${tone}`, {}, headline.replace(/\.$/, "")), ...rest.map((line) => el("p", {}, line))),
-    cards.map((each) => each.element),
-    job.settled
-      .slice(0, MOST_SETTLED)
-      .map(({ holder, bytes, trend }) =>
-        remark("healthy", "normal", [path(holder), " grew to ", size(bytes), ` ${STORIES[trend]}`]),
-      ),
-    job.caveats.map((caveat) => remark("unsure", "caveat", prose(caveat))),
-  );
+  const settled = job.settled
+    .slice(0, MOST_SETTLED)
+    .map(({ holder, bytes, trend }) =>
+      remark("healthy", "normal", path(holder), " grew to ", size(bytes), ` ${STORIES[trend]}`),
+    );
+  const parts = [headline(tone, title, rest), ...cards, ...settled, ...job.caveats.map(caveat)];
   return {
-    element,
-    search: (matches) =>
-      cards
-        .filter((card) => matches(card.element.textContent ?? ""))
-        .map(({ finding, element }) => ({
-          where: finding.severity,
-          text: finding.holder ?? finding.cause,
-          bytes: finding.bytes,
-          go() {
-            element.setAttribute("open", "");
-            goTo("verdict");
-            element.scrollIntoView({ block: "nearest" });
-          },
-        })),
+    element: section("verdict", "Verdict", ...parts.map((part) => part.element)),
+    search: searchParts("verdict", parts),
   };
 }

@@ -14,9 +14,11 @@ use crate::search::{Comparison, Search};
 const MOST_LINES: usize = 5;
 
 #[derive(Serialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct Answer {
     /// The one that runs out first.
     #[serde(serialize_with = "as_text")]
+    #[cfg_attr(feature = "typescript", ts(as = "String"))]
     pub device: Device,
     pub rank: Option<u32>,
     pub limit_bytes: u64,
@@ -42,6 +44,7 @@ pub struct Answer {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 #[serde(rename_all = "kebab-case")]
 pub enum Method {
     Replay,
@@ -50,6 +53,7 @@ pub enum Method {
 }
 
 #[derive(Serialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct Need {
     pub size: u64,
     /// The peak of tensors.
@@ -59,13 +63,16 @@ pub struct Need {
     pub fits: bool,
     /// These two are only for a run. One that did not end well has the figures that it had reached.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(feature = "typescript", ts(optional))]
     pub ending: Option<Ending>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(feature = "typescript", ts(optional))]
     pub seconds: Option<f64>,
 }
 
 /// The peak of a run, beside what the runs before it had predicted.
 #[derive(Serialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct Check {
     pub size: u64,
     pub predicted_bytes: u64,

@@ -13,6 +13,7 @@ const HOST_SHARE_TO_PLAN_FOR: f64 = 0.95;
 pub const HOST_SHARE_THAT_FITS: f64 = 0.97;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 #[serde(rename_all = "kebab-case")]
 pub enum LimitKind {
     /// What other processes leave of it.

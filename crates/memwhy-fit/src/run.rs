@@ -8,6 +8,7 @@ use serde::Serialize;
 use crate::sequence::Sequence;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 #[serde(rename_all = "kebab-case")]
 pub enum Ending {
     /// Its steps repeated, so it was stopped.

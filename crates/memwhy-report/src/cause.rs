@@ -4,6 +4,7 @@ use serde::{Serialize, Serializer};
 
 /// A mechanism by which memory is held or wasted.
 #[derive(Debug)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS), ts(as = "String"))]
 pub struct Cause {
     pub name: &'static str,
     /// One sentence.

@@ -6,6 +6,7 @@ use serde::{Serialize, Serializer};
 use crate::{Cause, Cure, HolderPath, as_text, units};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 #[serde(rename_all = "lowercase")]
 pub enum Severity {
     Problem,
@@ -13,12 +14,14 @@ pub enum Severity {
 }
 
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct Finding {
     pub cause: &'static Cause,
     pub severity: Severity,
     pub pid: u32,
     pub node: String,
     #[serde(serialize_with = "as_text")]
+    #[cfg_attr(feature = "typescript", ts(as = "String"))]
     pub device: Device,
     /// What the fix would give back, when that was largest.
     pub bytes: u64,
@@ -73,6 +76,7 @@ pub struct Finding {
 }
 
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct Remedy {
     pub text: String,
     /// With it applied.
@@ -96,6 +100,7 @@ impl Remedy {
 
 /// What a program repeats.
 #[derive(Clone, Debug, PartialEq)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS), ts(as = "String"))]
 pub enum Iteration {
     /// A call of `backward()`.
     Step,
@@ -134,6 +139,7 @@ impl Serialize for Iteration {
 
 /// What growing memory is kept for.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 #[serde(rename_all = "lowercase")]
 pub enum Keeping {
     /// Nothing shows a purpose or an end: a leak.
@@ -182,12 +188,14 @@ impl Finding {
 }
 
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct Evidence {
     pub label: &'static str,
     pub text: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct Place {
     pub file: String,
     pub line: u32,

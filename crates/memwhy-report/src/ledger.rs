@@ -29,6 +29,7 @@ pub struct Ledger {
 }
 
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct Row {
     pub kind: RowKind,
     pub label: Option<String>,
@@ -37,6 +38,7 @@ pub struct Row {
 
 /// In the order of their names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS), ts(as = "String"))]
 pub enum RowKind {
     AllocatorFree,
     Arrays,

@@ -7,6 +7,7 @@ use serde::{Serialize, Serializer};
 
 /// It reads as Python, and is serialized so. Decisions go by its steps, never by its text.
 #[derive(Clone, Debug, Default)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS), ts(as = "String"))]
 pub struct HolderPath {
     text: String,
     steps: Vec<Step>,

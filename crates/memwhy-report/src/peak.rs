@@ -21,6 +21,7 @@ pub struct PeakBreakdown {
 }
 
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct Part {
     pub name: String,
     pub bytes: u64,

@@ -101,15 +101,18 @@ pub struct Judgement {
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct Outcome {
     pub exit_code: Option<i32>,
     pub signal: Option<i32>,
     #[serde(serialize_with = "as_optional_text")]
+    #[cfg_attr(feature = "typescript", ts(as = "Option<String>"))]
     pub out_of_memory: Option<Device>,
     /// False while the program runs, and if the supervisor died before it.
     pub finished: bool,
     /// memwhy had attached, and the program went on after it left.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[cfg_attr(feature = "typescript", ts(as = "Option<bool>", optional))]
     pub left_running: bool,
     pub seconds: f64,
     /// When the memory ran out. The program may take a while longer to end.
@@ -120,6 +123,7 @@ pub struct Outcome {
     pub killed_for_memory: bool,
     /// That kill was not seen; the job vanished with next to no memory left.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[cfg_attr(feature = "typescript", ts(as = "Option<bool>", optional))]
     pub kill_is_inferred: bool,
 }
 
@@ -130,6 +134,7 @@ impl Outcome {
 }
 
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct HostLimit {
     /// `machine`, `cgroup` or `Ray node`.
     pub kind: &'static str,
@@ -150,9 +155,11 @@ impl HostLimit {
 }
 
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct Settled {
     pub pid: u32,
     #[serde(serialize_with = "as_text")]
+    #[cfg_attr(feature = "typescript", ts(as = "String"))]
     pub device: Device,
     pub holder: HolderPath,
     pub bytes: u64,
@@ -160,6 +167,7 @@ pub struct Settled {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 #[serde(rename_all = "kebab-case")]
 pub enum Settling {
     LevelledOff,
@@ -185,6 +193,7 @@ pub struct ProcessReport {
 
 /// A process tree at its largest, by PSS, so that shared pages count once.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct TreeTotal {
     pub node: String,
     pub processes: usize,

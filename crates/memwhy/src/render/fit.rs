@@ -130,7 +130,8 @@ pub fn answer(answer: &Answer, width: usize) -> String {
 
 pub(super) fn caveats(answer: &Answer) -> Vec<String> {
     let rest = if answer.verified { "real runs found the answer" } else { "the predictions are rough" };
-    let of_method = (answer.method == Method::RealRuns).then(|| format!("The runs' allocations do not line up, so {rest}."));
+    let of_method =
+        (answer.method == Method::RealRuns).then(|| format!("The runs' allocations do not line up, so {rest}."));
     of_method.into_iter().chain(answer.caveats.iter().cloned()).collect()
 }
 

@@ -19,6 +19,7 @@ use crate::views::environment::Subject;
 const LEAST_TIE: u64 = 2 * MIB;
 
 #[derive(Debug, Serialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct Difference {
     pub name: String,
     /// `None` where it is not set, installed or loaded.

@@ -9,6 +9,7 @@ use serde::Serialize;
 use super::libraries::lasting_name;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 #[serde(rename_all = "lowercase")]
 pub enum Fate {
     New,
@@ -17,6 +18,7 @@ pub enum Fate {
 }
 
 #[derive(Debug, Serialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct FindingChange {
     pub fate: Fate,
     /// The graver of the two.

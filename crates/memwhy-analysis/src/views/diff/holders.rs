@@ -17,8 +17,10 @@ const LEAST_CHANGE: u64 = 2 * MIB;
 
 /// A side without the holder has 0.
 #[derive(Debug, Serialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct HolderChange {
     #[serde(serialize_with = "as_text")]
+    #[cfg_attr(feature = "typescript", ts(as = "String"))]
     pub device: Device,
     pub holder: String,
     pub before_bytes: u64,

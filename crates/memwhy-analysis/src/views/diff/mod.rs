@@ -26,6 +26,7 @@ pub use self::pairing::ProcessChange;
 pub use self::rows::{RowChange, TotalChange};
 
 #[derive(Debug, Serialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct Diff {
     pub verdict: Verdict,
     /// The verdict and the main change, in a sentence or two.
@@ -52,6 +53,7 @@ pub struct Diff {
 
 /// What became of the problems. One that is new outweighs any that went.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 #[serde(rename_all = "kebab-case")]
 pub enum Verdict {
     NewProblem,
@@ -64,6 +66,7 @@ pub enum Verdict {
 }
 
 #[derive(Debug, Serialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct Side {
     pub command: Vec<String>,
     pub is_snapshot: bool,

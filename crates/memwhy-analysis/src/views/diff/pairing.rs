@@ -13,6 +13,7 @@ pub(super) type Pair<'a> = (Option<Member<'a>>, Option<Member<'a>>);
 
 /// Bytes are those of the host and the GPUs together, at the last look. A side without the process has `None`.
 #[derive(Debug, Serialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct ProcessChange {
     /// `rank 1`, or the process's name.
     pub name: String,

@@ -12,8 +12,10 @@ use crate::views::pace;
 
 /// A device that a run did not use has 0 there.
 #[derive(Debug, Serialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct TotalChange {
     #[serde(serialize_with = "as_text")]
+    #[cfg_attr(feature = "typescript", ts(as = "String"))]
     pub device: Device,
     /// What the total is, in words.
     pub measure: &'static str,
@@ -28,8 +30,10 @@ pub struct TotalChange {
 }
 
 #[derive(Debug, Serialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct RowChange {
     #[serde(serialize_with = "as_text")]
+    #[cfg_attr(feature = "typescript", ts(as = "String"))]
     pub device: Device,
     pub kind: RowKind,
     pub label: Option<String>,

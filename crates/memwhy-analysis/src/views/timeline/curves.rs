@@ -16,6 +16,7 @@ const LEAST_SHARE: u64 = 200;
 
 /// Samples of RSS.
 #[derive(Default, Serialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct Resident {
     pub seconds: Vec<f64>,
     pub total: Vec<u64>,
@@ -29,6 +30,7 @@ pub struct Resident {
 /// Tracked blocks, as requested, over the intervals that end at `seconds`. In each, the lines add up to at most
 /// `lowest`, which is at most `highest`.
 #[derive(Default, Serialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct Allocated {
     pub seconds: Vec<f64>,
     pub lowest: Vec<u64>,
@@ -40,6 +42,7 @@ pub struct Allocated {
 }
 
 #[derive(Serialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct Line {
     /// `train.py:41`, or what allocated where there is no such place.
     pub name: String,
@@ -104,7 +107,13 @@ pub fn placeless(site: &Site) -> String {
 }
 
 /// `at_walks` is for those of `columns` that are heap walks.
-pub fn allocated(observed: &Observed, device: Device, places: &mut Places, columns: &[Column], points: usize) -> Option<Allocated> {
+pub fn allocated(
+    observed: &Observed,
+    device: Device,
+    places: &mut Places,
+    columns: &[Column],
+    points: usize,
+) -> Option<Allocated> {
     let process = observed.process;
     let mut origins: BTreeMap<Origin, usize> = BTreeMap::new();
     let mut origin_of: BTreeMap<u32, usize> = BTreeMap::new();

@@ -8,6 +8,7 @@ use super::{rounded, spread};
 use crate::evidence::Observed;
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS), ts(rename = "MomentKind"))]
 #[serde(rename_all = "lowercase")]
 pub enum EventKind {
     Mark,
@@ -17,6 +18,7 @@ pub enum EventKind {
 }
 
 #[derive(Serialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS), ts(rename = "Moment"))]
 pub struct Event {
     pub kind: EventKind,
     pub seconds: f64,

@@ -15,6 +15,7 @@ const LEAST_UNHELD: u64 = 512 << 10;
 
 /// One heap walk, on one device.
 #[derive(Serialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct Walk {
     pub seconds: f64,
     /// The one to show first: at the failure, or else the last at work.
@@ -24,6 +25,7 @@ pub struct Walk {
 }
 
 #[derive(Default, Serialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS), ts(rename = "Holder"))]
 pub struct Node {
     pub parent: Option<usize>,
     /// What this adds to its parent's path.
@@ -49,6 +51,7 @@ pub struct Node {
 }
 
 #[derive(Clone, Copy, Default, Serialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS), ts(rename = "HolderKind"))]
 #[serde(rename_all = "lowercase")]
 pub enum NodeKind {
     Namespace,
@@ -178,7 +181,8 @@ impl Describer<'_> {
     fn sources<'a>(&self, found: Vec<(&'a Unheld, &'a Site)>) -> Vec<Source<'a>> {
         let mut by_name: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for (unheld, site) in found {
-            let library = Some(site.library.as_str()).filter(|name| site.kind() == SiteKind::Native && !name.is_empty());
+            let library =
+                Some(site.library.as_str()).filter(|name| site.kind() == SiteKind::Native && !name.is_empty());
             let line = self.observed.place_of(site.id).map_or_else(|| placeless(site), |place| place.short());
             by_name.entry((library, line)).or_default().push((unheld, site));
         }

@@ -8,6 +8,7 @@ use super::rounded;
 use crate::evidence::{Line, Observed};
 
 #[derive(Serialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct LoopPosition {
     /// `train.py:41`, where the loop begins.
     pub place: String,
@@ -38,6 +39,5 @@ pub fn loops_at(observed: &Observed, look: &Look) -> Vec<LoopPosition> {
         });
         Some(known.collect::<Vec<_>>())
     };
-    // A thread's frames come innermost first.
-    look.loops.iter().rev().filter_map(of_frame).flatten().collect()
+    look.loops.iter().filter_map(of_frame).flatten().collect()
 }

@@ -15,6 +15,7 @@ use crate::growth;
 const MOST_LABELS: usize = 8;
 
 #[derive(Serialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct Column {
     pub seconds: f64,
     /// How long the program was held up.
@@ -72,7 +73,13 @@ fn occasion(look: &Look) -> String {
 }
 
 /// In order of time. Each of `walks` keeps its column, even beyond `most`.
-pub fn columns(observed: &Observed, report: &ProcessReport, device: Device, walks: &[Walk], most: usize) -> Vec<Column> {
+pub fn columns(
+    observed: &Observed,
+    report: &ProcessReport,
+    device: Device,
+    walks: &[Walk],
+    most: usize,
+) -> Vec<Column> {
     let most_context = growth::context_rise(observed).map_or(u64::MAX, |rise| rise.base);
     let at_look = |look: &Look| {
         let ledger = match device {

@@ -42,6 +42,7 @@ pub struct Detail {
 }
 
 #[derive(Serialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct Timeline {
     pub began: f64,
     /// When the process was last seen, or died.
@@ -56,8 +57,10 @@ pub struct Timeline {
 }
 
 #[derive(Serialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct DeviceTimeline {
     #[serde(serialize_with = "as_text")]
+    #[cfg_attr(feature = "typescript", ts(as = "String"))]
     pub device: Device,
     pub limit: Option<Limit>,
     /// Only the host has a total between readings.
@@ -70,6 +73,7 @@ pub struct DeviceTimeline {
 
 /// Other processes may share it.
 #[derive(Serialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct Limit {
     /// `machine`, `cgroup` or `card`.
     pub kind: &'static str,

@@ -15,8 +15,10 @@ const POINTS: usize = 60;
 const POINTS_TO_COMPARE: usize = 400;
 
 #[derive(Serialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct Curve {
     #[serde(serialize_with = "as_text")]
+    #[cfg_attr(feature = "typescript", ts(as = "String"))]
     pub device: Device,
     /// As in [`Outline::curve`].
     pub points: Vec<(f64, u64)>,
@@ -50,8 +52,10 @@ fn total<'a>(
 }
 
 #[derive(Serialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct Outline {
     #[serde(serialize_with = "as_text")]
+    #[cfg_attr(feature = "typescript", ts(as = "String"))]
     pub device: Device,
     /// Times and bytes: resident in RAM, allocated on a GPU.
     pub curve: Vec<(f64, u64)>,

@@ -10,6 +10,7 @@ use super::{Places, rounded};
 use crate::evidence::{Observed, peaks};
 
 #[derive(Serialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct AlivePeak {
     /// A snapshot does not say when.
     pub seconds: Option<f64>,
@@ -20,6 +21,7 @@ pub struct AlivePeak {
 }
 
 #[derive(Serialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct Stack {
     /// Places, outermost first.
     pub frames: Vec<usize>,
@@ -28,6 +30,7 @@ pub struct Stack {
 }
 
 #[derive(Serialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct Share {
     /// An index into `stacks`.
     pub stack: usize,

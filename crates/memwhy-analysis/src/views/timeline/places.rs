@@ -7,6 +7,7 @@ use memwhy_report::Place;
 use serde::Serialize;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct Location {
     #[serde(flatten)]
     pub place: Place,

@@ -8,6 +8,7 @@ use super::Sourced;
 
 /// It has those of the terminal's phrases that are worked out from several fields, so that the two cannot disagree.
 #[derive(Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct Card<'a> {
     #[serde(flatten)]
     finding: &'a Finding,

@@ -11,6 +11,7 @@ use super::card::Card;
 use super::{Sourced, data_element, document};
 
 #[derive(Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub(super) struct Comparison<'a> {
     version: &'static str,
     /// Here and below, before and then after.

@@ -8,6 +8,7 @@ use super::{data_element, document, lines_of};
 use crate::render::fit::{caveats, formula, write_headline};
 
 #[derive(Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub(super) struct Fit<'a> {
     version: &'static str,
     /// With `{}` for the size.

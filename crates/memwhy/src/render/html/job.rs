@@ -19,6 +19,7 @@ const FEATURED: usize = 4;
 const FULL: Detail = Detail { points: 1000, events: 2000, columns: 60, walks: 16, holders: 1000 };
 
 #[derive(Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub(super) struct Job<'a> {
     version: &'static str,
     is_snapshot: bool,
@@ -36,6 +37,7 @@ pub(super) struct Job<'a> {
 }
 
 #[derive(Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 struct Located<'a> {
     #[serde(flatten)]
     card: Card<'a>,
@@ -46,6 +48,7 @@ struct Located<'a> {
 }
 
 #[derive(Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS), ts(rename = "Machine"))]
 struct Node<'a> {
     name: &'a str,
     command: &'a [String],
@@ -55,6 +58,7 @@ struct Node<'a> {
 }
 
 #[derive(Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 struct Process<'a> {
     pid: u32,
     parent_pid: u32,

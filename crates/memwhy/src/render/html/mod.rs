@@ -35,6 +35,7 @@ const LONGEST_SOURCE: usize = 300;
 
 /// A place, with its line of source if the file still has the text that ran.
 #[derive(Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 struct Sourced {
     #[serde(flatten)]
     location: Location,

@@ -177,6 +177,7 @@ fn describe_finding(finding: &Finding, pid: u32) -> Event {
         ("why", Some(finding.why.clone())),
         ("fix", Some(finding.fix.clone())),
     ];
-    let given = details.into_iter().filter_map(|(name, text)| Some(Annotation { name: name.to_owned(), string_value: text? }));
+    let given =
+        details.into_iter().filter_map(|(name, text)| Some(Annotation { name: name.to_owned(), string_value: text? }));
     Event { debug_annotations: given.collect(), ..named(&name) }
 }

@@ -1,0 +1,157 @@
+"""Finding one's way about a page: search, links, keys, and a narrow screen."""
+
+import pytest
+from browser import OUT_OF_MEMORY, PHONE, RANKS, RECORDINGS, browser, opened, show  # noqa: F401
+from support import TESTS
+
+expect = pytest.importorskip("playwright.sync_api").expect
+
+DARK, LIGHT = "rgb(16, 19, 24)", "rgb(245, 246, 248)"
+
+
+def go_to_result(page, text, where):
+    page.get_by_label("Search").fill(text)
+    page.locator(f"[role=option]:has(.where:text-is('{where}'))").first.click()
+
+
+def test_search_theme_and_devices_by_keyboard_alone(browser, show):
+    page = show("report", RECORDINGS / "healthy_training.memwhy", color_scheme="dark")
+    expect(page.locator("h1")).to_contain_text("No memory problem found")
+    page.keyboard.press("/")
+    page.keyboard.type("EXP_AVG_SQ")
+    expect(page.locator("#holders .cell.match")).to_have_count(1)
+    page.keyboard.press("Enter")
+    expect(page.locator("#holders .details .holder")).to_contain_text("['exp_avg_sq']")
+    expect(page.locator("#holders .cell.match")).to_be_focused()
+
+    page.keyboard.press("/")
+    page.keyboard.type("numpy")
+    page.keyboard.press("Enter")
+    expect(page.locator("#environment .fact:visible").first).to_contain_text("numpy")
+    page.keyboard.press("/")
+    page.keyboard.type("zzzz")
+    expect(page.locator(".results")).to_contain_text("Nothing matches")
+    page.keyboard.press("Escape")
+
+    # Playwright cannot give Firefox a preference.
+    first, second = (DARK, LIGHT) if browser.browser_type.name == "chromium" else (LIGHT, DARK)
+    expect(page.locator("body")).to_have_css("background-color", first)
+    page.keyboard.press("t")
+    expect(page.locator("body")).to_have_css("background-color", second)
+    page.keyboard.press("d")
+    expect(page.locator(".ledger .title")).to_contain_text("resident")
+    page.keyboard.press("1")
+    expect(page.locator("h1")).to_be_in_viewport()
+    page.keyboard.press("?")
+    expect(page.get_by_role("dialog")).to_be_visible()
+
+
+def test_search_finds_a_diffs_findings_and_unfolds_them(show):
+    page = show("diff", OUT_OF_MEMORY, RECORDINGS / "gpu/cuda_out_of_memory-fixed.memwhy")
+    fix = page.locator(".finding .fix").first
+    expect(fix).to_be_hidden()
+    go_to_result(page, "retained-graph", "problem")
+    expect(fix).to_be_in_viewport()
+
+
+@pytest.mark.parametrize(("name", "label"), [("cpu/healthy_bounded_deque", "normal"), ("cpu/killed", "caveat")])
+def test_search_finds_the_verdicts_remarks(show, name, label):
+    page = show("report", RECORDINGS / f"{name}.memwhy")
+    remark = page.locator(".remark").filter(has_text=label).first
+    page.locator("footer.hint").scroll_into_view_if_needed()
+    go_to_result(page, remark.locator("> span").last.inner_text()[:40], label)
+    expect(remark).to_be_in_viewport()
+
+
+def test_search_finds_what_also_holds_a_holder(work, show):
+    source = """
+        import time
+        first = {"table": bytearray(b"x") * (32 << 20)}
+        second = [[first["table"]]]
+        time.sleep(0.1)
+        """
+    assert work.run(work.write(source)).returncode == 0
+    page = show("report", "run.memwhy")
+    go_to_result(page, "second[", "holder")
+    expect(page.locator("#holders .details .holder")).to_have_text("first['table']")
+    expect(page.locator("#holders .details")).to_contain_text("also held bysecond[")
+
+
+@pytest.mark.parametrize("section", ["#holders", "#peak"])
+def test_a_link_opens_at_its_section(show, section):
+    page = show("report", OUT_OF_MEMORY, fragment=section)
+    expect(page.locator(f"{section} h2")).to_be_in_viewport()
+    expect(page.locator("#timeline h2")).not_to_be_in_viewport()
+
+
+def test_a_link_opens_at_a_diffs_section(show):
+    page = show("diff", OUT_OF_MEMORY, RANKS, fragment="#environment")
+    expect(page.locator("#environment h2")).to_be_in_viewport()
+    expect(page.locator("h1")).not_to_be_in_viewport()
+
+
+def test_a_reload_and_a_copied_link_keep_the_process_the_device_and_the_place(work, browser, show):
+    page = show("report", OUT_OF_MEMORY, RECORDINGS / "gpu/healthy_training.memwhy")
+    page.keyboard.press("n")
+    expect(page.locator("#holders")).to_contain_text("optimizer")
+    page.keyboard.press("d")
+    page.keyboard.press("t")
+    page.get_by_role("link", name="Holders").click()
+    page.evaluate("scrollBy(0, 123)")
+
+    def state(page):
+        return page.get_by_label("Process", exact=True).input_value(), page.locator(".ledger .title").inner_text()
+
+    before, scrolled = state(page), page.evaluate("scrollY")
+    assert "resident" in before[1]
+    page.reload()
+    page.wait_for_selector("body.ready")
+    assert (state(page), page.evaluate("scrollY")) == (before, pytest.approx(scrolled, abs=1))
+    expect(page.locator("body")).to_have_css("background-color", DARK)
+    with opened(browser, work.folder / "page.html", page.evaluate("location.hash")) as copy:
+        assert state(copy) == before
+        expect(copy.locator("#holders h2")).to_be_in_viewport()
+
+
+@pytest.mark.parametrize("focused", ["#timeline .chart", "#holders .cell[tabindex='0']", ".scope [aria-pressed=true]"])
+def test_the_keys_for_devices_and_processes_keep_the_focus(show, focused):
+    page = show("report", OUT_OF_MEMORY, RECORDINGS / "gpu/healthy_training.memwhy")
+    title = page.locator(".ledger .title")
+    page.locator(focused).first.focus()
+    for key in "dnp":
+        before = title.inner_text()
+        page.keyboard.press(key)
+        expect(title).not_to_have_text(before, use_inner_text=True)
+        expect(page.locator(focused).first).to_be_focused()
+
+
+def test_no_key_acts_behind_the_help(show):
+    page = show("report", OUT_OF_MEMORY)
+    before = page.locator(".ledger .title").inner_text()
+    page.keyboard.press("?")
+    page.keyboard.type("dt4")
+    expect(page.get_by_role("dialog")).to_be_visible()
+    expect(page.locator("body")).to_have_css("background-color", LIGHT)
+    assert (page.locator(".ledger .title").inner_text(), page.evaluate("scrollY")) == (before, 0)
+    page.keyboard.press("Escape")
+    page.keyboard.press("d")
+    expect(page.locator(".ledger .title")).to_contain_text("resident")
+
+
+def test_on_a_phone_a_folded_finding_has_its_arrow(show):
+    page = show("report", OUT_OF_MEMORY, viewport=PHONE)
+    arrow = page.locator(".finding:not([open]) summary").first.evaluate(
+        "summary => { const { display, width } = getComputedStyle(summary, '::after'); return [display, width] }"
+    )
+    assert arrow[0] != "none"
+    assert float(arrow[1].removesuffix("px")) > 0
+    assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
+
+
+@pytest.mark.parametrize("name", ["leak", "fragmented-oom"])
+def test_a_snapshot_on_a_narrow_screen(show, name):
+    page = show("report", TESTS / f"snapshots/{name}.pickle.gz", viewport=PHONE)
+    expect(page.locator("#timeline")).to_contain_text("A snapshot has no clock")
+    expect(page.locator(".ledger .title")).to_contain_text("reserved")
+    expect(page.locator("#holders .details")).to_contain_text("blocks from")
+    assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
