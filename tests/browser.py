@@ -44,7 +44,7 @@ def show(work, browser):
 
 
 @contextlib.contextmanager
-def opened(browser, path, fragment="", ready="body.ready, p.failure", **options):
+def opened(browser, path, fragment="", **options):
     """The page, once it is drawn. Afterwards it must have logged nothing, and asked for nothing but itself."""
     page = browser.new_page(**{"viewport": {"width": 1360, "height": 900}, "offline": True, **options})
     complaints, requests = [], []
@@ -53,7 +53,7 @@ def opened(browser, path, fragment="", ready="body.ready, p.failure", **options)
     page.on("dialog", lambda dialog: (complaints.append(dialog.message), dialog.dismiss()))
     page.on("request", lambda request: requests.append(request.url))
     page.goto(path.as_uri() + fragment)
-    page.wait_for_selector(ready)
+    page.wait_for_selector("body.ready, p.failure")
     yield page
     page.close()
     assert (complaints, {url.partition("#")[0] for url in requests} - {path.as_uri()}) == ([], set())

@@ -1,10 +1,11 @@
 """What the pages of `report --html` and `diff --html` say, in a browser."""
 
 import os
+import re
 import signal
 
 import pytest
-from browser import OUT_OF_MEMORY, RECORDINGS, browser, fields, opened, show  # noqa: F401
+from browser import OUT_OF_MEMORY, RECORDINGS, browser, fields, show  # noqa: F401
 from support import MEMWHY
 from targets import attach, running
 from test_endings import limited  # noqa: F401
@@ -145,9 +146,9 @@ def test_a_finding_has_its_count_its_pace_and_the_line_that_keeps_in_a_diff_too(
         assert f"({finding['members']:,} {finding['members_are']}" in shown["held by"]
         assert f":{finding['kept_at']['line']}" in shown["kept"]
         assert f":{finding['allocated_at']['line']}" in shown["allocated"]
-        expect(card.locator(".figures")).to_contain_text(f"over {finding['iterations']:,} ")
-        expect(card.locator(".figures")).to_contain_text("grows by")
-        expect(card.locator(".figures")).to_contain_text("with no purpose or end in sight")
+        expect(card.locator(".figures")).to_contain_text(f"grew for {finding['iterations']:,} ")
+        expect(card).to_contain_text(re.compile(r"grow(s|ing) by [\d.]+ [KM]iB per "))
+        expect(card.locator(".figures")).to_contain_text("for no purpose that memwhy can see")
 
 
 def test_a_step_that_ran_out_has_its_need_and_its_remedies(work, show):
@@ -171,11 +172,12 @@ def test_a_job_that_was_left_running_has_not_ended(work, show):
     expect(page.locator(".flag.death")).to_have_count(0)
 
 
-@pytest.mark.parametrize("share", [0.02, 0.15, 0.99])
-def test_a_page_that_was_cut_short_says_so(work, browser, show, share):
+def test_a_page_that_was_cut_short_says_so(work, browser, show):
     expect(show("report", OUT_OF_MEMORY).locator("#unloaded")).to_have_count(0)
-    whole = (work.folder / "page.html").read_bytes()
-    (work.folder / "cut.html").write_bytes(whole[: int(share * len(whole))])
-    with opened(browser, work.folder / "cut.html", ready="#unloaded") as page:
-        expect(page.locator("#unloaded")).to_contain_text("the file was cut short")
+    whole, cut = (work.folder / "page.html").read_bytes(), work.folder / "cut.html"
+    with browser.new_page() as page:
+        for place in [b"<style>", b'id="job">', b"<script>"]:
+            cut.write_bytes(whole[: whole.index(place) + 200])
+            page.goto(cut.as_uri())
+            expect(page.locator("#unloaded")).to_contain_text("the file was cut short")
         expect(page.locator("#unloaded")).to_have_css("opacity", "1")

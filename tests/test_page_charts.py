@@ -73,7 +73,7 @@ def test_the_figures_by_line_are_those_of_the_chosen_column(work, show):
         page.locator(".column").nth(index).click()
         when = re.search(r"At (.*? s),", page.locator(".ledger .title").inner_text())[1]
         expect(page.locator(".lines .title")).to_contain_text(f"At {when},")
-        in_ledger = sum(row["bytes"] for row in column["rows"] if row["kind"] in ("tensors", "workspaces"))
+        in_ledger = sum(row["bytes"] for row in column["rows"] if row["kind"] in ("tensors", "workspaces", "foreign"))
         assert bytes_of(page.locator(".lines .title .size")) == pytest.approx(in_ledger, rel=0.02, abs=2 * MIB)
 
 
@@ -232,7 +232,7 @@ def test_a_diff_that_got_worse_gives_both_runs_under_the_pointer(show):
     gpu = page.locator(".device").first
     expect(gpu.locator("h2")).to_contain_text("cuda:0 +1.9 GiB")
     chart, times, after = gpu.locator(".chart"), [], []
-    for across in (0.5, 0.6):
+    for across in (0.7, 0.8):
         x, y = point_at(chart, across, 0.5)
         expect(chart.locator(".tooltip .name")).to_have_text(["before", "after"])
         times.append(float(chart.locator(".tooltip .hint").inner_text().removesuffix(" s")))

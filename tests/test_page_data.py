@@ -43,6 +43,15 @@ def test_the_holders_on_a_gpu_are_no_more_than_its_ledger_has(work):
     assert 1900 * MIB < held <= allocated
 
 
+def test_the_lines_at_a_heap_walk_include_sites_too_small_for_it_to_name(work):
+    (ram,) = write_page(work, RECORDINGS / "cpu/one_rank_leaks.memwhy")["process-1"]["devices"]
+    curve = ram["allocated"]
+    (imports,) = (index for index, line in enumerate(curve["lines"]) if line["name"] == "imports")
+    assert len(curve["at_walks"]) == len(ram["walks"])
+    for _, by_line in curve["at_walks"]:
+        assert by_line[imports] == pytest.approx(max(curve["lines"][imports]["bytes"]), rel=0.05)
+
+
 def test_no_two_boxes_of_unheld_blocks_share_a_name(work):
     for file in RECORDINGS.glob("gpu/cuda_*.memwhy"):
         for walk in (walk for device in write_page(work, file)["process-0"]["devices"] for walk in device["walks"]):

@@ -54,7 +54,7 @@ def test_search_finds_a_diffs_findings_and_unfolds_them(show):
     expect(fix).to_be_in_viewport()
 
 
-@pytest.mark.parametrize(("name", "label"), [("cpu/healthy_bounded_deque", "normal"), ("cpu/killed", "caveat")])
+@pytest.mark.parametrize(("name", "label"), [("cpu/healthy_sliding_window", "normal"), ("cpu/killed", "caveat")])
 def test_search_finds_the_verdicts_remarks(show, name, label):
     page = show("report", RECORDINGS / f"{name}.memwhy")
     remark = page.locator(".remark").filter(has_text=label).first

@@ -6,7 +6,7 @@ import type { Card, HostLimit, Keeping } from "./types";
 import { bytes, count, duration } from "./units";
 
 const KEEPING: Record<Keeping, string> = {
-  unexplained: "with no purpose or end in sight",
+  unexplained: "for no purpose that memwhy can see",
   collected: "to be used as a whole",
   bounded: "up to a bound",
   accepted: "on purpose, as you have said",
@@ -30,10 +30,10 @@ function figures(card: Card): Child {
   const { pace, iteration, iterations, final_bytes, keeping, needs_bytes, largest_batch } = card;
   const repeats = ["step", "request", "item"].includes(iteration ?? "") ? iteration : "iteration";
   const all: [string, Child][] = [
-    ["grows by", pace],
-    ["over", iterations !== null && `${count(iterations)} ${repeats}${iterations === 1 ? "" : "s"}`],
-    ["comes to", final_bytes !== null && size(final_bytes)],
-    ["grows", keeping && KEEPING[keeping]],
+    ["grows by", pace !== null && !card.summary.includes(pace) && pace],
+    ["grew for", iterations !== null && `${count(iterations)} ${repeats}${iterations === 1 ? "" : "s"}`],
+    ["will reach", final_bytes !== null && bytes(final_bytes) !== bytes(card.bytes) && size(final_bytes)],
+    ["piles up", keeping && KEEPING[keeping]],
     ["the step needs", needs_bytes !== null && size(needs_bytes)],
     ["largest batch that should fit", largest_batch !== null && count(largest_batch)],
     ["allocated by", card.library && el("code", {}, card.library)],
@@ -71,7 +71,7 @@ export function findingCard(
       "summary",
       {},
       el("span.badge", {}, `${severity}: ${cause}`, fate && `, ${fate}`),
-      el("h2", {}, prose(card.summary), card.caused_failure && el("span.badge", {}, "why memory ran out")),
+      el("h2", {}, prose(card.summary), " ", card.caused_failure && el("span.badge", {}, "why memory ran out")),
     ),
     el("div.halves", {}, figures(card), proof, advice, footer),
   );

@@ -29,7 +29,7 @@ function withPaths({ holders }: Walk): Link[] {
   const links: Link[] = [];
   for (const holder of holders) {
     const above = links[holder.parent ?? -1];
-    const ofBlocks = above?.library ? `${above.path} at ${holder.step}` : holder.step;
+    const ofBlocks = above?.library ? `${above.path}, ${holder.step}` : holder.step;
     const path = holder.kind === "unheld" ? ofBlocks : ((above?.path ?? "") + holder.step).replace(/^\.+/, "");
     links.push({ ...holder, path, finding: undefined });
   }

@@ -37,7 +37,7 @@ pub struct Allocated {
     pub highest: Vec<u64>,
     /// Largest first.
     pub lines: Vec<Line>,
-    /// Times of heap walks, each with what every one of `lines` had at that very moment.
+    /// Times of heap walks, each with what every one of `lines` had then.
     pub at_walks: Vec<(f64, Vec<u64>)>,
 }
 
@@ -152,9 +152,13 @@ pub fn allocated(
     ranked.truncate(MOST_LINES);
     ranked.retain(|line| line.0 > least);
     for walk in observed.walks().filter(|walk| columns.iter().any(|column| column.seconds == rounded(walk.time))) {
+        // A walk counts only the sites that it names. The small ones are as they were just before it.
+        let before = process.ticks[..process.ticks.partition_point(|tick| tick.time <= walk.time)].last();
+        let levels = before.iter().flat_map(|tick| &tick.sites).map(|level| (level.of, level.lowest));
+        let by_site: BTreeMap<u32, u64> = levels.chain(walk.site_bytes.iter().map(|it| (it.site, it.bytes))).collect();
         let of_line = |index: usize| {
-            let sites = walk.site_bytes.iter().filter(|site| origin_of.get(&site.site) == Some(&index));
-            sites.fold(0u64, |sum, site| sum.saturating_add(site.bytes))
+            let sites = by_site.iter().filter(|(site, _)| origin_of.get(site) == Some(&index));
+            sites.fold(0u64, |sum, (_, &bytes)| sum.saturating_add(bytes))
         };
         curve.at_walks.push((rounded(walk.time), ranked.iter().map(|line| of_line(line.1)).collect()));
     }

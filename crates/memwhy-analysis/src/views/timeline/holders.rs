@@ -183,7 +183,12 @@ impl Describer<'_> {
         for (unheld, site) in found {
             let library =
                 Some(site.library.as_str()).filter(|name| site.kind() == SiteKind::Native && !name.is_empty());
-            let line = self.observed.place_of(site.id).map_or_else(|| placeless(site), |place| place.short());
+            // The box around it already has the library's name.
+            let unplaced = || match library {
+                Some(_) => placeless(&Site { library: String::new(), ..site.clone() }),
+                None => placeless(site),
+            };
+            let line = self.observed.place_of(site.id).map_or_else(unplaced, |place| place.short());
             by_name.entry((library, line)).or_default().push((unheld, site));
         }
         let mut sources: Vec<Source> =
