@@ -248,13 +248,15 @@ def test_a_diff_that_got_worse_gives_both_runs_under_the_pointer(show):
 
 def test_fits_curve_has_its_runs_its_predictions_and_its_limit(work, browser):
     program = work.write("import sys, time\nkept = b'x' * (int(sys.argv[1]) << 20)\ntime.sleep(0.1)")
-    result = work.memwhy("fit", "--limit=200MiB", "--html", "page.html", program, "{}")
+    result = work.memwhy("fit", "--limit=200MiB", "--html", "page.html", program, "{}", "--hf-token", "hunter2")
     assert result.returncode == 0, result.stderr
     answer = data_of(work.folder / "page.html")["fit"]["answer"]
     assert f"{answer['largest']} is the largest size" in result.stdout
     with opened(browser, work.folder / "page.html") as page:
         chart = page.locator(".chart")
         expect(page.locator("h1")).to_contain_text(f"{answer['largest']} is the largest size")
+        expect(page.locator(".run")).to_contain_text("program.py {} --hf-token")
+        expect(page.locator(".run")).not_to_contain_text("hunter2")
         expect(chart.locator(".limit")).to_have_text("the limit, 200 MiB")
         expect(chart.locator(".flag")).to_have_text(f"largest: {answer['largest']}")
         expect(chart.locator(".dot")).to_have_count(len(answer["runs"]))

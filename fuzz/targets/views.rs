@@ -17,6 +17,10 @@ mod render {
     pub mod perfetto;
     pub mod verdict;
 
+    fn place_of(device: memwhy_record::Device) -> String {
+        device.to_string()
+    }
+
     fn signal_name(signal: i32) -> String {
         signal.to_string()
     }
@@ -28,7 +32,7 @@ use memwhy_record::Recording;
 /// The verdict, and one other view, so that a run stays short.
 pub fn show(recording: &Recording, view: u8) {
     let report = edits::checked_report(recording);
-    render::verdict::verdict(&report, 40);
+    render::verdict::verdict(&report, 40, render::verdict::Detail::All);
     match view % 6 {
         0 => drop(serde_json::to_string(&report).unwrap()),
         1 => drop(render::listing::holders(&list_holders(recording, None), None, 40)),

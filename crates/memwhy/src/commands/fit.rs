@@ -12,7 +12,7 @@ use super::output::{Form, Output};
 use super::{last_lines, read_recording, seconds, tell};
 use crate::progress;
 use crate::render::{self, Stream};
-use crate::supervisor::{Halt, Program, Rerun, Stop};
+use crate::supervisor::{Halt, Program, Rerun, Stop, privacy};
 
 const PLACEHOLDER: &str = "{}";
 
@@ -111,7 +111,7 @@ pub fn main(arguments: Arguments, words: Vec<OsString>) -> Result<u8> {
                 if arguments.json { render::json(&answer)? } else { render::fit::answer(&answer, Stream::Out.width()) };
             Stream::Out.print(&text)?;
             if let Some(page) = page {
-                let command = words.iter().map(|word| word.to_string_lossy().into_owned()).collect();
+                let command = privacy::command(&words);
                 page.write(render::html::fit(&answer, search.curve(&answer), command)?.as_bytes())?;
             }
         }

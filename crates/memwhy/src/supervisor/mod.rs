@@ -10,7 +10,7 @@ mod injection;
 mod launch;
 mod lookout;
 mod naming;
-mod privacy;
+pub mod privacy;
 mod program;
 mod ray;
 mod rerun;
