@@ -1,6 +1,6 @@
 //! What `fit` has found. Serialized, it is the public JSON.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use memwhy_record::{Device, Phase, Site, file_name};
 use memwhy_report::{Part, as_text};
@@ -14,9 +14,11 @@ use crate::search::{Comparison, Search};
 const MOST_LINES: usize = 5;
 
 #[derive(Serialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct Answer {
     /// The one that runs out first.
     #[serde(serialize_with = "as_text")]
+    #[cfg_attr(feature = "typescript", ts(as = "String"))]
     pub device: Device,
     pub rank: Option<u32>,
     pub limit_bytes: u64,
@@ -42,6 +44,7 @@ pub struct Answer {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 #[serde(rename_all = "kebab-case")]
 pub enum Method {
     Replay,
@@ -50,6 +53,7 @@ pub enum Method {
 }
 
 #[derive(Serialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct Need {
     pub size: u64,
     /// The peak of tensors.
@@ -59,13 +63,16 @@ pub struct Need {
     pub fits: bool,
     /// These two are only for a run. One that did not end well has the figures that it had reached.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(feature = "typescript", ts(optional))]
     pub ending: Option<Ending>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(feature = "typescript", ts(optional))]
     pub seconds: Option<f64>,
 }
 
 /// The peak of a run, beside what the runs before it had predicted.
 #[derive(Serialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct Check {
     pub size: u64,
     pub predicted_bytes: u64,
@@ -152,6 +159,21 @@ impl Search {
             peak_by_line,
             caveats: self.caveats(largest, is_search && usage.device() == Device::HOST),
         }))
+    }
+
+    /// Predictions at even steps across all the sizes that `answer` speaks of, and its own, by size.
+    pub fn curve(&self, answer: &Answer) -> Vec<Need> {
+        const POINTS: u64 = 40;
+        let Some(model) = Model::fit(&self.runs) else { return Vec::new() };
+        let (step, (fitting, failing)) = (self.question.step, self.known_range());
+        let named = answer.runs.iter().chain(&answer.predictions).map(|need| need.size);
+        let most = named.clone().max().unwrap_or(step);
+        let even = (1..=POINTS).map(|point| (most * point / POINTS / step * step).max(step));
+        let predict = |size: u64| {
+            let usage = model.predict_with(if size <= fitting { Luck::Good } else { Luck::Bad }, size, self.bounds());
+            Need::predicted(size, Usage { fits: usage.fits && failing.is_none_or(|failing| size < failing), ..usage })
+        };
+        named.chain(even).collect::<BTreeSet<u64>>().into_iter().map(predict).collect()
     }
 
     /// Whether real runs have come as near to the answer as they are meant to.

@@ -15,8 +15,10 @@ const POINTS: usize = 60;
 const POINTS_TO_COMPARE: usize = 400;
 
 #[derive(Serialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct Curve {
     #[serde(serialize_with = "as_text")]
+    #[cfg_attr(feature = "typescript", ts(as = "String"))]
     pub device: Device,
     /// As in [`Outline::curve`].
     pub points: Vec<(f64, u64)>,
@@ -30,7 +32,7 @@ pub fn totals(recording: &Recording, pid: u32) -> Vec<Curve> {
     };
     let curve = |device| {
         let resident = curves::resident(observed.process, POINTS_TO_COMPARE);
-        let allocated = curves::allocated(&observed, device, &mut Places::default(), POINTS_TO_COMPARE);
+        let allocated = curves::allocated(&observed, device, &mut Places::default(), &[], POINTS_TO_COMPARE);
         let (seconds, bytes) = total(device, &resident, &allocated);
         Curve { device, points: seconds.iter().copied().zip(bytes.iter().copied()).collect() }
     };
@@ -50,10 +52,12 @@ fn total<'a>(
 }
 
 #[derive(Serialize)]
+#[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct Outline {
     #[serde(serialize_with = "as_text")]
+    #[cfg_attr(feature = "typescript", ts(as = "String"))]
     pub device: Device,
-    /// Times and bytes: resident on the host, allocated on a GPU.
+    /// Times and bytes: resident in RAM, allocated on a GPU.
     pub curve: Vec<(f64, u64)>,
     /// The same for PSS.
     pub proportional: Vec<(f64, u64)>,
