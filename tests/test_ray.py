@@ -70,10 +70,12 @@ def test_when_ray_kills_a_bystander_the_culprit_is_named(work):
     driver = """
     task = evaluate.options(max_retries=0).remote()
     time.sleep(5)
-    while not ray.wait([task], timeout=0.03)[0]:
+    for _ in range(600):
+        if ray.wait([task], timeout=0.03)[0]:
+            break
         ray.get(collector.add.remote(shared))
     try:
-        ray.get(task)
+        ray.get(task, timeout=10)
     except ray.exceptions.OutOfMemoryError:
         print("killed")
     """
