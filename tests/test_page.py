@@ -63,7 +63,7 @@ def test_a_kill_for_memory_is_drawn_at_the_limit(work, show, limited):
     script = work.write(LEAK.replace("KEY", "'key'").replace("range(40)", "range(200)").replace("0.04", "0.02"))
     assert work.call(*limited, MEMWHY, "run", "-o", "run.memwhy", script).returncode == 137
     page = show("report", "run.memwhy")
-    expect(page.locator("h1")).to_contain_text("the kernel killed a process")
+    expect(page.locator("h1")).to_contain_text("out-of-memory killer ended a process")
     expect(page.locator(".limit")).to_have_text("the cgroup's limit, 400 MiB")
     expect(page.locator(".flag.death").first).to_have_text("killed by the kernel: out of memory")
 
