@@ -12,7 +12,7 @@ CLUSTER = """
     set -e
     ip link set lo up
     export MEMWHY_DIR=$PWD/records RAY_USAGE_STATS_ENABLED=0 RAY_TMPDIR=/run
-    export RAY_AUTH_MODE=token RAY_AUTH_TOKEN=$(python -c "import secrets; print(secrets.token_hex())")
+    export RAY_AUTH_MODE=token RAY_AUTH_TOKEN=$(< /proc/sys/kernel/random/uuid)
     mount -t tmpfs none /run && mount -t tmpfs none /dev/shm
     node="--node-ip-address 127.0.0.1 --object-store-memory 300000000 --disable-usage-stats"
     ray start --head --include-dashboard false --num-cpus 0 $node >&2

@@ -194,6 +194,10 @@ impl Schedule {
         self.past_warm_up().any(|heights| heights.latest.saturating_sub(heights.highest_then) >= enough(heights))
     }
 
+    pub fn has_crept_unseen(&self) -> bool {
+        self.heights.values().any(|heights| heights.has_crept() && !heights.creep_was_seen)
+    }
+
     pub fn has_changed(&self) -> bool {
         self.heights.values().any(|heights| heights.away_for > 0)
     }
@@ -207,9 +211,7 @@ impl Schedule {
             None
         } else if self.needs_baseline {
             Some(LookReason::Request)
-        } else if self.has_grown_by(if affordable { 0.3 } else { 1.0 })
-            || affordable && self.heights.values().any(|heights| heights.has_crept() && !heights.creep_was_seen)
-        {
+        } else if self.has_grown_by(if affordable { 0.3 } else { 1.0 }) || affordable && self.has_crept_unseen() {
             Some(LookReason::Growth)
         } else {
             let is_stale = self.looks == 0 && is_time_for_first_look(age, processor_time)

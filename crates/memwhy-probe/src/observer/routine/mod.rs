@@ -230,7 +230,8 @@ impl Observer {
         // A worker's copies of its parent's pages are a change that the fingerprint does not show.
         let has_changed = self.schedule.has_changed();
         let is_worth_a_look = if is_worker {
-            has_changed || self.schedule.has_gained()
+            // A recycled worker may end while its walk still waits for a lull.
+            has_changed || self.schedule.has_gained() || self.schedule.has_crept_unseen()
         } else {
             (has_changed || lasted || is_first_process) && !is_as_found()
         };
