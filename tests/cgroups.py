@@ -14,6 +14,11 @@ class Cgroup:
         # The start of a command that runs in it.
         self.prefix = ["sh", "-c", f'echo $$ > {folder}/cgroup.procs && exec "$@"', "sh"]
 
+    def as_container(self):
+        """Like `prefix`, and the command sees this cgroup as the topmost."""
+        top = "/sys/fs/cgroup/memory" if self.is_v1 else "/sys/fs/cgroup"
+        return [*self.prefix, "unshare", "--mount", "sh", "-c", f'mount --bind {self.folder} {top} && exec "$@"', "sh"]
+
     def kills(self):
         words = (self.folder / ("memory.oom_control" if self.is_v1 else "memory.events")).read_text().split()
         return int(words[words.index("oom_kill") + 1])

@@ -37,6 +37,15 @@ DRIVER = """
     collector, shared = Collector.remote(), ray.put(numpy.ones(100 << 17))
     ray.get(collector.add.remote(shared))
 """
+UNTIL_A_KILL = """
+    task = evaluate.options(max_retries=0).remote()
+    time.sleep(5)
+    try:
+        for _ in range(600):
+            ray.get([collector.add.remote(shared), *ray.wait([task], timeout=0.03)[0]])
+    except (ray.exceptions.OutOfMemoryError, ray.exceptions.ActorDiedError) as error:
+        print(error)
+"""
 
 
 def cluster(work, driver, *prefix, **variables):
@@ -67,23 +76,21 @@ def test_an_actors_leak_is_named_with_the_actor_and_the_object_store_is_in_its_l
 
 
 def test_when_ray_kills_a_bystander_the_culprit_is_named(work):
-    driver = """
-    task = evaluate.options(max_retries=0).remote()
-    time.sleep(5)
-    for _ in range(600):
-        if ray.wait([task], timeout=0.03)[0]:
-            break
-        ray.get(collector.add.remote(shared))
-    try:
-        ray.get(task, timeout=10)
-    except ray.exceptions.OutOfMemoryError:
-        print("killed")
-    """
     with limited_to(2000) as cgroup:
-        report = cluster(work, driver, *cgroup.prefix, RAY_memory_usage_threshold="0.8")
+        report = cluster(work, UNTIL_A_KILL, *cgroup.as_container(), RAY_memory_usage_threshold="0.8")
         assert cgroup.kills() == 0
     (finding,) = problems(report)
     assert finding["caused_failure"]
     assert process_of(report, finding)["name"].startswith("ray::Collector")
     assert report["outcome"]["limit"] == {"kind": "Ray node", "bytes": pytest.approx(1600 << 20, rel=0.01)}
     assert any("Ray killed ray::evaluate" in caveat for caveat in report["caveats"])
+
+
+def test_in_a_cgroup_that_ray_does_not_see_the_kill_is_the_kernels(work):
+    with limited_to(1500) as cgroup:
+        report = cluster(work, UNTIL_A_KILL, *cgroup.prefix, RAY_memory_usage_threshold="0.8")
+        assert cgroup.kills() == 1
+    (finding,) = problems(report)
+    assert process_of(report, finding)["name"].startswith("ray::Collector")
+    assert report["outcome"]["limit"] == {"kind": "cgroup", "bytes": 1500 << 20}
+    assert not any("Ray killed" in caveat for caveat in report["caveats"])

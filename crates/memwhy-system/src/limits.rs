@@ -34,6 +34,11 @@ impl Limits {
         Some(Self { proc: proc.to_owned(), kind, cgroups })
     }
 
+    /// With only the cgroup at the top of the mount, which in a container is the container's.
+    pub fn outermost(&self) -> Self {
+        Self { cgroups: self.cgroups.last().cloned().into_iter().collect(), ..self.clone() }
+    }
+
     /// The limit with the least headroom.
     pub fn tightest(&self) -> Option<Limit> {
         self.tightest_given(true)

@@ -54,14 +54,19 @@ impl Ray {
         })
     }
 
-    /// Ray counts no swap.
+    /// Ray counts no swap, and does not see a cgroup below the container's, such as a Slurm job's.
     pub fn limit(&mut self, limits: &Limits) -> Option<Limit> {
-        let node = limits.tightest_in_ram()?;
+        let node = limits.outermost().tightest_in_ram()?;
         let bytes = (self.threshold? * node.bytes as f64) as u64;
         let headroom = node.headroom.saturating_sub(node.bytes - bytes);
         self.readings.push_back((headroom, bytes));
         self.readings.drain(..self.readings.len().saturating_sub(READINGS_KEPT));
         Some(Limit { kind: LimitKind::Ray as i32, bytes, headroom, ..Limit::default() })
+    }
+
+    /// The kernel's kill has used up the readings so far: a worker that ends after it is not Ray's victim.
+    pub fn note_kernels_kill(&mut self) {
+        self.readings.clear();
     }
 
     /// At one of the latest readings; or it would have been by the next, at the pace before.

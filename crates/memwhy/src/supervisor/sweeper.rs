@@ -147,9 +147,10 @@ impl Sweeper {
             family.filter_map(|pid| Some((pid, process::status(pid)?))).collect();
         let is_gone = |pid| Some(pid) != child && !alive.contains_key(&pid);
         self.ray = self.ray.take().or_else(|| Ray::among(&alive));
-        let limit = self.limits.as_ref().and_then(Limits::tightest);
-        let limit = self.ray.as_mut().and_then(|ray| ray.limit(self.limits.as_ref()?)).or(limit);
-        bodies.extend(self.check_for_kill(is_gone).or_else(|| self.check_for_rays_kill(is_gone, &limit)));
+        let kernels = self.limits.as_ref().and_then(Limits::tightest);
+        let rays = self.ray.as_mut().and_then(|ray| ray.limit(self.limits.as_ref()?));
+        bodies.extend(self.check_for_kill(is_gone).or_else(|| self.check_for_rays_kill(is_gone, &rays)));
+        let limit = rays.into_iter().chain(kernels).min_by_key(|limit| limit.headroom);
         self.watched.retain(|&pid, _| !is_gone(pid));
 
         let mut samples = Vec::new();
@@ -255,6 +256,7 @@ impl Sweeper {
         let (&victim, _) =
             self.watched.iter().filter(|(pid, _)| is_gone(**pid)).max_by_key(|(_, watched)| watched.resident)?;
         self.kill_noticed = None;
+        self.ray.iter_mut().for_each(Ray::note_kernels_kill);
         let kernels = self.ray.as_ref().and_then(|_| self.limits.as_ref()?.tightest());
         Some(self.kill_of(victim, kernels.or(self.last_limit.clone())))
     }
