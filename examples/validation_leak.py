@@ -7,7 +7,7 @@ import torch
 model = torch.nn.Sequential(torch.nn.Linear(64, 2048), torch.nn.ReLU(), torch.nn.Linear(2048, 1))
 
 
-def validate() -> float:
+def validate() -> torch.Tensor | float:
     model.eval()
     losses = []
     for _ in range(100):
