@@ -4,6 +4,7 @@ import time
 
 import torch
 
+torch.manual_seed(0)
 model = torch.nn.Sequential(torch.nn.Linear(64, 2048), torch.nn.ReLU(), torch.nn.Linear(2048, 1))
 
 
@@ -18,5 +19,4 @@ def validate() -> torch.Tensor | float:
     return sum(losses) / len(losses)
 
 
-torch.manual_seed(0)
 print(f"validation loss {validate():.1f}")

@@ -98,6 +98,15 @@ impl<'a> Held<'a> {
         HolderPath::new(self.path().to_owned(), lineage.iter().flat_map(|held| held.holder.steps.clone()).collect())
     }
 
+    /// The path as code in its own function or module would spell it.
+    pub fn in_code(self) -> String {
+        let is_variable = |held: &Self| {
+            held.has_name() && (held.via() != StepKind::Attribute || held.parent().is_some_and(Self::is_namespace))
+        };
+        let from = |variable: Self| Some(format!("{}{}", variable.name(), self.path().strip_prefix(variable.path())?));
+        self.ancestry().find(is_variable).and_then(from).unwrap_or_else(|| self.path().to_owned())
+    }
+
     /// How it is reached from its parent.
     pub fn via(self) -> StepKind {
         self.holder.steps.first().map_or(StepKind::Internal, Step::kind)

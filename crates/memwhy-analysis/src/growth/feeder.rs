@@ -8,16 +8,10 @@ use super::Subject;
 use super::tuning::*;
 use crate::evidence::{Counter, Held, Line, Mentioned, Observed, PathWork, mentions_of};
 
+const ASYNCIO: &str = "/asyncio/";
 /// Libraries that call the user's code once for each time that they are called themselves.
-const PASSING_THROUGH: [&str; 7] = [
-    "/threading.py",
-    "contextlib.py",
-    "/autocast_mode.py",
-    "runpy",
-    "/asyncio/",
-    "/multiprocessing/process.py",
-    "/hydra/",
-];
+const PASSING_THROUGH: [&str; 7] =
+    ["/threading.py", "contextlib.py", "/autocast_mode.py", "runpy", ASYNCIO, "/multiprocessing/process.py", "/hydra/"];
 
 /// A loop, with the place in the call path of the frame that runs it.
 #[derive(Clone, Copy)]
@@ -133,9 +127,12 @@ impl<'a> Feeder<'a> {
         self.frames.iter().enumerate().filter(move |(_, frame)| repeats(frame)).map(|(depth, _)| depth)
     }
 
-    /// The statements that name the function at the root of its thread, as `Thread(target=work)` does.
+    /// The statements that name the function at the root of its task or thread, as `create_task(work())` and
+    /// `Thread(target=work)` do.
     pub fn starters(&self) -> Vec<Mentioned<'a>> {
-        let root = self.lines().last().and_then(|(_, line)| line.function());
+        let event_loop = self.frames.iter().position(|frame| !frame.own && frame.file.contains(ASYNCIO));
+        let within = self.lines().take_while(|&(depth, _)| event_loop.is_none_or(|event_loop| depth < event_loop));
+        let root = within.last().and_then(|(_, line)| line.function());
         root.map(|function| mentions_of(self.observed.run.recording, function.called_as())).unwrap_or_default()
     }
 

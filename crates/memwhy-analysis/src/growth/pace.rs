@@ -52,7 +52,7 @@ pub fn of(observed: &Observed, subject: &Subject, trend: &Trend, rise: &Rise) ->
         .or_else(|| by_loop(0))
         // A walk falls anywhere within an outer loop's iteration, so items that the inner one stores are the better measure.
         .or_else(|| (1..feeder.loops.len()).filter(|_| by_item.is_none() || feeder.stores.is_empty()).find_map(by_loop))
-        .or_else(|| by_visits(observed, subject, trend, feeder, rise))
+        .or_else(|| by_visits(observed, subject, trend, feeder, rise, by_item.as_ref()))
         .or(by_item)
         .or(by_step)
 }
@@ -100,12 +100,23 @@ pub fn serves_requests(feeder: &Feeder) -> bool {
 }
 
 /// Visits miss the runs in which nothing was tracked. Where two lines of the same loop agree on them, none was missed.
-fn by_visits(observed: &Observed, subject: &Subject, trend: &Trend, feeder: &Feeder, rise: &Rise) -> Option<Pace> {
+/// But two lines that only take turns with each other always agree, so then the count of items must not say otherwise.
+fn by_visits(
+    observed: &Observed,
+    subject: &Subject,
+    trend: &Trend,
+    feeder: &Feeder,
+    rise: &Rise,
+    by_item: Option<&Pace>,
+) -> Option<Pace> {
     let (ticks, own) = (rise.first().tick + 1..=rise.last().tick, feeder.own_work()?);
     let count = own.visits.during(ticks.clone());
     let others = work_on(observed, &trend.clock.scope).filter(|work| !std::ptr::eq(*work, own));
-    let is_confirmed =
-        others.map(|work| work.visits.during(ticks.clone())).any(|other| are_within(SAME_SIZE_SHARE, [count, other]));
+    let others: Vec<u64> = others.map(|work| work.visits.during(ticks.clone())).collect();
+    let agrees = |other: u64| are_within(SAME_SIZE_SHARE, [count, other]);
+    let bytes_each = (rise.last().bytes - rise.first().bytes) as f64 / count as f64;
+    let has_more_items = by_item.is_some_and(|item| item.bytes_each < SAME_SIZE_SHARE * bytes_each);
+    let is_confirmed = others.iter().copied().any(agrees) && !(agrees(others.iter().sum()) && has_more_items);
     let is_tracked_exactly = subject.origins.is_some_and(|origins| origins.error < share(NOISE_SHARE, origins.bytes));
     let innermost = feeder.lines().flat_map(|(_, line)| line.loops().rev()).next();
     let iteration = match feeder.loops.first() {
@@ -119,7 +130,6 @@ fn by_visits(observed: &Observed, subject: &Subject, trend: &Trend, feeder: &Fee
         }
         _ => return None,
     };
-    let bytes_each = (rise.last().bytes - rise.first().bytes) as f64 / count as f64;
     (count >= FEWEST_REPEATS && is_confirmed && is_tracked_exactly).then_some(Pace { iteration, bytes_each })
 }
 

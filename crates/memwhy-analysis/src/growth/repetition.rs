@@ -79,11 +79,14 @@ fn came_in_first_runs(observed: &Observed, subject: &Subject, feeder: &Feeder, r
     })
 }
 
-/// Whether the statement is in a loop: the user's, or a library's that calls back or runs a model.
+/// Whether the statement is in a loop: the user's, on this stack or on the one that starts its task or thread, or a
+/// library's that calls back or runs a model.
 fn may_run_again(subject: &Subject, trend: &Trend, feeder: &Feeder) -> bool {
     let has_loop = feeder.loops.iter().any(|each| feeder.bound_at.is_none_or(|depth| each.depth <= depth));
     let is_called_back = feeder.callbacks().next().is_some() && (subject.held.is_none() || !feeder.stores.is_empty());
     let is_in_models_loop =
         subject.held.is_some() && feeder.bound_at.is_none() && feeder.runs_model(&trend.clock.scope);
-    !feeder.has_source() || has_loop || is_called_back || is_in_models_loop
+    let is_started_in_loop =
+        !feeder.stores.is_empty() && feeder.starters().iter().any(|starter| starter.line.loops().next().is_some());
+    !feeder.has_source() || has_loop || is_started_in_loop || is_called_back || is_in_models_loop
 }

@@ -1,4 +1,4 @@
-use memwhy_record::HolderKind;
+use memwhy_record::{HolderKind, StepKind};
 use memwhy_report::{Cause, Finding, Keeping, Severity, units};
 
 use super::holders::{HolderRule, never_wasteful};
@@ -35,8 +35,8 @@ is a problem if its loop has far to go. `memwhy why FILE --reasons` gives the re
 - Clear it when its contents have been used, or write them to disk as they come.
 - If all of it is needed, allocate the result once and fill it in. If it is meant to grow, say so with `--accept`.
 - If a library owns the holder, call that library's own reset. memwhy names it for GPyTorch, torchmetrics, Lightning,
-  transformers, PEFT, tokenizers, spaCy, Accelerate, matplotlib, prometheus_client, futures and the standard library's caches.
-  For any other it names the package and your call.
+  transformers, PEFT, tokenizers, spaCy, Accelerate, matplotlib, prometheus_client, futures, log handlers, `atexit` and the
+  standard library's caches. For any other it names the package and your call.
 ",
 };
 
@@ -108,6 +108,18 @@ fn explain(observed: &Observed, suspect: &Suspect, severity: Severity) -> Findin
                 "Keep only what is needed later ({smaller}), clear `{name}` once it has been used, or bound it, {bounded}."
             ),
         )
+    } else if let Some(link) = link_to_own_class(named) {
+        let (class, link) = (link.class().unwrap_or("object"), link.name());
+        (
+            format!(
+                "`{name}` keeps more and more `{class}` objects alive, since each leads to another by `.{link}`. {kept}"
+            ),
+            format!(
+                "Cut the link to those that you are done with, as in `{}.{link} = None`. If they refer to each other both ways, \
+                 call `gc.collect()` after that, since they are then cycles.",
+                named.in_code()
+            ),
+        )
     } else {
         (
             format!("More and more is kept through `{name}`. {kept}"),
@@ -135,6 +147,12 @@ fn explain(observed: &Observed, suspect: &Suspect, severity: Severity) -> Findin
 fn whole_models(chain: &[Held]) -> Option<u64> {
     let model = chain.iter().find(|held| held.derives_from(MODULE)).filter(|model| model.holder.members > 1)?;
     chain.iter().any(|held| held.derives_from(PARAMETER)).then_some(model.holder.members)
+}
+
+/// The attribute through which an object keeps most of its memory, if that leads to another of its class.
+fn link_to_own_class(named: Held) -> Option<Held> {
+    let link = named.chain().into_iter().skip_while(|held| held.index != named.index).nth(1)?;
+    (link.via() == StepKind::Attribute && link.holder.lineage == named.holder.lineage).then_some(link)
 }
 
 /// The why and the fix for memory that the program means to keep. The advice keeps it too.

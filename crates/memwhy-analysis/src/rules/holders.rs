@@ -57,8 +57,9 @@ pub fn add_keeper(observed: &Observed, suspect: &Suspect, finding: &mut Finding)
     if let Some(found) = keeper(observed, suspect, of_library.or_else(of_pool).unwrap_or_default()) {
         finding.passed_at = found.calls.first().filter(|_| found.is_by_parameter).cloned();
         // A comprehension is a call from its own line.
-        let is_elsewhere = |call: &Place| (&call.file, call.line) != (&found.place.file, found.place.line);
-        finding.kept_from = found.calls.into_iter().filter(is_elsewhere).collect();
+        let is_same_line = |one: &Place, other: &Place| (&one.file, one.line) == (&other.file, other.line);
+        finding.kept_from = found.calls.into_iter().filter(|call| !is_same_line(call, &found.place)).collect();
+        finding.kept_from.dedup_by(|one, other| is_same_line(one, other));
         finding.kept_at = Some(found.place);
     }
 }

@@ -292,3 +292,16 @@ fn what_levelled_off_at_a_large_size_is_normal_and_is_said_to_be_large() {
     let finding = only_finding(filled());
     assert_eq!((finding.cause.name, mib(finding.bytes)), ("large-holder", 800));
 }
+
+#[test]
+fn the_last_ledger_is_from_before_the_teardown_however_late_the_walk_before_it_came() {
+    for ticks_between in [0, 1, 30] {
+        let mut job = service(100, |_| 2.0);
+        job.walk(LookReason::Routine);
+        job.idle(ticks_between);
+        job.trim("kept", 0);
+        let ledgers = report(job.exit()).processes.remove(0).ledgers;
+        let last = ledgers.iter().find(|ledger| ledger.moment == memwhy_report::Moment::Last).unwrap();
+        assert!(mib(last.total_bytes) >= 200, "{ticks_between}");
+    }
+}
