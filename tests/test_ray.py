@@ -33,7 +33,10 @@ DRIVER = """
             return shared.sum()
     @ray.remote(max_retries=1)
     def evaluate():
+        # Ray kills until it is under its threshold, so with less than this the actor would go too.
+        scores = numpy.ones(400 << 17)
         time.sleep(600)
+        return scores
     collector, shared = Collector.remote(), ray.put(numpy.ones(100 << 17))
     ray.get(collector.add.remote(shared))
 """
