@@ -127,9 +127,10 @@ impl<'a> Observed<'a> {
                 let tracked = |tick: &Tick| tick.devices.iter().map(|level| level.lowest).sum::<u64>();
                 // In a quick rise the level of a second ago is far below what the look before saw.
                 let teardown_began = (self.end() - 1.0f64.max(0.02 * self.end())).max(before.time);
-                // The tick after a late look may already have the teardown in it.
                 let next = self.moment(teardown_began);
-                let around = self.process.ticks.get(next.saturating_sub(1)..=next).unwrap_or_default();
+                // The tick after a late look may already have the teardown in it.
+                let first = if teardown_began > before.time { next } else { next.saturating_sub(1) };
+                let around = self.process.ticks.get(first..=next).unwrap_or_default();
                 let shortly_before = around.iter().map(tracked).max().unwrap_or(0);
                 let lost = shortly_before.saturating_sub(self.process.ticks.last().map_or(0, tracked));
                 let missing = held(before).saturating_sub(held(last));

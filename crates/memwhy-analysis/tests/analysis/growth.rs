@@ -1,7 +1,7 @@
 //! Which rises are leaks, on made-up recordings.
 
 use memwhy_record::LookReason;
-use memwhy_report::{Headline, Iteration};
+use memwhy_report::{Headline, Iteration, Moment};
 
 use crate::made_up::*;
 
@@ -293,6 +293,11 @@ fn what_levelled_off_at_a_large_size_is_normal_and_is_said_to_be_large() {
     assert_eq!((finding.cause.name, mib(finding.bytes)), ("large-holder", 800));
 }
 
+fn last_mib(job: Job) -> u64 {
+    let ledgers = report(job.exit()).processes.remove(0).ledgers;
+    mib(ledgers.iter().find(|ledger| ledger.moment == Moment::Last).unwrap().total_bytes)
+}
+
 #[test]
 fn the_last_ledger_is_from_before_the_teardown_however_late_the_walk_before_it_came() {
     for ticks_between in [0, 1, 30] {
@@ -300,8 +305,18 @@ fn the_last_ledger_is_from_before_the_teardown_however_late_the_walk_before_it_c
         job.walk(LookReason::Routine);
         job.idle(ticks_between);
         job.trim("kept", 0);
-        let ledgers = report(job.exit()).processes.remove(0).ledgers;
-        let last = ledgers.iter().find(|ledger| ledger.moment == memwhy_report::Moment::Last).unwrap();
-        assert!(mib(last.total_bytes) >= 200, "{ticks_between}");
+        assert!(last_mib(job) >= 200, "{ticks_between}");
     }
+}
+
+#[test]
+fn a_temporary_that_went_a_second_before_the_end_is_not_in_the_last_ledger() {
+    let mut job = service(10, |_| 2.0);
+    job.keep("temporary", "decode", 300.0);
+    job.idle(2);
+    job.walk(LookReason::Growth);
+    job.idle(3);
+    job.pop("temporary");
+    job.idle(9);
+    assert!(last_mib(job) < 100);
 }
