@@ -96,7 +96,8 @@ def test_a_reload_and_a_copied_link_keep_the_process_the_device_and_the_place(wo
     expect(page.locator("#holders")).to_contain_text("optimizer")
     page.keyboard.press("d")
     page.keyboard.press("t")
-    page.get_by_role("link", name="Holders").click()
+    # A link would scroll there once more, a frame later.
+    page.keyboard.press("3")
     page.evaluate("scrollBy(0, 123)")
 
     def state(page):
