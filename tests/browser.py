@@ -72,6 +72,26 @@ def point_at(chart, across, up):
     return x, y
 
 
+def double_click(page, x, y):
+    if page.context.browser.browser_type.name != "firefox":
+        page.mouse.dblclick(x, y)
+        return
+    # Playwright's double click can reach Firefox as two single ones, so its events are made in the page.
+    page.mouse.move(x, y)
+    page.evaluate(
+        """([clientX, clientY]) => [["click", 1], ["click", 2], ["dblclick", 2]].forEach(([type, detail]) =>
+            document.elementFromPoint(clientX, clientY)
+                .dispatchEvent(new MouseEvent(type, { bubbles: true, detail, clientX, clientY })))""",
+        [x, y],
+    )
+
+
+def double_click_on(element):
+    element.scroll_into_view_if_needed()
+    box = element.bounding_box()
+    double_click(element.page, round(box["x"] + box["width"] / 2), round(box["y"] + box["height"] / 2))
+
+
 def bytes_of(size):
     """The exact count behind a size on the page."""
     return int(re.sub(r"\D", "", size.get_attribute("title")))

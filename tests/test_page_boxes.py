@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from browser import OUT_OF_MEMORY, RECORDINGS, TOO_LARGE, browser, bytes_of, fields, show  # noqa: F401
+from browser import OUT_OF_MEMORY, RECORDINGS, TOO_LARGE, browser, bytes_of, double_click_on, fields, show  # noqa: F401
 from support import MIB
 
 expect = pytest.importorskip("playwright.sync_api").expect
@@ -26,7 +26,7 @@ def test_the_flame_graph_regroups_and_zooms_by_mouse_and_keyboard(show):
     assert cells.count() < everything
     page.keyboard.press("Escape")
     expect(cells).to_have_count(everything)
-    cells.nth(1).dblclick()
+    double_click_on(cells.nth(1))
     page.locator("#peak .trail").get_by_role("button", name="all tensors and arrays").click()
     expect(cells).to_have_count(everything)
 
@@ -63,7 +63,7 @@ def test_a_native_leak_blames_its_librarys_blocks(work, show):
 def test_the_flame_graph_opens_a_sequential_by_layer(show):
     page = show("report", TOO_LARGE)
     page.get_by_role("button", name="Modules").click()
-    page.locator("#peak .cell[title^='Sequential[*]']").dblclick()
+    double_click_on(page.locator("#peak .cell[title^='Sequential[*]']"))
     layers = page.locator("#peak .cell[title^='Sequential[']:not([title^='Sequential[*]'])")
     numbers = [int(re.search(r"\d+", layer.get_attribute("title"))[0]) for layer in layers.all()]
     assert len(numbers) > 10

@@ -6,7 +6,19 @@ import re
 import time
 
 import pytest
-from browser import OUT_OF_MEMORY, PHONE, RANKS, RECORDINGS, browser, bytes_of, data_of, opened, point_at, show  # noqa: F401
+from browser import (  # noqa: F401
+    OUT_OF_MEMORY,
+    PHONE,
+    RANKS,
+    RECORDINGS,
+    browser,
+    bytes_of,
+    data_of,
+    double_click,
+    opened,
+    point_at,
+    show,
+)
 from support import MIB, TESTS
 
 expect = pytest.importorskip("playwright.sync_api").expect
@@ -169,7 +181,7 @@ def test_a_drag_or_a_double_click_on_the_processes_only_zooms(show):
     page.mouse.up()
     expect(whole).to_be_enabled()
     page.wait_for_timeout(CLICK_SETTLES_MS)
-    page.mouse.dblclick(x, y)
+    double_click(page, x, y)
     expect(whole).to_be_disabled()
     page.wait_for_timeout(CLICK_SETTLES_MS)
     expect(current).to_have_text(leaking)

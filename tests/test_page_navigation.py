@@ -5,6 +5,7 @@ from browser import OUT_OF_MEMORY, PHONE, RANKS, RECORDINGS, browser, opened, sh
 from support import TESTS
 
 expect = pytest.importorskip("playwright.sync_api").expect
+DRAWN = "new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(() => setTimeout(done))))"
 
 DARK, LIGHT = "rgb(16, 19, 24)", "rgb(245, 246, 248)"
 
@@ -96,15 +97,17 @@ def test_a_reload_and_a_copied_link_keep_the_process_the_device_and_the_place(wo
     expect(page.locator("#holders")).to_contain_text("optimizer")
     page.keyboard.press("d")
     page.keyboard.press("t")
-    # A link would scroll there once more, a frame later.
+    expect(page.locator(".ledger .title")).to_contain_text("resident")
     page.keyboard.press("3")
+    # A browser may still be on its way to the section, and would undo a scroll.
+    page.evaluate(DRAWN)
     page.evaluate("scrollBy(0, 123)")
+    page.evaluate(DRAWN)
 
     def state(page):
         return page.get_by_label("Process", exact=True).input_value(), page.locator(".ledger .title").inner_text()
 
     before, scrolled = state(page), page.evaluate("scrollY")
-    assert "resident" in before[1]
     page.reload()
     page.wait_for_selector("body.ready")
     assert (state(page), page.evaluate("scrollY")) == (before, pytest.approx(scrolled, abs=1))
