@@ -59,6 +59,24 @@ def test_a_peak_between_two_looks_is_explained(work):
 
 
 @pytest.mark.slow
+def test_blocks_freed_right_after_a_pause_take_nothing_from_the_other_rows(work):
+    source = """
+        import memwhy, threading, time, numpy
+        names = [f"{number:8000}" for number in range(10_000)]
+        many = [[] for _ in range(2_000_000)]
+        frames = [numpy.ones(28_000, "uint8") for _ in range(5000)]
+        def free_after_the_pause():
+            before = time.monotonic()
+            while (now := time.monotonic()) - before < 0.04:
+                before = now
+            frames.clear()
+        threading.Thread(target=free_after_the_pause).start()
+        print(memwhy.why().to_json())
+    """
+    result = work.call("python", work.write(source))
+    assert mib_of(ledger(json.loads(result.stdout or result.stderr)), "python-objects") > 200
+
+
 def test_a_tensors_fixed_cost_counts_towards_its_holder(work):
     source = """
         import torch

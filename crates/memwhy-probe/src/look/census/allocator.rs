@@ -8,6 +8,7 @@ use std::ptr::null_mut;
 
 use super::{Evidence, gaps, malloc_blocks, sorted};
 use crate::layout::glibc::{self, Stretch};
+use crate::look::blocks::{Blocks, Entry};
 use crate::platform::checked::Checked;
 use crate::platform::real;
 use crate::tracking::{LARGE, TRACKER};
@@ -17,6 +18,8 @@ pub struct Heaps {
     pub ranges: Vec<Range<usize>>,
     /// Resident bytes in use, other than in large tracked blocks. `None` if the allocator is an unknown one.
     pub other_in_use: Option<u64>,
+    /// Small blocks that the program has freed since the pause, which `other_in_use` may or may not include.
+    pub freed_meanwhile: u64,
     /// Resident bytes that could not be told used or free.
     pub unread: u64,
     pub free_in_thread_arenas: u64,
@@ -68,7 +71,19 @@ fn survey_glibc(evidence: &Evidence, memory: &mut Checked) -> Heaps {
             free_in_thread_arenas += pages.resident_in(heap.clone()).saturating_sub(in_use + unread - before + large);
         }
     }
-    Heaps { ranges, other_in_use: Some(in_use), unread, free_in_thread_arenas }
+    Heaps {
+        ranges,
+        other_in_use: Some(in_use),
+        freed_meanwhile: freed_meanwhile(blocks),
+        unread,
+        free_in_thread_arenas,
+    }
+}
+
+fn freed_meanwhile(blocks: &Blocks) -> u64 {
+    let sampled = malloc_blocks(blocks).filter(|entry| !entry.block.is_exact());
+    let is_freed = |entry: &&Entry| TRACKER.with(|tracker| tracker.heap_block(entry.address).is_none()) == Some(true);
+    sampled.filter(is_freed).map(|entry| entry.block.weight).sum()
 }
 
 /// Another allocator's memory is the anonymous mappings in which its blocks are found.

@@ -3,7 +3,7 @@
 mod allocator;
 pub mod gpu;
 
-use std::ops::{ControlFlow, Range};
+use std::ops::{ControlFlow, Range, RangeInclusive};
 
 pub use allocator::reported_in_use;
 use memwhy_record::{BEFORE_TRACKING, Census, Device, Region, Role, SiteKind};
@@ -79,7 +79,8 @@ pub fn take(evidence: &Evidence, memory: &mut Checked) -> Census {
     }
     let in_heaps: u64 = heaps.ranges.iter().map(|heap| pages.resident_in(heap.clone())).sum();
     let rest = in_heaps.saturating_sub(large_in_heaps + heaps.unread);
-    let small = share_out_small_blocks(evidence, heaps.other_in_use.map(|bytes| bytes.min(rest)), &mut tally);
+    let in_use = heaps.other_in_use.map(|bytes| bytes.min(rest)..=(bytes + heaps.freed_meanwhile).min(rest));
+    let small = share_out_small_blocks(evidence, in_use, &mut tally);
     if heaps.other_in_use.is_some() {
         tally.add(Region::AllocatorFree, "", rest.saturating_sub(small));
     }
@@ -162,7 +163,8 @@ fn zero_filled_data() -> Vec<(Library, Range<usize>)> {
 }
 
 /// The allocator knows how much is in small blocks; the walk and the samples know whose they are. Returns the sum.
-fn share_out_small_blocks(evidence: &Evidence, total: Option<u64>, tally: &mut Tally) -> u64 {
+/// `total` is a range because the heaps are read after the pause, when a function that returns may free most of them.
+fn share_out_small_blocks(evidence: &Evidence, total: Option<RangeInclusive<u64>>, tally: &mut Tally) -> u64 {
     let Evidence { pages, blocks, buffers, .. } = evidence;
     let in_heap = |buffer: &&Buffer| buffer.length < LARGE as u64 && is_private(pages, buffer);
     let mut counted = 0;
@@ -179,7 +181,8 @@ fn share_out_small_blocks(evidence: &Evidence, total: Option<u64>, tally: &mut T
         if blocks.site(entry).kind == SiteKind::Native { entry.padded_weight() } else { entry.block.weight }
     };
     let estimate: u64 = sampled().map(weight).sum();
-    let room = total.map_or(estimate, |total| total.saturating_sub(counted));
+    let room = total
+        .map_or(estimate, |total| (counted + estimate).clamp(*total.start(), *total.end()).saturating_sub(counted));
     let scale = (room as f64 / estimate.max(1) as f64).min(1.0);
     for entry in sampled() {
         let (region, label) = classify(evidence, entry);
