@@ -1,5 +1,7 @@
 //! Quantities in words.
 
+use memwhy_record::Device;
+
 pub const MIB: u64 = 1 << 20;
 pub const GIB: u64 = 1 << 30;
 
@@ -12,6 +14,11 @@ pub fn bytes(count: u64) -> String {
         _ if count < 1000 * MIB => format!("{:.0} MiB", scaled(MIB)),
         _ => format!("{:.1} GiB", scaled(GIB)),
     }
+}
+
+/// What follows a size: `of RAM`, `on cuda:0`.
+pub fn in_place(device: Device) -> String {
+    if device == Device::HOST { "of RAM".to_owned() } else { format!("on {device}") }
 }
 
 pub fn signed_bytes(count: i64) -> String {

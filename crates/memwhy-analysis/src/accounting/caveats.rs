@@ -179,7 +179,7 @@ pub fn of_doubt(doubt: &Doubt) -> String {
         [] => String::new(),
         places => format!(" It was allocated at {}.", units::list(places.iter().map(Place::short))),
     };
-    let place = if device == Device::HOST { "of RAM".to_owned() } else { format!("on {device}") };
+    let place = units::in_place(device);
     let rise = format!("The ledger's `{kind}`{library} rose by {size} {place} in process {pid}{still}");
     if kind == RowKind::AllocatorFree {
         return format!(

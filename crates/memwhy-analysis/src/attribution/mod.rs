@@ -16,7 +16,7 @@ pub use credit::credited_bytes;
 pub use folding::fold;
 pub use keeping::{is_users, keeper};
 pub use lasting::lasted;
-pub use naming::DOMINANT_SHARE;
+pub use naming::{DOMINANT_SHARE, TYPICAL_SHARE};
 pub use search::Search;
 pub use suspects::Suspect;
 pub use towers::{Tower, tower};

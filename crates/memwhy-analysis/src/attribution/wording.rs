@@ -1,6 +1,6 @@
 //! The figures and the opening words that all findings share.
 
-use memwhy_record::{Device, HolderKind, LookReason};
+use memwhy_record::{HolderKind, LookReason};
 use memwhy_report::{Finding, Keeping, units};
 
 use crate::evidence::{Held, Observed};
@@ -12,7 +12,7 @@ pub fn size_and_place(finding: &Finding) -> String {
         Some(error) => format!("{} (± {})", units::bytes(finding.bytes), units::bytes(error)),
         None => units::bytes(finding.bytes),
     };
-    if finding.device == Device::HOST { format!("{size} of RAM") } else { format!("{size} on {}", finding.device) }
+    format!("{size} {}", units::in_place(finding.device))
 }
 
 /// Says how many objects a finding's holder stands for, what they are, and when that was so.

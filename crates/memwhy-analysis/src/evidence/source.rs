@@ -1,6 +1,8 @@
 //! The user's source, as its outlines give it.
 
-use memwhy_record::{Frame, Function, Loop, Mention, Outline, Recording, StepKind, Usage};
+use memwhy_record::{
+    Frame, Function, Look, Loop, LoopKind, Mention, Outline, Position, Recording, RunningLoops, StepKind, Usage,
+};
 use memwhy_report::Place;
 
 use super::Held;
@@ -24,6 +26,20 @@ impl<'a> Line<'a> {
 
     pub fn is_in_same_function(self, other: Self) -> bool {
         std::ptr::eq(self.outline, other.outline) && self.function() == other.function()
+    }
+
+    pub fn start_of(self, code: &Loop) -> Self {
+        Self { number: code.lines.first, ..self }
+    }
+
+    /// The `for` loops that a walk found a frame in, each with the frame's line and how far it had got.
+    pub fn running_loops(recording: &'a Recording, look: &'a Look) -> impl Iterator<Item = (Self, &'a Loop, Position)> {
+        let of_frame = |running: &'a RunningLoops| {
+            let line = Self::of(recording, running.frame.as_ref()?)?;
+            let loops = line.loops().filter(|each| each.kind() == LoopKind::For);
+            Some(loops.zip(&running.positions).map(move |(code, &position)| (line, code, position)))
+        };
+        look.loops.iter().filter_map(of_frame).flatten()
     }
 
     /// Those of its own function, outermost first.

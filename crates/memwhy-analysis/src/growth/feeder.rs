@@ -28,7 +28,7 @@ impl LoopAt<'_> {
 
     /// The line on which it begins.
     pub fn place(self) -> String {
-        Line { number: self.code.lines.first, ..self.line }.short()
+        self.line.start_of(self.code).short()
     }
 }
 

@@ -1,6 +1,6 @@
 //! How far the feeding loops had got at each walk, from the iterators that it found in their frames.
 
-use memwhy_record::{Look, LoopKind, Position};
+use memwhy_record::{Look, Position};
 
 use super::Subject;
 use super::feeder::{Feeder, LoopAt};
@@ -33,11 +33,8 @@ impl Reading {
 pub fn readings(observed: &Observed, subject: &Subject, feeder: &Feeder, rise: &Rise) -> Vec<Reading> {
     let read = |(look, &(_, bytes)): (&Look, &(f64, u64))| {
         let position = |each: &LoopAt| {
-            look.loops.iter().find_map(|running| {
-                let line = Line::of(observed.run.recording, running.frame.as_ref()?).filter(|&line| each.has(line))?;
-                let place = line.loops().filter(|it| it.kind() == LoopKind::For).position(|it| it == each.code)?;
-                running.positions.get(place).copied()
-            })
+            Line::running_loops(observed.run.recording, look)
+                .find_map(|(line, code, position)| (each.has(line) && code == each.code).then_some(position))
         };
         let positions: Vec<_> = feeder.loops.iter().map(position).collect();
         let is_start = rise.base == 0 && observed.baseline().is_some_and(|baseline| std::ptr::eq(baseline, look));

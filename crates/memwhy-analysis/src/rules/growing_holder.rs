@@ -3,7 +3,7 @@ use memwhy_report::{Cause, Finding, Keeping, Severity, units};
 
 use super::holders::{HolderRule, never_wasteful};
 use super::{Detector, Rule};
-use crate::attribution::Suspect;
+use crate::attribution::{Suspect, TYPICAL_SHARE};
 use crate::evidence::{Held, MODULE, Observed, PARAMETER};
 use crate::growth::Growing;
 use crate::libraries::{self, Advice};
@@ -151,7 +151,7 @@ fn whole_models(chain: &[Held]) -> Option<u64> {
 
 /// The attribute through which an object keeps most of its memory, if that leads to another of its class.
 fn link_to_own_class(named: Held) -> Option<Held> {
-    let link = named.chain().into_iter().skip_while(|held| held.index != named.index).nth(1)?;
+    let link = named.descent(TYPICAL_SHARE, Held::bytes).nth(1)?;
     (link.via() == StepKind::Attribute && link.holder.lineage == named.holder.lineage).then_some(link)
 }
 

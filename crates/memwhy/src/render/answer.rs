@@ -38,7 +38,7 @@ fn stretch_opening(report: &Report) -> String {
 }
 
 fn peak_sentence(peak: &PeakBreakdown) -> String {
-    format!("What the block allocated peaked at {} {}.", bytes(peak.bytes), super::in_place(peak.device))
+    format!("What the block allocated peaked at {} {}.", bytes(peak.bytes), units::in_place(peak.device))
 }
 
 fn peak_details(peak: &PeakBreakdown) -> impl Iterator<Item = (&'static str, String)> {

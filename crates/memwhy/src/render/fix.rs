@@ -64,7 +64,7 @@ impl Measured {
             Some(format!(
                 "{} {} before, and {} after",
                 bytes(old.peak_bytes),
-                super::in_place(old.device),
+                units::in_place(old.device),
                 bytes(new.peak_bytes),
             ))
         });

@@ -194,7 +194,7 @@ fn write_growers(page: &mut Page, process: &LiveProcess) {
             &lead,
             12,
             &grower.name,
-            &format!("now {} {}", bytes(grower.bytes), super::in_place(grower.device)),
+            &format!("now {} {}", bytes(grower.bytes), units::in_place(grower.device)),
         );
     }
 }

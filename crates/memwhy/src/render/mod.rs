@@ -95,11 +95,6 @@ fn place_of(device: Device) -> String {
     if device == Device::HOST { "RAM".to_owned() } else { device.to_string() }
 }
 
-/// What follows a size: `of RAM`, `on cuda:0`.
-fn in_place(device: Device) -> String {
-    if device == Device::HOST { "of RAM".to_owned() } else { format!("on {device}") }
-}
-
 /// What fills up: `the cgroup's 4.0 GiB`, `cuda:0`.
 fn limit_name(device: Device, host: Option<&HostLimit>) -> String {
     let limit = host.filter(|_| device == Device::HOST);

@@ -8,7 +8,6 @@ use memwhy_record::Device;
 use memwhy_report::Moment;
 use memwhy_report::units::{self, bytes};
 
-use super::in_place;
 use super::page::{BOLD, DIM, GREEN, Page, YELLOW, paint, plain};
 
 const FIGURES: [(&str, usize); 4] = [("peak", 9), ("at end", 9), ("growth", 13), ("time", 11)];
@@ -142,7 +141,7 @@ fn write_best(page: &mut Page, comparison: &Comparison, best: &Trial, command: &
             "saves {} of the {} {} {}",
             bytes(saving.bytes()),
             bytes(saving.before_bytes),
-            in_place(saving.device),
+            units::in_place(saving.device),
             if saving.moment == Moment::Peak { "at the peak" } else { "at the end" }
         ),
         None => "helps".to_owned(),

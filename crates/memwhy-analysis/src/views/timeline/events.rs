@@ -40,7 +40,7 @@ pub fn of(observed: &Observed, most: usize) -> (Vec<Event>, usize) {
             && !run.outcome.killed_for_memory
             && run.outcome.out_of_memory.is_some();
         let place = observed.place_of(failure.site).map_or(String::new(), |place| format!(" at {}", place.short()));
-        let memory = if device == Device::HOST { "of RAM".to_owned() } else { format!("on {device}") };
+        let memory = units::in_place(device);
         let failed = format!("failed allocation of {} {memory}{place}", units::bytes(failure.bytes));
         events.push(match was_fatal {
             true => event(EventKind::Death, failure.time, format!("out of memory: {failed}")),

@@ -72,9 +72,13 @@ struct Source<'a> {
     sites: Vec<(&'a Unheld, &'a Site)>,
 }
 
+fn saturating_sum(sizes: impl Iterator<Item = u64>) -> u64 {
+    sizes.fold(0, u64::saturating_add)
+}
+
 impl Source<'_> {
     fn bytes(&self) -> u64 {
-        self.sites.iter().fold(0, |sum, (unheld, _)| sum.saturating_add(unheld.resident))
+        saturating_sum(self.sites.iter().map(|(unheld, _)| unheld.resident))
     }
 }
 
@@ -156,7 +160,7 @@ impl Describer<'_> {
         if found.is_empty() {
             return;
         }
-        let total = |sources: &[Source]| sources.iter().fold(0u64, |sum, source| sum.saturating_add(source.bytes()));
+        let total = |sources: &[Source]| saturating_sum(sources.iter().map(Source::bytes));
         let mut sources = self.sources(found);
         let root = nodes.len();
         nodes.push(Node { step: "held by no Python object".to_owned(), bytes: total(&sources), ..Node::default() });
@@ -210,7 +214,7 @@ impl Describer<'_> {
     }
 
     fn with_origins(&mut self, origins: &[Origins]) -> Node {
-        let bytes = origins.iter().fold(0u64, |sum, each| sum.saturating_add(each.bytes));
+        let bytes = saturating_sum(origins.iter().map(|each| each.bytes));
         let mut by_place: BTreeMap<usize, u64> = BTreeMap::new();
         for site in origins.iter().flat_map(|each| &each.sites).filter(|site| site.bytes >= bytes / 50) {
             let place = self

@@ -1,6 +1,6 @@
 //! How far the program had got: its training steps all along, and its loops at each heap walk.
 
-use memwhy_record::{Look, LoopKind, RunningLoops};
+use memwhy_record::Look;
 use serde::Serialize;
 
 use super::curves::buckets;
@@ -28,16 +28,11 @@ pub fn steps(observed: &Observed, points: usize) -> Vec<(f64, u64)> {
 }
 
 pub fn loops_at(observed: &Observed, look: &Look) -> Vec<LoopPosition> {
-    let of_frame = |running: &RunningLoops| {
-        let line = Line::of(observed.run.recording, running.frame.as_ref()?)?;
-        let loops = line.loops().filter(|each| each.kind() == LoopKind::For).zip(&running.positions);
-        let known = loops.filter_map(|(code, position)| {
-            let iteration = position.iterations.filter(|&count| count > 0)?;
-            // A DataLoader's `left` is in samples, and its iterations are batches.
-            let of = position.left.filter(|_| position.taken == iteration).and_then(|left| left.checked_add(iteration));
-            Some(LoopPosition { place: Line { number: code.lines.first, ..line }.short(), iteration, of })
-        });
-        Some(known.collect::<Vec<_>>())
-    };
-    look.loops.iter().filter_map(of_frame).flatten().collect()
+    let known = Line::running_loops(observed.run.recording, look).filter_map(|(line, code, position)| {
+        let iteration = position.iterations.filter(|&count| count > 0)?;
+        // A DataLoader's `left` is in samples, and its iterations are batches.
+        let of = position.left.filter(|_| position.taken == iteration).and_then(|left| left.checked_add(iteration));
+        Some(LoopPosition { place: line.start_of(code).short(), iteration, of })
+    });
+    known.collect()
 }
