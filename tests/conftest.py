@@ -5,7 +5,7 @@ import pytest
 pytest.register_assert_rewrite("expectations", "support")
 
 import mock_gpu  # noqa: E402
-from support import MACHINE_LACKS, Workplace, require_python  # noqa: E402
+from support import HAS_GPU, MACHINE_LACKS, Workplace, require_python  # noqa: E402
 
 # A shell starts background jobs with SIGINT ignored, and the programs under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -41,6 +41,12 @@ def work(tmp_path):
 @pytest.fixture(scope="session")
 def mock_card(tmp_path_factory):
     return mock_gpu.build(tmp_path_factory.mktemp("mock-gpu"))
+
+
+@pytest.fixture
+def card(request):
+    """The variables for a real GPU if there is one, else for the made-up one."""
+    return {} if HAS_GPU else request.getfixturevalue("mock_card")
 
 
 @pytest.fixture(params=["3.10", "3.11", "3.12", pytest.param("3.13", marks=pytest.mark.slow), "3.14", "3.15"])

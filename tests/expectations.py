@@ -6,7 +6,7 @@ from pathlib import Path
 
 import tomli
 from cgroups import limited_to
-from support import HAS_GPU, MEMWHY, MIB, TESTS, assert_explained, free_port, ledger, mib_of, problems
+from support import MEMWHY, MIB, TESTS, assert_explained, free_port, ledger, mib_of, problems
 
 CASES = tomli.loads((TESTS / "cases/expected.toml").read_text())
 # glibc really does keep freed blocks around a leak, so this may be reported beside one.
@@ -37,11 +37,11 @@ def folder_of(case):
     return "gpu" if case.get("needs_gpu") else "mock" if case.get("mock_gpu") else "cpu"
 
 
-def run_case(work, name, fixed, mock_card):
+def run_case(work, name, fixed, card):
     case = CASES[name]
     launch = ["--", *case["launch"].format(port=free_port()).split()] if "launch" in case else []
     env = {**case.get("env", {}), **(case.get("fixed_env", {}) if fixed else {})}
-    env |= mock_card if case.get("mock_gpu") and not HAS_GPU else {}
+    env |= card if case.get("mock_gpu") else {}
     command = [MEMWHY, "run", "--quiet", "-o", "run.memwhy", *launch, script_of(name), *case.get("args", [])]
     if "dev_shm" in case:
         mount = f'mount -t tmpfs -o size={case["dev_shm"][fixed]} shm /dev/shm && exec "$@"'

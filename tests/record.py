@@ -14,9 +14,9 @@ from expectations import CASES, run_case, variants
 from support import HAS_GPU, Workplace
 
 
-def record(folder, name, fixed, mock_card):
+def record(folder, name, fixed, card):
     with tempfile.TemporaryDirectory() as work:
-        run_case(Workplace(Path(work)), name, fixed, mock_card)
+        run_case(Workplace(Path(work)), name, fixed, card)
         shutil.copy(Path(work) / "run.memwhy", folder / f"{name}{'-fixed' * fixed}.memwhy")
 
 
@@ -27,5 +27,5 @@ if __name__ == "__main__":
     folder.mkdir(parents=True, exist_ok=True)
     names = sys.argv[2:] or [name for name, case in CASES.items() if case.get("needs_gpu", False) == HAS_GPU]
     with ThreadPoolExecutor(8 if HAS_GPU else 2) as pool, tempfile.TemporaryDirectory() as libraries:
-        mock_card = {} if HAS_GPU else mock_gpu.build(Path(libraries))
-        list(pool.map(lambda job: record(folder, *job, mock_card), variants(names)))
+        card = {} if HAS_GPU else mock_gpu.build(Path(libraries))
+        list(pool.map(lambda job: record(folder, *job, card), variants(names)))

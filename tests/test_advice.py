@@ -5,7 +5,7 @@ import sys
 
 import pytest
 from expectations import CASES, has_twin
-from support import TESTS
+from support import HAS_GPU, TESTS, machine_lacks
 
 ANALYSIS = TESTS.parent / "crates/memwhy-analysis/src"
 PROGRAMS = sorted((TESTS / "advice").glob("of_*.py"))
@@ -18,21 +18,13 @@ BY_TWIN = {
     "torch.from_numpy(array).share_memory_()": "dataset_per_worker",
     "with nlp.memory_zone():": "spacy_vocab",
 }
-# These need a real GPU, or an allocator or a library that the tests do not have.
+# These need a second GPU, or a library that the tests do not have.
 NOT_RUN = {
-    "JAX_PLATFORMS=cpu",
     "TF_FORCE_GPU_ALLOW_GROWTH=true",
-    "XLA_PYTHON_CLIENT_PREALLOCATE=false",
     'arena_extend_strategy="kSameAsRequested"',
-    "cupy.get_default_memory_pool().free_all_blocks()",
-    "pool=torch.cuda.graph_pool_handle()",
     'tf.config.set_visible_devices([], "GPU")',
-    "torch._inductor.config.triton.cudagraph_skip_dynamic_graphs = True",
-    'torch.autocast("cuda", torch.bfloat16)',
-    "torch.backends.cuda.cufft_plan_cache[0].max_size = 8",
     'torch.cuda.set_device("{own}")',
     "torch.cuda.set_device(local_rank)",
-    "torch.nn.attention.sdpa_kernel(SDPBackend.EFFICIENT_ATTENTION)",
     "use_liger_kernel=True",
 }
 # These name what the program does, or a way to learn more, and save nothing.
@@ -66,6 +58,8 @@ VARIABLES = {
     [pytest.param(path, id=path.stem, marks=[pytest.mark.slow] * (path.stem != "of_python")) for path in PROGRAMS],
 )
 def test_the_advice_saves_memory(work, program):
+    if program.stem == "of_gpu" and not HAS_GPU:
+        machine_lacks("a GPU")
     result = work.call(sys.executable, "-B", program, env={"MALLOC_MMAP_THRESHOLD_": "65536", "MPLBACKEND": "agg"})
     assert result.returncode == 0, result.stdout + result.stderr
 

@@ -149,7 +149,7 @@ def test_the_python_calls_work_before_during_and_after(work):
         assert ask() == "True True\n"
 
 
-def test_a_loop_on_the_gpu_has_its_holder_its_line_and_its_ledger(work, mock_card):
+def test_a_loop_on_the_gpu_has_its_holder_its_line_and_its_ledger(work, card):
     source = """
         import time, torch
         model = torch.nn.Linear(2048, 2048).cuda()
@@ -162,8 +162,9 @@ def test_a_loop_on_the_gpu_has_its_holder_its_line_and_its_ledger(work, mock_car
             step == 200 and print("ready", flush=True)
             time.sleep(0.03 * (step > 200))
     """
-    with running(work, source, env=mock_card) as target:
-        report = attach(work, target.pid, 3)
+    with running(work, source, env=card) as target:
+        named_after, report = attach_timed(work, target.pid, "outputs[*]", 3)
+    assert named_after < 3
     (finding,) = problems(report)
     assert (finding["device"], finding["holder"], finding["kept_at"]["line"]) == ("cuda:0", "outputs[*]", 8)
     assert finding["bytes_per_iteration"] == pytest.approx(MIB, rel=0.1)

@@ -10,27 +10,27 @@ def names(wanted):
     return [pytest.param(name, marks=own) for name, own in marks.items()]
 
 
-def check(work, mock_card, name, fixed=False):
+def check(work, card, name, fixed=False):
     case = CASES[name]
     if case.get("needs_gpu") and not HAS_GPU:
         machine_lacks("a GPU")
     if "needs_module" in case and not can_import(case["needs_module"]):
         pytest.skip(f"{case['needs_module']} does not import")
-    print(run_case(work, name, fixed, mock_card).stderr, work.memwhy("report", "run.memwhy").stdout)
+    print(run_case(work, name, fixed, card).stderr, work.memwhy("report", "run.memwhy").stdout)
     assert_as_expected(work.report(), name, fixed, HAS_GPU or case.get("mock_gpu", False))
 
 
 @pytest.mark.parametrize("name", names(lambda case: "cause" in case))
-def test_a_fault_is_named(work, mock_card, name):
-    check(work, mock_card, name)
+def test_a_fault_is_named(work, card, name):
+    check(work, card, name)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", names(has_twin))
-def test_the_advised_fix_removes_it(work, mock_card, name):
-    check(work, mock_card, name, fixed=True)
+def test_the_advised_fix_removes_it(work, card, name):
+    check(work, card, name, fixed=True)
 
 
 @pytest.mark.parametrize("name", names(lambda case: "cause" not in case))
-def test_a_healthy_program_gets_no_problem(work, mock_card, name):
-    check(work, mock_card, name)
+def test_a_healthy_program_gets_no_problem(work, card, name):
+    check(work, card, name)
