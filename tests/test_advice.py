@@ -57,11 +57,13 @@ VARIABLES = {
     "program",
     [pytest.param(path, id=path.stem, marks=[pytest.mark.slow] * (path.stem != "of_python")) for path in PROGRAMS],
 )
-def test_the_advice_saves_memory(work, program):
-    if program.stem == "of_gpu" and not HAS_GPU:
+def test_the_advice_saves_memory(work, card, program):
+    if program.stem == "of_a_real_card" and not HAS_GPU:
         machine_lacks("a GPU")
-    result = work.call(sys.executable, "-B", program, env={"MALLOC_MMAP_THRESHOLD_": "65536", "MPLBACKEND": "agg"})
-    assert result.returncode == 0, result.stdout + result.stderr
+    env = {"MALLOC_MMAP_THRESHOLD_": "65536", "MPLBACKEND": "agg", **(card if program.stem == "of_any_card" else {})}
+    result = work.call(sys.executable, "-B", program, env=env)
+    print(result.stdout)
+    assert result.returncode == 0, result.stderr
 
 
 @pytest.mark.slow

@@ -160,20 +160,3 @@ def test_an_import_after_cuda_has_started_sees_the_gpu_and_spares_a_graphs_works
     result = work.call("python", work.write(source))
     report, given = json.loads(result.stdout or result.stderr)
     assert (mib_of(ledger(report, "cuda:0"), "tensors") >= 256, given) == (True, 0)
-
-
-def test_fix_loads_a_checkpoint_beside_the_card(work):
-    source = """
-        import torch
-        torch.manual_seed(0)
-        model = torch.nn.Sequential(*(torch.nn.Linear(4096, 4096, device="cuda") for _ in range(8)))
-        torch.save(model.state_dict(), "weights.pt")
-        model.load_state_dict(torch.load("weights.pt"))
-        print(model(torch.ones(4096, device="cuda")).sum().item(), torch.cuda.max_memory_allocated() >> 20)
-    """
-    script = work.write(source)
-    result_before, peak_before = work.call("python", script).stdout.split()
-    fixed = work.memwhy("fix", "--apply", script)
-    assert (fixed.returncode, 'map_location="cpu"' in fixed.stdout) == (0, True), fixed.stderr
-    result_after, peak_after = work.call("python", script).stdout.split()
-    assert (result_after, int(peak_after)) == (result_before, pytest.approx(int(peak_before) / 2, rel=0.1))

@@ -37,6 +37,6 @@ def saves(measure):
         # The first call is for what is imported or cached on first use.
         _, after, before = (measure(function, cured) for cured in (True, True, False))
         print(f"{function.__name__}: {before >> 10} KiB, then {after >> 10} KiB")
-        assert after <= before * 3 / 4, function.__name__
+        assert after < before * 3 / 4, function.__name__
 
     return check
