@@ -248,6 +248,35 @@ def test_a_fork_handler_from_before_a_late_start_may_wait_for_a_thread_that_allo
     assert work.call("python", work.write(source), timeout=60).stdout == "3\n3\n"
 
 
+# The loader calls `choose` as it relocates, when it has listed the library and has no slot yet for its thread's variable.
+SLOW_TO_LOAD = """
+    static __thread int calls;
+    static int count(void) { return ++calls; }
+    static void *choose(void) {
+        long call = 35, nanosleep[2] = {0, 30000000};
+        __asm__ volatile("syscall" : "+a"(call) : "D"(nanosleep), "S"(0) : "rcx", "r11", "memory");
+        return count;
+    }
+    static int chosen(void) __attribute__((ifunc("choose")));
+    int call(void) { return chosen(); }
+"""
+
+
+@pytest.mark.parametrize("libraries_between_forks", [1, 2, 3])
+def test_a_library_that_is_still_being_loaded_is_left_alone(work, libraries_between_forks):
+    assert work.call("cc", "-shared", "-fPIC", work.write(SLOW_TO_LOAD, "a.c"), "-o", "a.so").returncode == 0
+    # glibc makes the slots 62 at a time. A fork gives the probe a new thread, with room for the next few.
+    source = f"""
+        import ctypes, os, shutil
+        for number in range(140):
+            if number % {libraries_between_forks} == 0:
+                os.waitpid(os.fork() or os._exit(0), 0)
+            ctypes.CDLL(shutil.copy("a.so", f"./{{number}}.so"))
+    """
+    assert work.run(work.write(source)).returncode == 0
+    work.assert_walked()
+
+
 @pytest.mark.parametrize("allocator", ["malloc", "mimalloc"])
 def test_another_allocator_for_pythons_objects_leaves_tracking_on(work, allocator):
     source = "import time; kept = [bytearray(b'1') * (2 << 20) for _ in range(60) if not time.sleep(0.02)]"

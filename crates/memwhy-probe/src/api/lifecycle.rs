@@ -18,6 +18,7 @@ use crate::hooks::{self, CALLBACKS, Callbacks};
 use crate::layout::cpython;
 use crate::look::inventory::{Imports, Inventory};
 use crate::observer::{Folders, Lease, Mode, Observer, Ranks, Settings, begin_recording, exits, faults, forks, thread};
+use crate::platform::libraries;
 use crate::tracking::trace;
 
 #[derive(FromPyObject)]
@@ -103,6 +104,7 @@ pub fn start(samples: &Bound<PyAny>, options: Options) -> PyResult<bool> {
         on_new_libraries: hooks::patch_new_libraries,
     });
     options.is_for_fit.then(trace::begin);
+    py.detach(libraries::settle);
     let layers = [
         ("holders and source lines", cpython::adopt_layout(samples)),
         // Another thread may have the loader's lock, and want the GIL.

@@ -21,12 +21,13 @@ static LOADS_SEEN: AtomicU64 = AtomicU64::new(0);
 /// Costs next to nothing when no library has been loaded since the last call.
 pub fn patch_new_libraries() {
     let Some(_no_fork) = fork_gate::outside_fork() else { return };
-    if libraries::load_count() == LOADS_SEEN.load(Ordering::Relaxed) {
+    // Patching a library before it is relocated would be undone or, worse, added to.
+    libraries::settle();
+    let loads = libraries::settled_loads();
+    if loads == LOADS_SEEN.load(Ordering::Relaxed) {
         return;
     }
-    // A library is listed before it is relocated. Patching it then would be undone or, worse, added to.
-    let (mut settled, (loads, unloads)) = libraries::list();
-    libraries::wait_for_loader();
+    let (mut settled, unloads) = libraries::list();
     settled.sort_by_key(|library| library.range.start);
     native_stack::learn_libraries(&settled);
     TRACKER.with(|tracker| tracker.sites.set_libraries(&settled));

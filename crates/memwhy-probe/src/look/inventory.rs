@@ -72,7 +72,7 @@ impl Inventory {
 
     /// Costs next to nothing when no library has been loaded since the last call.
     pub fn note_libraries(&mut self) {
-        let loads = libraries::load_count();
+        let loads = libraries::settled_loads();
         if std::mem::replace(&mut self.loads, loads) == loads {
             return;
         }

@@ -8,11 +8,13 @@ use pyo3::{Python, ffi};
 use super::faults::guarded;
 use super::thread::{STATE, State, has_probe, rest, state, stop_thread};
 use crate::look::{self, Gil};
+use crate::platform::libraries;
 use crate::tracking;
 
 /// Takes the last look. Tracking ends here, since the interpreter is about to free what the hooks read.
 pub fn finish(py: Python) {
     rest(py);
+    py.detach(libraries::settle);
     let last = py.detach(|| state().map(|mut state| std::mem::replace(&mut *state, State::Off)));
     if let Some(State::Resting(mut observer)) = last {
         guarded(&mut observer, |observer| observer.finish(Gil::Held));

@@ -12,7 +12,7 @@ use pyo3::Python;
 use super::faults::{self, guarded};
 use super::routine::Observer;
 use super::settings::Settings;
-use crate::platform::alarm;
+use crate::platform::{alarm, libraries};
 use crate::tracking::{self, TRACKER};
 
 pub(super) enum State {
@@ -159,6 +159,7 @@ pub fn with_observer<R: Send>(py: Python, action: impl FnOnce(&mut Observer) -> 
         let mut state = state()?;
         state.stop_thread();
         state.begin_child();
+        libraries::settle();
         let mut result = None;
         if let State::Resting(observer) = &mut *state
             && !guarded(observer, |observer| result = Some(action(observer)))

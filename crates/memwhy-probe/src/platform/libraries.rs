@@ -4,9 +4,15 @@
 use std::ffi::{CStr, c_int, c_void};
 use std::ops::{ControlFlow, Range};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use libc::{Elf64_Phdr, dl_phdr_info};
 use memwhy_system::file_name;
+
+use super::fork_gate;
+
+/// The loader's count of loads when it was last waited for.
+static SETTLED_LOADS: AtomicU64 = AtomicU64::new(0);
 
 /// A library as the loader describes it. The loader's lock keeps it loaded for as long as this exists.
 pub struct Loaded<'a> {
@@ -18,7 +24,11 @@ pub struct Loaded<'a> {
     pub unloads: u64,
 }
 
-/// `visit` must not call into the loader, which would take its locks in the wrong order.
+/// Visits the executable, and the libraries that were there at the last [`settle`]. `visit` must not call into the
+/// loader, which would take its locks in the wrong order.
+///
+/// glibc lists a library before it has relocated it, or made a slot for its thread-local storage, and
+/// `dl_iterate_phdr` itself can crash on the missing slot. New libraries come last, so it is stopped short of them.
 pub fn for_each_loaded(mut visit: impl FnMut(&Loaded) -> ControlFlow<()>) {
     type Visit<'a> = &'a mut dyn FnMut(&Loaded) -> ControlFlow<()>;
     unsafe extern "C" fn callback(info: *mut dl_phdr_info, _: usize, visit: *mut c_void) -> c_int {
@@ -36,12 +46,14 @@ pub fn for_each_loaded(mut visit: impl FnMut(&Loaded) -> ControlFlow<()>) {
         }
     }
     // A panic must not unwind through the loader, which would keep its lock.
-    let mut panic = None;
+    let (mut panic, mut visited) = (None, 0);
     let mut visit: Visit = &mut |loaded| {
         catch_unwind(AssertUnwindSafe(|| visit(loaded))).unwrap_or_else(|payload| {
             panic = Some(payload);
             ControlFlow::Break(())
-        })
+        })?;
+        visited += 1;
+        if visited + loaded.unloads < settled_loads() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
     };
     // SAFETY: `visit` outlives the call.
     unsafe { libc::dl_iterate_phdr(Some(callback), (&raw mut visit).cast()) };
@@ -112,14 +124,28 @@ impl From<&Loaded<'_>> for Library {
     }
 }
 
-/// How many libraries the process has loaded so far.
-pub fn load_count() -> u64 {
+/// It changes whenever [`for_each_loaded`] has more to visit.
+pub fn settled_loads() -> u64 {
+    SETTLED_LOADS.load(SeqCst)
+}
+
+/// Waits for every `dlopen` that other threads have begun, so the GIL must not be held. It costs next to nothing when
+/// no library has been loaded since the last call.
+pub fn settle() {
+    let Some(_no_fork) = fork_gate::outside_fork() else { return };
     let mut loads = 0;
     for_each_loaded(|loaded| {
         loads = loaded.loads;
         ControlFlow::Break(())
     });
-    loads
+    if loads > settled_loads() {
+        // SAFETY: `dladdr` only fills in `info`. It takes the lock that `dlopen` holds throughout.
+        unsafe {
+            let mut info = std::mem::zeroed();
+            libc::dladdr(settle as *const c_void, &mut info);
+        }
+        SETTLED_LOADS.fetch_max(loads, SeqCst);
+    }
 }
 
 pub fn glibc_version() -> String {
@@ -127,15 +153,15 @@ pub fn glibc_version() -> String {
     unsafe { CStr::from_ptr(libc::gnu_get_libc_version()) }.to_string_lossy().into_owned()
 }
 
-/// In the order of loading, with the loader's counts of loads and unloads.
-pub fn list() -> (Vec<Library>, (u64, u64)) {
-    let (mut libraries, mut counts) = (Vec::new(), (0, 0));
+/// In the order of loading, with the loader's count of unloads.
+pub fn list() -> (Vec<Library>, u64) {
+    let (mut libraries, mut unloads) = (Vec::new(), 0);
     for_each_loaded(|loaded| {
         libraries.push(loaded.into());
-        counts = (loaded.loads, loaded.unloads);
+        unloads = loaded.unloads;
         ControlFlow::Continue(())
     });
-    (libraries, counts)
+    (libraries, unloads)
 }
 
 /// The library that holds `address`, from a list sorted by address.
@@ -196,14 +222,5 @@ pub fn exported_name(address: usize) -> Option<String> {
         let mut info: libc::Dl_info = std::mem::zeroed();
         libc::dladdr(address as *const c_void, &mut info);
         (!info.dli_sname.is_null()).then(|| CStr::from_ptr(info.dli_sname).to_string_lossy().into_owned())
-    }
-}
-
-/// Returns once every `dlopen` that other threads had begun is over.
-pub fn wait_for_loader() {
-    // SAFETY: `dladdr` only fills in `info`. It takes the lock that `dlopen` holds throughout.
-    unsafe {
-        let mut info = std::mem::zeroed();
-        libc::dladdr(wait_for_loader as *const c_void, &mut info);
     }
 }

@@ -37,7 +37,7 @@ pub fn connect() {
         return;
     }
     // Without a driver this is called for as long as the program runs.
-    let loads = libraries::load_count();
+    let loads = libraries::settled_loads();
     if SEARCHED_AT.load(Relaxed) == loads {
         return;
     }
