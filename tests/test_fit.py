@@ -263,10 +263,14 @@ def test_no_size_above_the_maximum_is_considered(work):
     assert "No size above 300" in answer["caveats"][-1]
 
 
-def test_a_failure_that_is_not_for_memory_bounds_the_answer(work):
-    answer = fit(work, "--limit=1GiB", work.write(PLAIN + "    assert len(kept) <= 40 << 20, 'too long'\n"), "{}")
+@pytest.mark.parametrize(
+    ("failure", "reason"),
+    [("assert False, 'too long'", "AssertionError: too long"), ("import os; os.abort()", "it was ended by SIGABRT")],
+)
+def test_a_failure_that_is_not_for_memory_bounds_the_answer(work, failure, reason):
+    answer = fit(work, "--limit=1GiB", work.write(f"{PLAIN}    if len(kept) > 40 << 20: {failure}\n"), "{}")
     assert (answer["largest"], answer["verified"]) == (pytest.approx(40, abs=1), True)
-    assert answer["caveats"][-1].endswith("not for memory: AssertionError: too long")
+    assert answer["caveats"][-1].endswith(f"not for memory: {reason}")
 
 
 @pytest.mark.slow

@@ -43,7 +43,7 @@ pub struct Run {
     pub seconds: f64,
     /// The most that all of its processes had of the memory that the kernel cannot drop.
     pub host_bytes: u64,
-    /// The last line of its output, if it failed.
+    /// If it failed, the signal that ended it or the last line of its output.
     pub last_words: Option<String>,
     pub(crate) was_refused_by_gpu: bool,
     pub(crate) tracks: BTreeMap<TrackId, Track>,

@@ -94,7 +94,10 @@ pub fn main(arguments: Arguments, words: Vec<OsString>) -> Result<u8> {
         let recording = take_recording(&file, &log)?;
         let mut run = Run::new(size, ending(&halt, &recording), began.elapsed().as_secs_f64(), host_bytes, &recording);
         if run.ending == Ending::Failed {
-            let lines = last_lines(&log);
+            let mut lines = last_lines(&log);
+            // A crash prints nothing, and what came before it would be taken for its reason.
+            let signal = recording.end.as_ref().and_then(|end| end.signal);
+            lines.extend(signal.map(|signal| format!("it was ended by {}", render::signal_name(signal))));
             run.last_words = lines.iter().rfind(|line| !line.trim().is_empty()).cloned();
             first_failure = if first_failure.is_empty() { lines } else { first_failure };
         }

@@ -105,9 +105,7 @@ pub(super) fn write_opening(page: &mut Page, report: &Report) {
         };
         page.wrapped(&format!("{}: ", paint(RED, "out of memory")), 2, &story);
     } else if let Some(signal) = outcome.signal {
-        let name = nix::sys::signal::Signal::try_from(signal)
-            .map_or_else(|_| format!("signal {signal}"), |signal| signal.to_string());
-        page.line(format!("The program was ended by {name}{after}."));
+        page.line(format!("The program was ended by {}{after}.", super::signal_name(signal)));
     }
     let unsure = |page: &mut Page, reason| page.wrapped(&format!("{}: ", paint(YELLOW, "no verdict")), 2, reason);
     match report.headline() {
