@@ -82,7 +82,8 @@ def test_a_cuda_graph_is_captured_during_walks_and_its_pool_is_told_apart(work):
 def test_an_error_that_is_caught_gets_its_post_mortem(work):
     source = """
         import time, torch
-        torch.cuda.set_per_process_memory_fraction((1 << 30) / torch.cuda.get_device_properties(0).total_memory)
+        # At exactly 1 GiB, rounding decides whether a fourth tensor fits.
+        torch.cuda.set_per_process_memory_fraction((900 << 20) / torch.cuda.get_device_properties(0).total_memory)
         torch.ones(1, device="cuda")
         time.sleep(0.5)
         def attempt(count):
