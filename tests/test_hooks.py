@@ -277,6 +277,21 @@ def test_a_library_that_is_still_being_loaded_is_left_alone(work, libraries_betw
     work.assert_walked()
 
 
+def test_libraries_are_still_hooked_after_one_is_loaded_into_a_namespace_of_its_own(work):
+    source = """
+        import ctypes, os, time
+        NEW_NAMESPACE = ctypes.c_long(-1)
+        assert ctypes.CDLL(None).dlmopen(NEW_NAMESPACE, b"libm.so.6", os.RTLD_NOW)
+        import numpy
+        kept = []
+        for _ in range(60):
+            kept.append(numpy.ones(2 << 20, dtype="uint8"))
+            time.sleep(0.02)
+    """
+    (finding,) = problems(work.diagnose(source))
+    assert (finding["holder"], finding["allocated_at"]["line"]) == ("kept[*]", 7)
+
+
 @pytest.mark.parametrize("allocator", ["malloc", "mimalloc"])
 def test_another_allocator_for_pythons_objects_leaves_tracking_on(work, allocator):
     source = "import time; kept = [bytearray(b'1') * (2 << 20) for _ in range(60) if not time.sleep(0.02)]"

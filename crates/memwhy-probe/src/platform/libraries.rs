@@ -53,7 +53,9 @@ pub fn for_each_loaded(mut visit: impl FnMut(&Loaded) -> ControlFlow<()>) {
             ControlFlow::Break(())
         })?;
         visited += 1;
-        if visited + loaded.unloads < settled_loads() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        // After `dlmopen`, glibc's count of unloads can be below zero.
+        let settled = settled_loads().wrapping_sub(loaded.unloads).cast_signed();
+        if visited < settled { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
     };
     // SAFETY: `visit` outlives the call.
     unsafe { libc::dl_iterate_phdr(Some(callback), (&raw mut visit).cast()) };
