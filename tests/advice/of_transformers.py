@@ -7,7 +7,7 @@ tokens = torch.ones(4, 128, dtype=torch.long)
 
 def decoder(**settings):
     sizes = {"hidden_size": 64, "intermediate_size": 256, "num_hidden_layers": 8, "num_attention_heads": 4}
-    return transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=256, **sizes, **settings))
+    return transformers.LlamaForCausalLM(transformers.LlamaConfig(**{"vocab_size": 256, **sizes, **settings}))
 
 
 def translator():
@@ -25,7 +25,7 @@ def trainer_of(model, settings=None, **arguments):
     return transformers.Trainer(model, settings, train_dataset=rows, eval_dataset=rows, **arguments)
 
 
-for make in [decoder, translator]:
+for make in [lambda: decoder(vocab_size=2000), translator]:
 
     @saves(peak)
     def reduced_logits(cured, make=make):
@@ -91,7 +91,7 @@ def a_smaller_optimizer(cured):
 
 @saves(peak)
 def mixed_precision(cured):
-    trainer_of(decoder(), dict(bf16=True) if cured else None).train()
+    trainer_of(decoder(intermediate_size=1024), dict(bf16=True) if cured else None).train()
 
 
 @saves(peak)
