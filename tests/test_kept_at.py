@@ -107,3 +107,20 @@ def test_an_unknown_library_is_named_with_the_users_call(work):
     (finding,) = problems(work.diagnose(source))
     assert "The `telemetry` package keeps this itself for your call at program.py:6" in finding["why"]
     assert finding["kept_at"]["line"] == 6
+
+
+def test_a_wrapper_in_a_branch_that_did_not_run_is_not_the_keeper(work):
+    source = """
+        import os, sys, time, numpy
+        def main():
+            table = numpy.ones(1)
+            if "--wrap" in sys.argv:
+                table = numpy.asarray(table)
+            else:
+                table.resize(40 << 20, refcheck=False)
+            time.sleep(1)
+            os._exit(0)
+        main()
+    """
+    (note,) = work.diagnose(source)["findings"]
+    assert (note["cause"], note["holder"], note["kept_at"]) == ("large-holder", "main().table", None)

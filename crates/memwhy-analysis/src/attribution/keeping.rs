@@ -132,7 +132,13 @@ impl<'a> Scene<'a> {
             let is_own_name = nearest.is_none_or(|nearest| named.ancestry().any(|it| it.index == nearest.index));
             let stores = used_as(&[Usage::Store, Usage::StoreByKey]);
             let farthest = if is_own_name { Nearness::Repeatable } else { Nearness::Called };
-            if let Some(found) = self.likeliest(stores.clone(), farthest) {
+            // Outside a loop, `model = wrap(model)` is no likelier to have run than the name's other assignments.
+            let is_rival = |bind: &Mentioned| {
+                let is_once = |store: &Mentioned| store.line.loops().next().is_none();
+                !is_growing && stores.iter().any(|store| is_once(store) && store.line.is_in_same_function(bind.line))
+            };
+            let rivals = used_as(&[Usage::Bind]).into_iter().filter(is_rival);
+            if let Some(found) = self.likeliest(stores.iter().copied().chain(rivals).collect(), farthest) {
                 return Some(found);
             }
             // What grows was not made by the statement that first gave it its name, unless that is still running.

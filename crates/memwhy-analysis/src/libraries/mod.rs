@@ -21,7 +21,7 @@ mod tokenizers;
 mod torchmetrics;
 mod transformers;
 
-use memwhy_record::{Device, Frame};
+use memwhy_record::{Device, Frame, HolderKind};
 use memwhy_report::{Cure, Place};
 
 use crate::evidence::Held;
@@ -144,6 +144,10 @@ pub fn left_behind(chain: &Chain) -> Option<String> {
         Some(module) => {
             Some(format!(" `{}` is on the CPU, but these tensors did not go with it: {rule}", module.path()))
         }
-        None => find(chain, "torch.nn.parameter.Parameter").is_none().then(|| format!(" {rule}")),
+        // A chain that is cut short above its tensors may well end in parameters.
+        None => {
+            let has_tensor = chain.iter().any(|held| held.kind() == HolderKind::Tensor);
+            (has_tensor && find(chain, "torch.nn.parameter.Parameter").is_none()).then(|| format!(" {rule}"))
+        }
     }
 }

@@ -1,4 +1,4 @@
-use memwhy_record::{Device, HolderKind, Look, LookReason, Region, SiteKind};
+use memwhy_record::{Device, HolderKind, Look, LookReason, Region, Role, SiteKind};
 use memwhy_report::units::bytes;
 use memwhy_report::{Cause, Severity};
 
@@ -85,6 +85,7 @@ fn in_walk(observed: &Observed, verdict: &Verdict, look: &Look) -> Vec<Found> {
         });
         let reported: u64 = suspect.sites().filter(|site| verdict.is_about(site.site)).map(|site| site.bytes).sum();
         if is_model
+            || data_on_gpu(look, owner.device()).is_some_and(|data| 2 * data < suspect.largest())
             || 2 * reported > suspect.largest()
             || verdict.findings.iter().flat_map(|it| &it.holder).any(|it| it.is_within(&owner.to_path()))
         {
@@ -105,6 +106,15 @@ fn in_walk(observed: &Observed, verdict: &Verdict, look: &Look) -> Vec<Found> {
     };
     let devices = tree.devices().into_iter().filter(|&device| !observed.was_refused_on(device));
     devices.flat_map(|device| tree.owners(device)).filter(is_large).filter_map(explain).collect()
+}
+
+/// The ledger's tensors that are no part of a model. A holder with far more has sharded weights, which are no
+/// `Parameter`s, or views into a CUDA graph's free blocks.
+fn data_on_gpu(look: &Look, device: Device) -> Option<u64> {
+    let gpu = look.gpus.iter().find(|gpu| gpu.device == device.0)?;
+    let of_role = |role: Role| gpu.bytes_in(Region::Tensors, Some(role.label()));
+    let tensors = [Role::Other, Role::Buffers, Role::Activations].map(of_role);
+    Some(tensors.into_iter().fold(gpu.bytes_in(Region::Foreign, None), u64::saturating_add))
 }
 
 fn smaller(held: Held, chain: &[Held]) -> String {
