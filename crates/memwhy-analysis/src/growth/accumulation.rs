@@ -32,7 +32,12 @@ impl Case<'_> {
         let (age, series) = (|birth: usize| work.during(birth..=at_walk), &self.trend.series);
         let whole = age(self.rise.first().tick);
         let keeps_old = is_most(age(series.oldest), whole) && age(series.median) >= share(LAST_STRETCH_SHARE, whole);
-        if keeps_old && self.subject.blocks() >= FEWEST_REPEATS {
+        let (from_forward, outcome) = (self.phase() == Some(Phase::Forward), &self.observed.run.outcome);
+        let is_working_state = from_forward
+            && self.subject.is_in_library_call(self.observed)
+            && (outcome.succeeded() || outcome.left_running);
+        // Where one tick has the whole rise, every block is as old as it is.
+        if keeps_old && self.subject.blocks() >= FEWEST_REPEATS && !(is_working_state && series.is_fresh) {
             return false;
         }
         // A vector that is reallocated can leak. Ever larger tensors that an operation is working on do not, nor does a
@@ -43,11 +48,6 @@ impl Case<'_> {
                 || self.main_site().is_none_or(|site| site.kind() != SiteKind::Native || site.is_pytorchs());
         };
         let is_in_flight = held.root().kind() == HolderKind::NativeRoot || held.is_temporary();
-        let from_forward = self.phase() == Some(Phase::Forward);
-        let outcome = &self.observed.run.outcome;
-        let is_working_state = from_forward
-            && self.subject.is_in_library_call(self.observed)
-            && (outcome.succeeded() || outcome.left_running);
         let is_assigned_anew = match self.feeder.filter(|feeder| feeder.has_source()) {
             Some(feeder) => feeder.bound_at.is_some() && feeder.stores.is_empty(),
             None => from_forward && held.parent().is_some_and(Held::is_namespace),
