@@ -1,5 +1,6 @@
 """Every case and twin, replayed. recordings/cpu, gpu and mock (the made-up card) have call paths and outlines; those
-directly in recordings/ are from an H100 under the first release, which had neither."""
+directly in recordings/ are from an H100 under the first release, which had neither. recordings/pairs has a run
+that failed, and one that followed its advice."""
 
 import re
 
@@ -101,3 +102,11 @@ def test_an_operations_input_does_not_borrow_the_growth_of_a_leak_on_its_line(wo
 
 def test_a_peak_names_what_held_the_memory_when_it_ran_out(work):
     assert "by holder  shards[*] 1.5 GiB" in work.memwhy("report", recording_of("cuda_data_then_step")).stdout
+
+
+def test_a_remedy_in_ram_allows_for_the_heap_that_later_steps_free(work):
+    (finding,) = problems(work.report(recording_of("lora_killed_with_no_freed_heap", folder="pairs")))
+    rows = ledger(work.report(recording_of("lora_at_batch_8", folder="pairs")), moment="peak")["rows"]
+    assert "per_device_train_batch_size=8" in finding["remedies"][0]["text"]
+    taken = sum(row["bytes"] for row in rows if row["kind"] != "mapped-files")
+    assert finding["remedies"][0]["needs_bytes"] == pytest.approx(taken, rel=0.15)

@@ -97,6 +97,15 @@ impl Step<'_> {
         (largest.div_ceil(2)..=largest).rev().take(MOST_TRIED).find(|batch| present % batch == 0).unwrap_or(largest)
     }
 
+    /// A step that died in its first forward pass had freed next to nothing yet. One that gets through will.
+    fn freed_heap_to_come(&self, changes: &[Change], budget: &Budget) -> f64 {
+        if self.device() != Device::HOST || changes.contains(&Change::ReturnFreedHeap) {
+            return 0.0;
+        }
+        let padded = Budget { per_batch: budget.per_batch.times(MARGIN_ON_HOST), ..*budget };
+        (padded.needs() - budget.needs() - budget.freed_heap).max(0.0)
+    }
+
     /// `None` if it saves next to nothing.
     fn remedy(&self, changes: &[Change]) -> Option<Remedy> {
         if changes.contains(&Change::Autocast) && changes.contains(&Change::HalfWeights) {
@@ -107,9 +116,10 @@ impl Step<'_> {
         let budget = if changes.contains(&Change::SmallerBatch) { self.with_batch(&changed, batch) } else { changed };
         let texts: Vec<String> = changes.iter().map(|&change| self.advice(change, batch)).collect();
         let (fits, may_fit) = (self.fits(&budget), budget.needs() <= self.usable());
+        let to_come = if may_fit { self.freed_heap_to_come(changes, &budget) } else { 0.0 };
         (fits || budget.needs() <= (1.0 - LEAST_SAVING) * self.budget.needs()).then(|| Remedy {
             text: format!("{}{}", if texts.len() > 1 { "Do these together. " } else { "" }, texts.join(" ")),
-            needs_bytes: budget.needs() as u64,
+            needs_bytes: (budget.needs() + to_come) as u64,
             fits: if fits { (!self.is_rough()).then_some(true) } else { (!may_fit).then_some(false) },
         })
     }

@@ -40,6 +40,7 @@ enum Source {
     Other,
 }
 
+#[derive(Clone)]
 struct Copy<'a> {
     process: &'a Observed<'a>,
     holder: HolderPath,
@@ -56,10 +57,13 @@ impl Copy<'_> {
     }
 }
 
+fn has_trained(process: &Observed) -> bool {
+    process.steps().total() > 0
+}
+
 /// `None` for memory that is shared, or that came through `fork`.
 fn source_of(process: &Observed, held: Held, site: &Site) -> Option<Source> {
     let is_starting = |file: &str| file.ends_with("/multiprocessing/spawn.py");
-    let has_trained = process.work().values().any(|work| work.steps.total() > 0);
     let is_inherited =
         held.holding.origins.as_ref()?.births.last().is_some_and(|&birth| f64::from(birth) < process.process.began);
     // `load_state_dict` copies into weights that the model's constructor made.
@@ -72,7 +76,7 @@ fn source_of(process: &Observed, held: Held, site: &Site) -> Option<Source> {
     match site.frames.first() {
         _ if site.kind() == SiteKind::Mapping || is_inherited => None,
         Some(frame) if is_starting(&frame.file) => Some(Source::Unpickled),
-        _ if (site.phase() == Phase::Deserialize || is_served_model()) && !has_trained => Some(Source::Loaded),
+        _ if (site.phase() == Phase::Deserialize || is_served_model()) && !has_trained(process) => Some(Source::Loaded),
         _ => Some(Source::Other),
     }
 }
@@ -95,6 +99,17 @@ fn copies_in<'a>(process: &'a Observed<'a>) -> Vec<Copy<'a>> {
     copies
 }
 
+/// A worker's last walk may come while it is still loading. It has a copy too if the same line gained as much in it.
+fn copy_after_walks<'a>(process: &'a Observed<'a>, known: &Copy<'a>) -> Option<Copy<'a>> {
+    let place = known.place.as_ref().filter(|_| known.source == Source::Loaded && !has_trained(process))?;
+    let sites = process.process.sites.values().filter(|site| site.kind() == SiteKind::Tensor);
+    let on_line =
+        sites.filter(|site| site.device == Device::HOST.0 && process.place_of(site.id).as_ref() == Some(place));
+    let levels = process.levels(&on_line.map(|site| site.id).collect());
+    let gained = levels.iter().map(|level| level.lowest).max()?.saturating_sub(levels.first()?.highest);
+    Some(Copy { process, bytes: gained, ..known.clone() }).filter(|copy| copy.is_like(known))
+}
+
 fn detect(run: &Run, processes: &[Observed]) -> Vec<Finding> {
     let mut groups: Vec<Vec<Copy>> = Vec::new();
     for copy in processes.iter().filter(|_| processes.len() > 1).flat_map(copies_in) {
@@ -102,6 +117,11 @@ fn detect(run: &Run, processes: &[Observed]) -> Vec<Finding> {
             Some(group) => group.push(copy),
             None => groups.push(vec![copy]),
         }
+    }
+    for group in &mut groups {
+        let unseen = processes.iter().filter(|&it| group.iter().all(|copy| !std::ptr::eq(copy.process, it)));
+        let late: Vec<Copy> = unseen.filter_map(|process| copy_after_walks(process, &group[0])).collect();
+        group.extend(late);
     }
     groups.iter().filter_map(|group| explain(run, group)).collect()
 }
