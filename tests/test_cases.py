@@ -1,5 +1,7 @@
 """Programs with a known fault, their repaired twins, and healthy ones. See cases/expected.toml."""
 
+from importlib.metadata import version
+
 import pytest
 from expectations import CASES, assert_as_expected, has_twin, run_case
 from support import HAS_GPU, can_import, machine_lacks
@@ -16,6 +18,8 @@ def check(work, card, name, fixed=False):
         machine_lacks("a GPU")
     if "needs_module" in case and not can_import(case["needs_module"]):
         pytest.skip(f"{case['needs_module']} does not import")
+    if "cured_in_torch" in case and [*map(int, version("torch").split(".")[:2])] >= case["cured_in_torch"]:
+        pytest.skip("this PyTorch does not have the fault")
     print(run_case(work, name, fixed, card).stderr, work.memwhy("report", "run.memwhy").stdout)
     assert_as_expected(work.report(), name, fixed, HAS_GPU or case.get("mock_gpu", False))
 

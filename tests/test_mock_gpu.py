@@ -4,7 +4,7 @@ import json
 import textwrap
 
 import pytest
-from support import MIB, assert_explained, ledger, mib_of, problems
+from support import MIB, TESTS, assert_explained, ledger, mib_of, problems
 
 START = """
     import ctypes, json, os, threading, time, torch
@@ -212,3 +212,13 @@ def test_what_empty_cache_is_promised_to_give_back_leaves_out_a_graphs_pool(on_c
         print((before - torch.cuda.memory_reserved()) >> 20)
     """
     assert [promised, int(on_card(source + freeing)[1])] == pytest.approx([700, 700], abs=4)
+
+
+def test_every_block_of_a_model_with_attention_is_on_the_one_card(work, mock_card):
+    """PyTorch 2.16 leaves other bits in the register that has the device."""
+    work.run(TESTS / "cases/step_math_attention.py", env=mock_card)
+    report = work.report()
+    assert ({peak["device"] for peak in report["processes"][0]["peaks"]} - {"host"}, report["caveats"]) == (
+        {"cuda:0"},
+        [],
+    )

@@ -143,20 +143,20 @@ hooks! {
     Identity c"setreuid" fn setreuid(owner: u32, user: u32) -> c_int, real => changing_user(user, real);
     Identity c"setresuid" fn setresuid(owner: u32, user: u32, saved: u32) -> c_int, real => changing_user(user, real);
     // The caching allocator calls this for every allocation and free, profiler or not.
-    CudaAllocator c"_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE" fn report_cuda(block: Pointer, change: i64, total: usize, reserved: usize, device: u16) -> (), real => {
+    CudaAllocator c"_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE" fn report_cuda(block: Pointer, change: i64, total: usize, reserved: usize, device: usize) -> (), real => {
         cuda_changed(block, change, [total, reserved], cuda_device(device));
         real()
     };
-    CudaAllocator c"_ZN3c1027reportOutOfMemoryToProfilerElmmNS_6DeviceE" fn report_refusal(size: usize, total: usize, reserved: usize, device: u16) -> (), real => {
+    CudaAllocator c"_ZN3c1027reportOutOfMemoryToProfilerElmmNS_6DeviceE" fn report_refusal(size: usize, total: usize, reserved: usize, device: usize) -> (), real => {
         track(0, size, Via::Cuda, cuda_device(device));
         real()
     };
     // Before torch 2.0 the totals were signed.
-    CudaAllocator c"_ZN3c1027reportMemoryUsageToProfilerEPvlllNS_6DeviceE" fn report_cuda_signed(block: Pointer, change: i64, total: usize, reserved: usize, device: u16) -> (), real => {
+    CudaAllocator c"_ZN3c1027reportMemoryUsageToProfilerEPvlllNS_6DeviceE" fn report_cuda_signed(block: Pointer, change: i64, total: usize, reserved: usize, device: usize) -> (), real => {
         cuda_changed(block, change, [total, reserved], cuda_device(device));
         real()
     };
-    CudaAllocator c"_ZN3c1027reportOutOfMemoryToProfilerElllNS_6DeviceE" fn report_refusal_signed(size: usize, total: usize, reserved: usize, device: u16) -> (), real => {
+    CudaAllocator c"_ZN3c1027reportOutOfMemoryToProfilerElllNS_6DeviceE" fn report_refusal_signed(size: usize, total: usize, reserved: usize, device: usize) -> (), real => {
         track(0, size, Via::Cuda, cuda_device(device));
         real()
     };
@@ -244,8 +244,8 @@ fn changing_user(user: u32, real: impl FnOnce() -> c_int) -> c_int {
     real()
 }
 
-/// A `c10::Device` is a type and an index.
-fn cuda_device(device: u16) -> Device {
+/// A `c10::Device` is a type and an index. The rest of its register is undefined, where a `u16`'s would be taken for zero.
+fn cuda_device(device: usize) -> Device {
     Device::cuda((device >> 8) as u8)
 }
 
