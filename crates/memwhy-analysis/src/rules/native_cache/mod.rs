@@ -2,6 +2,8 @@ mod autocast;
 mod compiled;
 mod cuda_graphs;
 
+use std::collections::BTreeSet;
+
 use memwhy_record::{Device, Look, Region, SiteBytes, SiteKind, Unheld};
 use memwhy_report::units::bytes;
 use memwhy_report::{Cause, Finding, Severity};
@@ -25,7 +27,7 @@ compiled, and an open `autocast` block a cast of every weight that it has met.
 
 Memory that no Python object holds has piled up, and the native functions that allocated it, or their library, are those of one of
 these caches. In RAM, such small blocks also keep malloc from giving back what is freed around them, and that counts in the
-finding's bytes. For cuFFT, so does what the driver takes for each plan.
+finding's bytes and in its growth, which can go on once the cache is full. For cuFFT, so does what the driver takes for each plan.
 
 Compiled variants are Python objects that the compiler allocated. CUDA graphs count from eight, if new ones were still
 being captured in the second half of the work. Autocast's casts are tensors from a model's pass that pile up while a block is open.
@@ -64,7 +66,7 @@ fn find(observed: &Observed, verdict: &Verdict, cache: &NativeCache) -> Option<F
     let is_its = |unheld: &Unheld| observed.site(unheld.site).is_some_and(|site| cache.owns(site, unheld));
     let size_at = |look: &Look| look.unheld.iter().filter(|it| is_its(it)).map(|it| it.resident).sum::<u64>();
     let look = observed.walks().max_by_key(|look| size_at(look))?;
-    let sites: Vec<u32> =
+    let sites: BTreeSet<u32> =
         observed.walks().flat_map(|look| &look.unheld).filter(|it| is_its(it)).map(|it| it.site).collect();
     let parts = || verdict.unheld.iter().filter(|part| sites.contains(&part.unheld.site));
     let device = Device(observed.site(parts().next()?.unheld.site)?.device);
@@ -80,8 +82,10 @@ fn find(observed: &Observed, verdict: &Verdict, cache: &NativeCache) -> Option<F
     } else {
         growth::context_rise(observed).map_or(0, |it| it.bytes)
     };
-    let is_problem = observed.is_waste(own + around, observed.total_on(device, look))
-        || own + around >= threshold && rising.iter().any(|it| it.growing().is_some());
+    let is_growing = rising.iter().any(|it| it.growing().is_some())
+        || device == Device::HOST && growth::rises_with_its_heap(observed, &sites);
+    let is_problem =
+        observed.is_waste(own + around, observed.total_on(device, look)) || own + around >= threshold && is_growing;
     let mut finding =
         observed.finding(&CAUSE, if is_problem { Severity::Problem } else { Severity::Note }, device, own + around);
     let resident = || parts().map(|part| SiteBytes { site: part.unheld.site, bytes: part.decision.largest });
