@@ -54,9 +54,13 @@ impl Step<'_> {
         self.largest_batch_for(&self.budget).filter(|_| !self.is_rough() && self.setup.batch.is_some())
     }
 
-    fn fits(&self, budget: &Budget) -> bool {
+    fn with_margin(&self, budget: &Budget) -> Budget {
         let margin = if self.device() == Device::HOST { MARGIN_ON_HOST } else { MARGIN_PER_BATCH };
-        let mut padded = Budget { per_batch: budget.per_batch.times(margin), ..*budget };
+        Budget { per_batch: budget.per_batch.times(margin), ..*budget }
+    }
+
+    fn fits(&self, budget: &Budget) -> bool {
+        let mut padded = self.with_margin(budget);
         padded.per_batch.logits *= MARGIN_OF_LOGITS;
         padded.needs() <= self.usable()
     }
@@ -102,8 +106,7 @@ impl Step<'_> {
         if self.device() != Device::HOST || changes.contains(&Change::ReturnFreedHeap) {
             return 0.0;
         }
-        let padded = Budget { per_batch: budget.per_batch.times(MARGIN_ON_HOST), ..*budget };
-        (padded.needs() - budget.needs() - budget.freed_heap).max(0.0)
+        (self.with_margin(budget).needs() - budget.needs() - budget.freed_heap).max(0.0)
     }
 
     /// `None` if it saves next to nothing.

@@ -14,8 +14,10 @@ use crate::tracking;
 /// Takes the last look. Tracking ends here, since the interpreter is about to free what the hooks read.
 pub fn finish(py: Python) {
     rest(py);
-    py.detach(libraries::settle);
-    let last = py.detach(|| state().map(|mut state| std::mem::replace(&mut *state, State::Off)));
+    let last = py.detach(|| {
+        libraries::settle();
+        state().map(|mut state| std::mem::replace(&mut *state, State::Off))
+    });
     if let Some(State::Resting(mut observer)) = last {
         guarded(&mut observer, |observer| observer.finish(Gil::Held));
     }
