@@ -44,6 +44,21 @@ def on_card(work, mock_card):
     return run
 
 
+@pytest.mark.parametrize("wait", [0, 1.5])
+@pytest.mark.parametrize(("last_statement", "is_noted"), [("del weights", True), ("pass", False)])
+def test_what_del_frees_is_cache_and_what_a_return_frees_is_teardown(on_card, last_statement, is_noted, wait):
+    source = f"""
+        def main():
+            weights = mib(2000)
+            time.sleep(1.5)
+            {last_statement}
+        main()
+        time.sleep({wait})
+    """
+    report, _ = on_card(source)
+    assert ("cuda-cache" in [finding["cause"] for finding in report["findings"]]) == is_noted
+
+
 def test_the_ledger_and_the_peak_agree_with_pytorch(on_card):
     source = """
         kept, small = [mib(300), mib(7)], [torch.empty(100, device="cuda") for _ in range(999)]

@@ -17,7 +17,7 @@ SURVIVORS = """
         labels.append(b"2" * (600 + index % 2))
     del frames
     print("chatter")
-    time.sleep(1.5)  # What is freed in the last second is taken for teardown.
+    time.sleep(1.5)  # Freed heap is waste only once it has stayed for a second.
 """
 STUBBORN = """
     import os, signal, subprocess, time

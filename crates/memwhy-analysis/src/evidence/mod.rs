@@ -14,6 +14,7 @@ mod ranks;
 mod run;
 mod sites;
 mod source;
+mod teardown;
 
 pub use exhaustion::{ran_out_of_memory, to_blame};
 pub use holders::{Held, HolderTree, MODULE, OPTIMIZER, PARAMETER};

@@ -112,34 +112,6 @@ impl<'a> Observed<'a> {
         self.process.looks.iter().filter(|look| look.objects > 0)
     }
 
-    /// The last look before the program tore itself down. By exit a `main()` has returned and freed its locals.
-    pub fn last_look(&self) -> Option<&'a Look> {
-        let held = |look: &Look| {
-            look.holders
-                .iter()
-                .filter(|holder| holder.parent.is_none())
-                .flat_map(|root| &root.holdings)
-                .map(|holding| holding.bytes)
-                .sum::<u64>()
-        };
-        match self.process.looks.as_slice() {
-            [.., before, last] if last.reason() == LookReason::Exit => {
-                let tracked = |tick: &Tick| tick.devices.iter().map(|level| level.lowest).sum::<u64>();
-                // In a quick rise the level of a second ago is far below what the look before saw.
-                let teardown_began = (self.end() - 1.0f64.max(0.02 * self.end())).max(before.time);
-                let next = self.moment(teardown_began);
-                // The tick after a late look may already have the teardown in it.
-                let first = if teardown_began > before.time { next } else { next.saturating_sub(1) };
-                let around = self.process.ticks.get(first..=next).unwrap_or_default();
-                let shortly_before = around.iter().map(tracked).max().unwrap_or(0);
-                let lost = shortly_before.saturating_sub(self.process.ticks.last().map_or(0, tracked));
-                let missing = held(before).saturating_sub(held(last));
-                Some(if missing > held(before) / 5 && lost >= missing / 2 { before } else { last })
-            }
-            looks => looks.last(),
-        }
-    }
-
     /// The tick whose interval includes `time`, or else the nearest.
     pub fn tick_at(&self, time: f64) -> Option<&'a Tick> {
         self.process.ticks.get(self.moment(time))

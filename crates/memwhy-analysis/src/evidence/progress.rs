@@ -129,6 +129,12 @@ impl<'a> Observed<'a> {
         busy_ticks(&self.process.ticks, phases)
     }
 
+    /// The bytes allocated on all call paths or, in a recording that has none, the busy ticks.
+    pub fn all_work(&self) -> Counter {
+        let allocated = Counter::sum(self.work().values().map(|work| &work.allocated));
+        if allocated.total() > 0 { allocated } else { self.busy_ticks(ANY_WORK) }
+    }
+
     /// The calls of `backward()`, on all call paths.
     pub fn steps(&self) -> Counter {
         Counter::sum(self.work().values().map(|work| &work.steps))

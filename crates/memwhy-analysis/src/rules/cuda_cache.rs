@@ -16,7 +16,8 @@ up by itself before it runs out.
 
 ## How memwhy decides
 
-The allocator's free blocks are 256 MiB and a fifth of the process's GPU memory at the last heap walk.
+The allocator's free blocks are 256 MiB and a fifth of the process's GPU memory at the last heap walk. What goes only because
+`main()` has returned does not count.
 
 ## What to change
 
@@ -29,7 +30,7 @@ pub(super) static RULE: Rule = Rule { cause: &CAUSE, detectors: &[Detector::Proc
 
 fn detect(observed: &Observed, verdict: &Verdict) -> Vec<Found> {
     let mut found = Vec::new();
-    let Some(look) = observed.last_look() else { return found };
+    let Some(look) = observed.last_look_at_work() else { return found };
     for gpu in look.gpus.iter().filter(|gpu| !observed.ran_out_on(Device(gpu.device))) {
         let (device, cached) = (Device(gpu.device), gpu.bytes_in(Region::Cache, None));
         let has_own_cause = [&cuda_streams::CAUSE, &cuda_graph_pool::CAUSE, &native_cache::CAUSE];

@@ -32,7 +32,7 @@ const FEWEST_TICKS: u64 = 5;
 
 fn detect(observed: &Observed, _: &Verdict) -> Vec<Found> {
     let ticks = &observed.process.ticks;
-    let (Some(look), Some(graphs)) = (observed.last_look(), ticks.last().and_then(|tick| tick.graphs)) else {
+    let (Some(look), Some(graphs)) = (observed.last_look_at_work(), ticks.last().and_then(|tick| tick.graphs)) else {
         return Vec::new();
     };
     let last_replay =

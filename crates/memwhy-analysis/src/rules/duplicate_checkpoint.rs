@@ -110,7 +110,7 @@ fn advice<'a>(device: Device, frames: &mut impl Iterator<Item = &'a Frame>) -> &
 
 /// The variable that still has the loaded tensors in the end. An optimizer takes over the state that it is given.
 fn keeper(observed: &Observed, device: Device, bytes: u64, is_copy: impl Fn(u32) -> bool) -> Option<HolderPath> {
-    let tree = HolderTree::new(observed.last_look().filter(|_| !observed.run.recording.is_snapshot)?);
+    let tree = HolderTree::new(observed.last_look_at_work().filter(|_| !observed.run.recording.is_snapshot)?);
     let keeps_copies = |owner: &Held| {
         let sites = owner.holding.origins.iter().flat_map(|origins| &origins.sites);
         let is_in_use = owner.chain().iter().any(|held| held.derives_from(MODULE) || held.derives_from(OPTIMIZER));

@@ -21,7 +21,7 @@ fn detect(observed: &Observed, _: &Verdict) -> Vec<Found> {
     if setup.loads_lazily && !is_old_build || excess < observed.thresholds().growth {
         return Vec::new();
     }
-    let total = observed.last_look().map_or(0, |look| observed.total_on(Device::HOST, look));
+    let total = observed.last_look_at_work().map_or(0, |look| observed.total_on(Device::HOST, look));
     let severity = if observed.is_waste(excess, total) { Severity::Problem } else { Severity::Note };
     let mut finding = observed.finding(&CAUSE, severity, Device::HOST, excess);
     finding.summary =

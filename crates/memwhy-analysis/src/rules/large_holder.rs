@@ -43,7 +43,9 @@ const NARROWER: [(&str, &str, &str); 3] = [
 
 /// A forked worker has its parent's objects, and shares their pages.
 fn last_walk<'a>(observed: &Observed<'a>) -> Option<&'a Look> {
-    observed.last_look().filter(|look| look.objects > 0 && !observed.is_forked() && !observed.run.recording.is_snapshot)
+    observed
+        .last_look_at_work()
+        .filter(|look| look.objects > 0 && !observed.is_forked() && !observed.run.recording.is_snapshot)
 }
 
 /// What is left at exit has lasted. Only if that is nothing does it matter what `main()` had before it returned.

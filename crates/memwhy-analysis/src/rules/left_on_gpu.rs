@@ -33,7 +33,7 @@ pub(super) static RULE: Rule = Rule { cause: &CAUSE, detectors: &[Detector::Proc
 
 fn detect(observed: &Observed, verdict: &Verdict) -> Vec<Found> {
     let mut found = Vec::new();
-    let Some(look) = observed.last_look() else { return found };
+    let Some(look) = observed.last_look_at_work() else { return found };
     let tree = HolderTree::new(look);
     for device in tree.devices().into_iter().filter(|&device| device != Device::HOST) {
         let mut waiting: Vec<Held> = tree.owners(device).collect();

@@ -41,7 +41,7 @@ fn detect(observed: &Observed, _: &Verdict) -> Vec<Found> {
         });
         pinned.map(|unheld| SiteBytes { site: unheld.site, bytes: unheld.resident }).collect()
     };
-    let Some(look) = observed.last_look() else { return Vec::new() };
+    let Some(look) = observed.last_look_at_work() else { return Vec::new() };
     let sites = idle_at(look);
     let idle: u64 = sites.iter().map(|site| site.bytes).sum();
     if !observed.is_waste(idle, observed.total_on(Device::HOST, look)) {
@@ -59,7 +59,7 @@ fn detect(observed: &Observed, _: &Verdict) -> Vec<Found> {
 }
 
 fn rounded_up(observed: &Observed, _: &Verdict) -> Vec<Found> {
-    let Some(look) = observed.last_look() else { return Vec::new() };
+    let Some(look) = observed.last_look_at_work() else { return Vec::new() };
     let rounding: u64 = look.pinned_rounding.iter().map(|site| site.bytes).sum();
     if !observed.is_waste(rounding, observed.total_on(Device::HOST, look)) {
         return Vec::new();

@@ -30,7 +30,7 @@ pub(super) static RULE: Rule = Rule { cause: &CAUSE, detectors: &[Detector::Proc
 
 fn detect(observed: &Observed, _: &Verdict) -> Vec<Found> {
     let mut found = Vec::new();
-    let Some(look) = observed.last_look() else { return found };
+    let Some(look) = observed.last_look_at_work() else { return found };
     let in_use = |gpu: &GpuCensus| {
         gpu.parts
             .iter()

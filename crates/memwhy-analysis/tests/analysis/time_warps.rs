@@ -18,9 +18,9 @@ static RECORDINGS: LazyLock<Vec<(String, Recording, Vec<String>)>> = LazyLock::n
     fixtures::paths().into_iter().map(read).collect()
 });
 
-/// Freed memory is waste only if it stays for a while, so the two causes that are about it do go by the clock.
+/// Freed heap is waste only if it stays for a while, so that one cause does go by the clock.
 fn verdict(report: Report) -> Vec<String> {
-    let findings = report.findings.iter().filter(|it| !["malloc-retention", "cuda-cache"].contains(&it.cause.name));
+    let findings = report.findings.iter().filter(|it| it.cause.name != "malloc-retention");
     // That heap is also all that can make a towering line a problem in a run that fits.
     let severity = |it: &Finding| (it.cause.name != "peak" || it.caused_failure).then_some(it.severity);
     let mut words: Vec<String> =

@@ -10,11 +10,11 @@ mod untracked;
 pub use rising::still_rising;
 use std::collections::{BTreeMap, BTreeSet};
 
-use memwhy_record::{Device, Look, Phase, Site, SiteBytes, SiteKind, Step, StepKind};
+use memwhy_record::{Device, Phase, Site, SiteBytes, SiteKind, Step, StepKind};
 use memwhy_report::{Doubt, Finding, HolderPath, Place, RowKind, Settled, Settling, Severity};
 
 use crate::attribution::{Cover, Verdict};
-use crate::evidence::{ANY_WORK, Counter, Observed};
+use crate::evidence::Observed;
 use crate::rules::native_cache;
 
 /// What a line's first passes allocate is set-up: compiling, workspaces, an optimizer's state.
@@ -62,7 +62,7 @@ pub fn close(observed: &Observed, verdict: &mut Verdict) -> Vec<Doubt> {
     for ((device, kind, library), sites) in rows.into_iter().filter(|((device, ..), _)| !is_explained(*device)) {
         let Some((parts, is_still_rising)) = books.uncovered(&sites) else { continue };
         let (pid, bytes) = (observed.process.pid, parts.iter().map(|part| part.bytes).sum());
-        let total = observed.last_look().map_or(0, |look| observed.total_on(device, look));
+        let total = observed.last_look_at_work().map_or(0, |look| observed.total_on(device, look));
         let places = largest_places(observed, &parts);
         match library {
             // Libraries fill caches of their own, which is normal while they stay small.
@@ -127,13 +127,10 @@ struct Books<'a> {
 impl<'a> Books<'a> {
     fn new(observed: &'a Observed<'a>, verdict: &Verdict) -> Self {
         let ticks = &observed.process.ticks;
-        let is_last = |look: &&Look| observed.process.looks.last().is_some_and(|last| std::ptr::eq(last, *look));
-        let allocated = Counter::sum(observed.work().values().map(|work| &work.allocated));
-        let work = if allocated.total() > 0 { allocated } else { observed.busy_ticks(ANY_WORK) };
+        let work = observed.all_work();
         let after_part = |part: u64| work.reached((work.total() as f64 * part as f64 / PARTS as f64).ceil() as u64);
-        let was_torn_down = observed.last_look().is_some_and(|look| !is_last(&look));
         let end = after_part(PARTS - 1)
-            .filter(|_| was_torn_down)
+            .filter(|_| observed.was_emptied_after_the_work())
             .map_or(observed.last_moment(), |tick| tick.saturating_sub(1));
         let busy = [0].into_iter().chain((1..=PARTS).filter_map(after_part)).filter(|_| !ticks.is_empty());
         let mut spoken_for: BTreeMap<u32, (u64, u64)> = BTreeMap::new();
