@@ -99,6 +99,21 @@ fn as_seen(observed: &Observed, subject: &Subject) -> Vec<u64> {
     sizes
 }
 
+/// While a block is copied into its successor, the sites hold both. On a busy machine that lasts for whole ticks, whose
+/// floor is then the sum of the floors on either side, and would pass for a height that later growth never reaches.
+fn discount_copying(levels: &mut [Level]) {
+    let mut tick = 1;
+    while let Some(&Level { lowest: both, .. }) = levels.get(tick) {
+        let stands_still = |level: &&Level| are_within(SAME_SIZE_SHARE, [level.lowest.min(both), level.highest]);
+        let end = tick + levels[tick..].iter().take_while(stands_still).count();
+        let (old, new) = (levels[tick - 1].lowest, levels.get(end).map_or(0, |level| level.lowest));
+        if 0 < old && old <= new && are_within(SAME_SIZE_SHARE, [both, old.saturating_add(new)]) && new < both {
+            levels[tick..end].iter_mut().for_each(|level| level.lowest = old);
+        }
+        tick = end.max(tick + 1);
+    }
+}
+
 /// The sites whose levels stand for a subject's size.
 struct Followed {
     levels: Vec<Level>,
@@ -112,7 +127,10 @@ impl Followed {
             .sites()
             .filter(|site| !observed.is_import(site.site) && site.bytes >= share(LINKING_SHARE, live(site.site)));
         let covered: u64 = linked.clone().map(|site| site.bytes).sum();
-        let levels = observed.levels(&linked.map(|site| site.site).collect::<BTreeSet<u32>>());
+        let mut levels = observed.levels(&linked.map(|site| site.site).collect::<BTreeSet<u32>>());
+        if subject.blocks() < FEWEST_REPEATS {
+            discount_copying(&mut levels);
+        }
         let floor_at = |time| levels.get(observed.moment(time)).map_or(0, |level| level.lowest);
         let at_walk = floor_at(subject.look.time).max(covered);
         let are_its_own = covered >= share(OWNING_SHARE, at_walk);
