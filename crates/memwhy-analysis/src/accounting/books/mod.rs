@@ -166,8 +166,11 @@ impl<'a> Books<'a> {
     /// What a site gained after its line's first passes, and kept.
     fn later_gain(&self, site: u32) -> Option<SiteBytes> {
         let visits = &self.observed.work().get(&self.observed.site(site)?.path?)?.visits;
-        let set_up_until = visits.reached(SET_UP_VISITS)?;
         let levels = self.observed.levels(&[site].into());
+        // With gradients accumulated, an optimizer's first step comes only after many passes.
+        let is_optimizers = self.observed.site(site)?.phase() == Phase::Optimizer;
+        let first_step = levels.iter().position(|level| level.highest > 0).filter(|_| is_optimizers);
+        let set_up_until = visits.reached(SET_UP_VISITS)?.max(first_step.unwrap_or(0));
         let at_first = levels.iter().take(set_up_until + 2).map(|level| level.lowest).max()?;
         let kept = self.floors([site]).into_iter().rev().take(LAST_PARTS).min()?;
         // One step may be more than those parts, and what it has in flight was not there after the step before.
