@@ -19,6 +19,7 @@ CURES = {
     "figures": "plt.close(figure)",
     "first_tokens": "hidden[0].clone()",
     "hook_per_call": "with model[1].register_forward_hook(keep):",
+    "lists_in_dict": "curves.setdefault(trial, []).append(score.detach())",
     "meter_method": "(0.9 * self.average + 0.1 * value).detach()",
     "record_in_dict": '"score": model(batch).mean().detach()}',
     "several_files": "_series[name].append(value.detach())",

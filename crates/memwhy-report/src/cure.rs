@@ -34,6 +34,8 @@ pub enum Cure {
 pub struct Kept {
     /// The variable or attribute that it is stored in.
     pub name: String,
+    /// How many containers down from that the stored object is: 1 for `name[*]`.
+    pub depth: usize,
     /// From the stored object down to the tensor, as in `['loss']`.
     pub route: Vec<Step>,
 }

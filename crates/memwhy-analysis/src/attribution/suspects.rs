@@ -102,7 +102,8 @@ impl<'a> Suspect<'a> {
         let mut route: Vec<Held> = tensor.ancestry().take_while(|it| it.index != stored.index).collect();
         route.reverse();
         let name = stored.ancestry().find(|it| it.has_name())?.name().to_owned();
-        Some(Kept { name, route: route.iter().flat_map(|it| it.holder.steps.clone()).collect() })
+        let depth = stored.ancestry().take_while(|it| !it.has_name()).count();
+        Some(Kept { name, depth, route: route.iter().flat_map(|it| it.holder.steps.clone()).collect() })
     }
 
     /// A finding with everything but its cause's own words. Its summary so far gives the size and the pace.

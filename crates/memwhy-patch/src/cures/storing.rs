@@ -32,7 +32,19 @@ pub fn store_in<'a>(statement: &Statement<'a>, kept: &Kept) -> Result<Store<'a>,
         _ => None,
     }
     .ok_or_else(|| format!("memwhy cannot tell what {} stores.", statement.place()))?;
-    Ok(Store { target, tensor: item.and_then(|item| kept.route.iter().try_fold(item, part_of)) })
+    // `curves[key].append(loss)` stores into the lists that a finding on `curves[*]` takes for the stored objects.
+    let deeper = (depth_of(target) + usize::from(statement.node.is_expr_stmt())).saturating_sub(kept.depth);
+    let passed = kept.route.iter().take(deeper).take_while(|step| step.kind() == StepKind::Item).count();
+    Ok(Store { target, tensor: item.and_then(|item| kept.route[passed..].iter().try_fold(item, part_of)) })
+}
+
+/// How many containers down from a variable or attribute: 1 for `x[key]` and for `x.setdefault(key, [])`.
+fn depth_of(target: &Expr) -> usize {
+    match target {
+        Expr::Subscript(it) => 1 + depth_of(&it.value),
+        Expr::Call(call) => receiver_of(call).map_or(0, |receiver| 1 + depth_of(receiver)),
+        _ => 0,
+    }
 }
 
 fn stored_by<'a>(call: &'a ExprCall, name: &str) -> Option<(&'a Expr, Option<&'a Expr>)> {
