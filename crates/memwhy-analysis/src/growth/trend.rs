@@ -69,7 +69,8 @@ impl<'a> Trend<'a> {
             };
         }
         let failure = self.failure_that_stopped(observed, subject, &whole);
-        let end = failure.unwrap_or(observed.last_moment());
+        // A tick's growth shows only in the next one's floor, so the last one's work is no evidence against it.
+        let end = failure.unwrap_or(observed.last_moment().saturating_sub(1));
         let rise = whole.clone().last_part(&self.clock.work);
         let repeats = |rise| repetition::is_shown(observed, subject, self, rise);
         let kept = self.series.sizes.last().filter(|&&size| failure.is_none() && is_most(size, self.series.largest));

@@ -293,6 +293,16 @@ fn what_levelled_off_at_a_large_size_is_normal_and_is_said_to_be_large() {
     assert_eq!((finding.cause.name, mib(finding.bytes)), ("large-holder", 800));
 }
 
+#[test]
+fn work_that_went_on_while_the_last_walk_was_studied_is_no_sign_of_levelling_off() {
+    let mut job = service(100, |_| 1.0);
+    job.tick();
+    job.walk(LookReason::Request);
+    (0..40).for_each(|_| serve(&mut job, 1.0));
+    job.tick();
+    assert_eq!(verdict(job.so_far()), LEAK);
+}
+
 fn last_mib(job: Job) -> u64 {
     let ledgers = report(job.exit()).processes.remove(0).ledgers;
     mib(ledgers.iter().find(|ledger| ledger.moment == Moment::Last).unwrap().total_bytes)
