@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use memwhy_record::{BEFORE_TRACKING, Census, Device, GpuCensus, LookReason, Region, Resident, Role, SiteKind, Tick};
 use memwhy_report::{Ledger, Moment, Row, RowKind};
 
-use crate::evidence::{Observed, peaks};
+use crate::evidence::{Level, Observed, peaks};
 
 type Parts = BTreeMap<(Region, String), u64>;
 
@@ -163,8 +163,7 @@ fn at_peak(observed: &Observed, censuses: &[(f64, &Census)]) -> Option<Ledger> {
     let own_at_rest = own.min(looks.iter().map(|look| look.own_bytes_before).max().unwrap_or(own));
     parts.insert((Region::Memwhy, String::new()), own_at_rest);
     let free = parts.remove(&(Region::AllocatorFree, String::new())).unwrap_or(0);
-    let host_level =
-        |tick: &&Tick| tick.devices.iter().find(|level| level.of == Device::HOST.0).map_or(0, |level| level.highest);
+    let host_level = |tick: &&Tick| Level::on(Device::HOST, tick).highest;
     let around = observed
         .process
         .ticks

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use memwhy_record::{Device, Frame, Phase, Site, SiteBytes, SiteKind, Tick};
 
 use super::naming::DOMINANT_SHARE;
-use crate::evidence::{Counter, Line, Observed, peaks};
+use crate::evidence::{Counter, Level, Line, Observed, peaks};
 
 /// A line in a loop that has more blocks alive than this is collecting them.
 const MOST_TEMPORARIES: u32 = 64;
@@ -23,10 +23,8 @@ pub struct Tower<'a> {
 
 pub fn tower<'a>(observed: &Observed<'a>, device: Device) -> Option<Tower<'a>> {
     let ticks = &observed.process.ticks;
-    let range = |tick: &Tick| {
-        tick.devices.iter().find(|level| level.of == device.0).map_or((0, 0), |level| (level.lowest, level.highest))
-    };
-    let at = (0..ticks.len()).max_by_key(|&index| range(&ticks[index]).1)?;
+    let range = |tick: &Tick| Level::on(device, tick);
+    let at = (0..ticks.len()).max_by_key(|&index| range(&ticks[index]).highest)?;
     let counts =
         |site: &&Site| site.device == device.0 && site.kind() != SiteKind::Mapping && site.phase() != Phase::Import;
     let path_of = |site: &Site| Some(observed.process.call_paths.get(&site.path?)?.frames.as_slice());
@@ -42,10 +40,10 @@ pub fn tower<'a>(observed: &Observed<'a>, device: Device) -> Option<Tower<'a>> {
         // What is still there just after its last allocation is its result.
         let kept = levels.iter().skip(allocated.last_active()? + 1).take(3).map(|level| level.lowest).min()?;
         let others = |(tick, level): (&Tick, &crate::evidence::Level)| {
-            let (lowest, highest) = range(tick);
+            let Level { lowest, highest } = range(tick);
             highest.saturating_sub(level.highest).max(lowest.saturating_sub(level.lowest)) + level.highest.min(kept)
         };
-        let bytes = range(&ticks[at]).1.saturating_sub(ticks.iter().zip(&levels).map(others).max()?);
+        let bytes = range(&ticks[at]).highest.saturating_sub(ticks.iter().zip(&levels).map(others).max()?);
         let at_peak = ticks[at].sites.iter().filter(|level| ids.contains(&level.of));
         let at_peak: Vec<SiteBytes> = at_peak.map(|level| SiteBytes { site: level.of, bytes: level.highest }).collect();
         let is_model_work = |id| observed.site(id).is_some_and(|site| site.phase().bit() & Phase::MODEL_WORK != 0);

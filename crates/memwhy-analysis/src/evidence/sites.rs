@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use memwhy_record::{Phase, Site, SiteBytes, Tick};
+use memwhy_record::{Device, Phase, Site, SiteBytes, Tick};
 use memwhy_report::Place;
 
 use super::Observed;
@@ -12,6 +12,14 @@ use super::Observed;
 pub struct Level {
     pub lowest: u64,
     pub highest: u64,
+}
+
+impl Level {
+    /// Of all a device's sites. Zero where the tick has none.
+    pub fn on(device: Device, tick: &Tick) -> Self {
+        let found = tick.devices.iter().find(|level| level.of == device.0);
+        found.map(|level| Self { lowest: level.lowest, highest: level.highest }).unwrap_or_default()
+    }
 }
 
 /// Each site's ticks, by index, with its lowest and highest level in them.

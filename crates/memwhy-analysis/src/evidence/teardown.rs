@@ -22,32 +22,30 @@ fn floor(tick: &Tick) -> u64 {
 impl<'a> Observed<'a> {
     /// The last state that lasted, which ledgers and lists of holders show. It goes by the clock, so no verdict may.
     pub fn last_look(&self) -> Option<&'a Look> {
-        self.before_teardown(held_at, |look| self.level_shortly_before_the_end(look))
+        self.before_teardown(held_at, |look| self.level_shortly_before_the_end(look)).or(self.process.looks.last())
     }
 
     /// The last state that verdicts are about. It goes by who held what is missing at exit and by the work that
     /// followed, so no wait before the exit changes it.
     pub fn last_look_at_work(&self) -> Option<&'a Look> {
         self.before_teardown(|look| self.gone_on_return(look), |look| self.level_as_the_work_ended(look))
+            .or(self.process.looks.last())
     }
 
     /// Whether much of what was held went once the work was over, whoever let go of it.
     pub fn was_emptied_after_the_work(&self) -> bool {
-        let look = self.before_teardown(held_at, |look| self.level_as_the_work_ended(look));
-        look.zip(self.process.looks.last()).is_some_and(|(look, last)| !std::ptr::eq(look, last))
+        self.before_teardown(held_at, |look| self.level_as_the_work_ended(look)).is_some()
     }
 
     /// The look before the exit's, if much of what `may_go` is missing and the `level` has fallen by about as much.
     fn before_teardown(&self, may_go: impl Fn(&Look) -> u64, level: impl Fn(&Look) -> u64) -> Option<&'a Look> {
-        match self.process.looks.as_slice() {
-            [.., before, last] if last.reason() == LookReason::Exit => {
-                let missing = held_at(before).saturating_sub(held_at(last)).min(may_go(before));
-                let fall = || level(before).saturating_sub(self.process.ticks.last().map_or(0, floor));
-                let is_teardown = missing as f64 > LEAST_MISSING * held_at(before) as f64 && fall() >= missing / 2;
-                Some(if is_teardown { before } else { last })
-            }
-            looks => looks.last(),
+        let [.., before, last] = self.process.looks.as_slice() else { return None };
+        if last.reason() != LookReason::Exit {
+            return None;
         }
+        let missing = held_at(before).saturating_sub(held_at(last)).min(may_go(before));
+        let fall = || level(before).saturating_sub(self.process.ticks.last().map_or(0, floor));
+        (missing as f64 > LEAST_MISSING * held_at(before) as f64 && fall() >= missing / 2).then_some(before)
     }
 
     /// What the variables of running functions hold. Globals outlast the walk at exit, a step's temporaries go at

@@ -12,7 +12,7 @@ use crate::evidence::{Level, Observed};
 /// replacing its entries, and each new one may pin another part of the heap.
 pub fn rises_with_its_heap(observed: &Observed, sites: &BTreeSet<u32>) -> bool {
     let size = |(tick, own): (&Tick, &Level)| {
-        let tracked = tick.devices.iter().find(|level| level.of == Device::HOST.0).map_or(0, |level| level.lowest);
+        let tracked = Level::on(Device::HOST, tick).lowest;
         if own.lowest > 0 { tick.anonymous.saturating_sub(tracked.saturating_sub(own.lowest)) } else { 0 }
     };
     let sizes: Vec<u64> = observed.process.ticks.iter().zip(&observed.levels(sites)).map(size).collect();

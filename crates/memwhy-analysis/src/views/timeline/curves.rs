@@ -8,7 +8,7 @@ use memwhy_report::Place;
 use serde::Serialize;
 
 use super::{Column, Places, rounded};
-use crate::evidence::Observed;
+use crate::evidence::{Level, Observed};
 
 const MOST_LINES: usize = 9;
 /// A line is drawn by itself if it ever has this part of the largest.
@@ -135,14 +135,12 @@ pub fn allocated(
     for bucket in buckets(&process.ticks.iter().map(|tick| tick.time).collect::<Vec<_>>(), points) {
         let ticks = &process.ticks[bucket];
         let least = ticks.iter().map(floors).reduce(|a, b| a.into_iter().zip(b).map(|(a, b)| a.min(b)).collect())?;
-        let totals = ticks.iter().map(|tick| {
-            tick.devices.iter().find(|level| level.of == device.0).map_or((0, 0), |level| (level.lowest, level.highest))
-        });
+        let totals = ticks.iter().map(|tick| Level::on(device, tick));
         let of_lines = least.iter().fold(0u64, |sum, &bytes| sum.saturating_add(bytes));
-        let lowest = totals.clone().map(|total| total.0).min()?.max(of_lines);
+        let lowest = totals.clone().map(|total| total.lowest).min()?.max(of_lines);
         curve.seconds.push(rounded(ticks.last()?.time));
         curve.lowest.push(lowest);
-        curve.highest.push(totals.map(|total| total.1).max()?.max(lowest));
+        curve.highest.push(totals.map(|total| total.highest).max()?.max(lowest));
         by_bucket.push(least);
     }
     let height = |index: usize| by_bucket.iter().map(|floors| floors[index]).max().unwrap_or(0);
