@@ -49,7 +49,7 @@ def test_a_leak_no_larger_than_a_warm_up_is_seen_before_its_function_returns(wor
     assert [each["holder"] for each in problems(report)] == ["main().kept[*]"]
 
 
-def test_a_steady_process_wakes_for_a_sudden_rise(work):
+def test_a_process_wakes_less_as_it_stays_level_and_again_for_a_sudden_rise(work):
     source = """
         import os, pathlib, time
         def wakings():
@@ -59,15 +59,18 @@ def test_a_steady_process_wakes_for_a_sudden_rise(work):
             before = wakings()
             time.sleep(seconds)
             return wakings() - before
-        time.sleep(10.5)
+        time.sleep(2)
+        print(wakings_in(1.0))
+        time.sleep(7.5)
         print(wakings_in(1.0))
         while not wakings_in(0.005):
             pass
         untouched = bytes(24 << 20)
         print(wakings_in(0.3))
     """
-    steady, risen = map(int, work.run(work.write(source)).stdout.split())
+    calm, steady, risen = map(int, work.run(work.write(source)).stdout.split())
     assert steady <= 4 < risen
+    assert steady < calm <= 15
 
 
 @pytest.mark.parametrize(

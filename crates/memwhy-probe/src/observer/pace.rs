@@ -7,12 +7,15 @@ use super::MIB;
 use crate::tracking::TRACKER;
 
 const LIVELY_INTERVAL: f64 = 0.025;
+/// Once for each tick, so that the recording of a calm process is no coarser.
+const CALM_INTERVAL: f64 = 0.1;
 const STEADY_INTERVAL: f64 = 0.5;
+const CALM_AFTER: f64 = 1.0;
 const STEADY_AFTER: f64 = 10.0;
 
 pub struct Pace {
     last_rise: f64,
-    is_steady: bool,
+    interval: f64,
     /// By device: the level above which memory counts as rising, and the top since `ceilings_set`.
     ceilings: Vec<(u64, u64)>,
     ceilings_set: f64,
@@ -24,11 +27,11 @@ fn ceiling_over(top: u64) -> u64 {
 
 impl Pace {
     pub fn new(now: f64) -> Self {
-        Self { last_rise: now, is_steady: false, ceilings: Vec::new(), ceilings_set: now }
+        Self { last_rise: now, interval: LIVELY_INTERVAL, ceilings: Vec::new(), ceilings_set: now }
     }
 
     pub fn interval(&self) -> f64 {
-        if self.is_steady { STEADY_INTERVAL } else { LIVELY_INTERVAL }
+        self.interval
     }
 
     pub fn note_rise(&mut self, now: f64) {
@@ -53,12 +56,16 @@ impl Pace {
     /// Decides the next interval, and has the hooks watch meanwhile if it is long.
     pub fn before_sleep(&mut self, now: f64) {
         TRACKER.with(|tracker| {
-            if self.is_steady && tracker.mailbox.alarm_levels.is_none() {
+            if self.interval > LIVELY_INTERVAL && tracker.mailbox.alarm_levels.is_none() {
                 self.last_rise = now;
             }
-            self.is_steady = now - self.last_rise >= STEADY_AFTER;
-            tracker.mailbox.alarm_levels =
-                self.is_steady.then(|| self.ceilings.iter().map(|&(ceiling, _)| ceiling).collect());
+            self.interval = match now - self.last_rise {
+                STEADY_AFTER.. => STEADY_INTERVAL,
+                CALM_AFTER.. => CALM_INTERVAL,
+                _ => LIVELY_INTERVAL,
+            };
+            let ceilings = || self.ceilings.iter().map(|&(ceiling, _)| ceiling).collect();
+            tracker.mailbox.alarm_levels = (self.interval > LIVELY_INTERVAL).then(ceilings);
         });
     }
 }
