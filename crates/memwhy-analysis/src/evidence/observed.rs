@@ -25,6 +25,8 @@ pub struct Observed<'a> {
 pub(super) struct Index {
     pub levels: OnceCell<LevelsBySite>,
     pub work: OnceCell<WorkByPath>,
+    /// Whether the walk at exit came after `main()` had returned with much of the memory.
+    pub has_returned: OnceCell<bool>,
 }
 
 impl<'a> Observed<'a> {

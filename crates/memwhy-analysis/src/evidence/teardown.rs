@@ -28,8 +28,10 @@ impl<'a> Observed<'a> {
     /// The last state that verdicts are about. It goes by who held what is missing at exit and by the work that
     /// followed, so no wait before the exit changes it.
     pub fn last_look_at_work(&self) -> Option<&'a Look> {
-        self.before_teardown(|look| self.gone_on_return(look), |look| self.level_as_the_work_ended(look))
-            .or(self.process.looks.last())
+        let has_returned = self.index.has_returned.get_or_init(|| {
+            self.before_teardown(|look| self.gone_on_return(look), |look| self.level_as_the_work_ended(look)).is_some()
+        });
+        self.process.looks.iter().nth_back(usize::from(*has_returned))
     }
 
     /// Whether much of what was held went once the work was over, whoever let go of it.
