@@ -26,7 +26,7 @@ would look the same. A dataset's cache counts once the workers together have mor
 
 - For a dataset, keep the data in a tensor and call `.share_memory_()` on it, or open a `numpy.memmap` in each worker.
 - For a model, load it with `torch.load(path, mmap=True)` and `assign=True`, so that all the processes map one file; or load it
-  before they are forked, as `gunicorn --preload` does.
+  before they are forked, as `gunicorn --preload` does. That shares the imported libraries too, which the finding gives apart.
 ",
 };
 
@@ -167,7 +167,21 @@ fn explain(run: &Run, group: &[Copy]) -> Option<Finding> {
         ),
     };
     let paths = group.iter().flat_map(|copy| copy.process.process.sites.values()).flat_map(|site| &site.frames);
-    let fix = libraries::for_server_workers(paths).filter(|_| source != Source::Unpickled).unwrap_or(fix);
-    (finding.why, finding.fix) = (why.to_owned(), fix.to_owned());
+    let preloading = libraries::for_server_workers(paths).filter(|_| source != Source::Unpickled);
+    (finding.why, finding.fix) = (why.to_owned(), preloading.unwrap_or(fix).to_owned());
+    let imports = imported_by(first.process) * (count - 1);
+    if preloading.is_some() && 10 * imports >= spare {
+        finding.prove(
+            "also",
+            format!("{} in spare copies of the imported libraries, which the fix shares too", bytes(imports)),
+        );
+    }
     Some(finding)
+}
+
+/// What the process took, beyond what it inherited, before its own work began.
+fn imported_by(process: &Observed) -> u64 {
+    let (ticks, began) = (&process.process.ticks, process.work_began());
+    let before = ticks.iter().rfind(|tick| tick.time < began).zip(ticks.first());
+    before.map_or(0, |(last, first)| last.anonymous.saturating_sub(first.anonymous))
 }
