@@ -9,12 +9,16 @@ use crate::evidence::{Counter, Level, Line, Observed, peaks};
 
 /// A line in a loop that has more blocks alive than this is collecting them.
 const MOST_TEMPORARIES: u32 = 64;
+/// Within one part in this many of its height, a line is at its tower's foot or top.
+const MARGIN: u64 = 16;
 
 pub struct Tower<'a> {
     /// The user's line, and then its callers.
     pub frames: &'a [Frame],
     /// How much lower the peak would be without it.
     pub bytes: u64,
+    /// The part of `bytes` that is in no block: pages of a native pool, and heap that was freed between the blocks.
+    pub in_pools: u64,
     pub tick: &'a Tick,
     /// As they were in that tick.
     pub sites: Vec<SiteBytes>,
@@ -59,10 +63,15 @@ pub fn tower<'a>(observed: &Observed<'a>, device: Device) -> Option<Tower<'a>> {
         };
         let is_level = is_model && (is_step || observed.steps().total() == 0)
             || crate::evidence::majority(at_peak.iter().map(|it| (is_weights(it.site), it.bytes))) == Some(true);
-        let bytes = bytes.min(touched(observed, device, allocated.reached(1)?));
+        let most = touched(observed, device, allocated.reached(1)?);
+        let in_blocks = bytes.min(most);
+        // Pools add to a tower of blocks, and do not make one.
+        let in_pools = pooled(ticks, &levels, kept).filter(|_| device == Device::HOST).unwrap_or(0);
+        let in_pools = in_pools.min(in_blocks).min(most - in_blocks);
         (!is_level && !collects(observed, device, frames.first()?, &ids)).then_some(Tower {
             frames,
-            bytes,
+            bytes: in_blocks + in_pools,
+            in_pools,
             tick: &ticks[at],
             sites: at_peak,
             is_model,
@@ -94,6 +103,19 @@ fn touched(observed: &Observed, device: Device, since: usize) -> u64 {
     let then = observed.process.ticks.get(since.saturating_sub(1)).map_or(0.0, |tick| tick.time);
     let before = observed.process.samples.iter().rfind(|(time, _)| *time <= then).map_or(0, |(_, it)| it.resident);
     if device == Device::HOST { highest.saturating_sub(before) } else { u64::MAX }
+}
+
+/// How much further the process grew than all its blocks did, from the foot of the line's first tower to its fall. Later
+/// ones find the pools full, and a pool may fill long after the blocks have stopped rising.
+fn pooled(ticks: &[Tick], line: &[Level], kept: u64) -> Option<u64> {
+    let top = line.iter().map(|level| level.highest).max()?;
+    let first = line.iter().position(|level| level.highest >= top - top / MARGIN)?;
+    let foot = &ticks[line[..=first].iter().rposition(|level| level.lowest <= top / MARGIN)?.saturating_sub(1)];
+    let length = line[first..].iter().take_while(|level| level.highest > kept.midpoint(top)).count();
+    let rise =
+        |from: u64, of: fn(&Tick) -> u64| Some(ticks[first..][..length].iter().map(of).max()?.saturating_sub(from));
+    let in_blocks = rise(Level::on(Device::HOST, foot).lowest, |tick| Level::on(Device::HOST, tick).highest)?;
+    rise(foot.anonymous, |tick| tick.anonymous)?.checked_sub(in_blocks)
 }
 
 /// Whether the blocks are from many runs of the line, and so kept by something.

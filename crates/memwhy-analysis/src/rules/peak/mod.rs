@@ -26,7 +26,7 @@ If a model was at work, memwhy estimates what the whole step needs: the layers t
 and the optimizer's state. It says how sure that is, and which limit was met.
 
 Where nothing ran out, it is a note if one line, or one call of a library, has temporaries without which the peak would be 256 MiB
-and a fifth lower. Its bytes are then that difference. A model's training steps are the level of the run, and never such a line.
+and a fifth lower. Its bytes are then that difference, with what malloc and native pools took while the line ran. A model's training steps are the level of the run, and never such a line.
 
 ## What to change
 

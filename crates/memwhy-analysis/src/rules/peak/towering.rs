@@ -19,7 +19,7 @@ pub(super) fn detect(observed: &Observed, verdict: &Verdict) -> Vec<Found> {
 }
 
 fn explain(observed: &Observed, verdict: &Verdict, device: Device) -> Option<Found> {
-    let Tower { frames, bytes: excess, tick, sites, is_model } = tower(observed, device)?;
+    let Tower { frames, bytes: excess, in_pools, tick, sites, is_model } = tower(observed, device)?;
     let peak = match device {
         Device::HOST => observed.process.samples.iter().map(|(_, sample)| sample.peak_resident).max()?,
         _ => tick.devices.iter().find(|level| level.of == device.0)?.highest,
@@ -37,6 +37,10 @@ fn explain(observed: &Observed, verdict: &Verdict, device: Device) -> Option<Fou
         bytes(peak)
     );
     finding.allocated_at = Some(place);
+    if 10 * in_pools >= excess {
+        finding
+            .prove("includes", format!("{} that malloc and native libraries' pools took meanwhile", bytes(in_pools)));
+    }
     let allocating = sites.iter().filter_map(|site| observed.site(site.site)).flat_map(|site| &site.frames);
     (finding.why, finding.fix) = match libraries::for_call(allocating) {
         Some(advice) => (advice.why, advice.fix),
