@@ -6,7 +6,7 @@ import re
 
 import pytest
 from expectations import CASES, assert_as_expected, folder_of, variants
-from support import TESTS, ledger, problems
+from support import MIB, TESTS, ledger, problems
 
 RECORDINGS = TESTS / "recordings"
 FILES = [file for folder in ("cpu", "gpu", "mock", ".") for file in sorted((RECORDINGS / folder).glob("*.memwhy"))]
@@ -16,11 +16,17 @@ PROMISES = [
     *["meter_keeps_graph", "onednn_shapes", "pairwise_distances", "pinned_rounding", "prefetch_volume"],
     *["profiler_unbounded", "prometheus_labels", "reinforce_portfolio", "stream_per_request", "thread_arenas"],
     *["cache_per_worker", "executor_calls_wait", "pool_results_wait", "process_queue_backlog"],
+    *["compiled_bert_lengths", "compiled_variants", "cuda_fft_plans", "datasets_map_writer"],
+    *["datasets_map_images", "shadow_ranking_gateway", "slow_consumer"],
 ]
 
 
 def recording_of(name, fixed=False, folder="."):
     return RECORDINGS / folder / f"{name}{'-fixed' * fixed}.memwhy"
+
+
+def twins(name):
+    return [recording_of(name, fixed, folder_of(CASES[name])) for fixed in (False, True)]
 
 
 @pytest.mark.parametrize("file", FILES, ids=lambda file: str(file.relative_to(RECORDINGS).with_suffix("")))
@@ -40,7 +46,7 @@ def test_every_case_and_twin_has_a_recording():
     "name", [name for name, case in CASES.items() if name.startswith("step_") and case["cause"] == "peak"]
 )
 def test_the_first_remedy_keeps_its_promise(work, name):
-    failed, cured = (work.report(recording_of(name, fixed, folder_of(CASES[name]))) for fixed in (False, True))
+    failed, cured = map(work.report, twins(name))
     (finding,) = problems(failed)
     if finding["device"] == "host":
         rows = ledger(cured, moment="peak")["rows"]
@@ -70,7 +76,7 @@ def most_on(work, recording, device):
 
 @pytest.mark.parametrize("name", PROMISES)
 def test_the_fix_gives_back_what_the_finding_promises(work, name):
-    files = [recording_of(name, fixed, folder_of(CASES[name])) for fixed in (False, True)]
+    files = twins(name)
     finding = work.report(files[0])["findings"][0]
     is_tree = len(work.report(files[0])["processes"]) > 1
     before, after = (
@@ -80,6 +86,40 @@ def test_the_fix_gives_back_what_the_finding_promises(work, name):
         for file in files
     )
     assert finding["bytes"] == pytest.approx(before - after, rel=0.25)
+
+
+def saved_at_the_end(faulty, cured):
+    return ledger(faulty)["total_bytes"] - ledger(cured)["total_bytes"]
+
+
+def mib_in(text):
+    return float(re.search(r"([\d.]+) MiB", text)[1])
+
+
+@pytest.mark.parametrize("name", ["arrow_table", "malloc_retention", "pinned_cache"])
+def test_what_is_said_to_be_left_in_ram_goes_with_the_fix(work, name):
+    faulty, cured = map(work.report, twins(name))
+    left = [each for each in faulty["findings"] if each["device"] == "host" and each["cause"] != "cuda-runtime"]
+    assert sum(each["bytes"] for each in left) == pytest.approx(saved_at_the_end(faulty, cured), rel=0.25)
+
+
+def test_a_narrower_dtype_saves_what_it_is_said_to(work):
+    faulty, cured = map(work.report, twins("wide_features"))
+    assert mib_in(faulty["findings"][0]["fix"]) * MIB == pytest.approx(saved_at_the_end(faulty, cured), rel=0.25)
+
+
+def test_preloading_gives_back_the_spare_models_and_imports(work):
+    faulty, cured = map(work.report, twins("model_per_server_worker"))
+    (finding,) = problems(faulty)
+    (imports,) = (mib_in(each["text"]) * MIB for each in finding["evidence"] if each["label"] == "also")
+    before, after = (report["trees"][0]["proportional_bytes"] for report in (faulty, cured))
+    assert finding["bytes"] + imports == pytest.approx(before - after, rel=0.25)
+
+
+def test_a_few_compiled_variants_are_a_note_with_no_pace(work):
+    (note,) = work.report(recording_of("healthy_compiled_buckets", folder="cpu"))["findings"]
+    assert (note["cause"], note["severity"], note["bytes_per_second"]) == ("native-cache", "note", None)
+    assert note["evidence"] == [{"label": "variants", "text": "4 of the function that was compiled most often"}]
 
 
 def test_cudas_cost_is_told_by_stage_beside_the_size_of_the_model(work):

@@ -12,7 +12,7 @@ use crate::evidence::{Held, HolderTree, MODULE, Observed, PARAMETER};
 use crate::growth::{self, Subject, Trend};
 
 /// Gives the cause of a holder that keeps its memory in some special way, and `None` for a plain one.
-pub type SpecialCause = fn(&Suspect) -> Option<&'static Cause>;
+pub type SpecialCause = fn(&Observed, &Suspect) -> Option<&'static Cause>;
 
 pub struct Search<'a> {
     observed: &'a Observed<'a>,
@@ -108,7 +108,7 @@ impl<'a> Search<'a> {
     /// A holder on its own.
     pub fn single(&self, held: Held<'a>) -> Suspect<'a> {
         let subject = Subject::of_holder(self.observed, held, self.trees);
-        let is_wasteful = (self.special_cause)(&Suspect::as_found(held)).is_some();
+        let is_wasteful = (self.special_cause)(self.observed, &Suspect::as_found(held)).is_some();
         let mut decision = growth::decide(self.observed, &subject, &Trend::of(self.observed, &subject), is_wasteful);
         let credited = credit::native_memory_of(self.observed, held);
         decision.scale(1.0 + credited.iter().map(|site| site.bytes as f64).sum::<f64>() / held.bytes().max(1) as f64);
@@ -136,7 +136,7 @@ impl<'a> Search<'a> {
             let is_alike = |fault: &&mut Suspect| {
                 suspect.keeping().is_some()
                     && fault.keeping() == suspect.keeping()
-                    && (self.special_cause)(fault) == (self.special_cause)(&suspect)
+                    && (self.special_cause)(self.observed, fault) == (self.special_cause)(self.observed, &suspect)
             };
             match faults.iter_mut().find(is_alike) {
                 // It is too small a part to change the name, and no fault of its own.

@@ -65,6 +65,14 @@ impl Decision {
         self.growing().map_or(0, |growing| growing.grown)
     }
 
+    /// For a holder that a library is known to keep within bounds.
+    pub fn bound(&mut self, reason: Reason) {
+        if let Course::Growing(growing) = &mut self.course {
+            (growing.keeping, growing.is_open_ended, growing.final_bytes) = (Keeping::Bounded, false, None);
+            self.reasons = vec![reason];
+        }
+    }
+
     /// For a holder that is credited with more than the walk found in it.
     pub fn scale(&mut self, factor: f64) {
         self.largest = share(factor, self.largest);

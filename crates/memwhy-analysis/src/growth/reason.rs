@@ -27,6 +27,7 @@ pub enum Reason {
     WaitsForCollector,
     GraphsNeverUsed,
     Bounded(Option<u64>),
+    FewVariants(u64),
     /// With the place of the use, where that is known.
     Used(Option<String>),
     /// It is the value of one statement, and no other names it.
@@ -55,6 +56,7 @@ impl fmt::Display for Reason {
             Self::OnePass => "it is one pass through a model",
             Self::BeingBuilt => "it grew only while its owner was being built",
             Self::Loaded => "it was loaded before the work that uses it",
+            Self::FewVariants(variants) => &format!("no function was compiled more than {variants} times"),
             Self::Released => "the program let go of it and went on",
             Self::WorkerIsReplaced => "its worker process is replaced, which frees it",
             Self::RoseWithItsLoop(grown, Some(place)) => {

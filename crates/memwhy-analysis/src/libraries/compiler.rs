@@ -3,6 +3,8 @@
 use memwhy_record::{Site, SiteKind};
 
 pub const NAME: &str = "torch.compile";
+/// The variants of one function at which it stops, unless it is told to go on.
+pub const RECOMPILE_LIMIT: u64 = 8;
 pub const WHY: &str = "`torch.compile` keeps the graphs, guards and code of every variant that it has compiled: one for each new shape, \
     type or constant, and one for each new model.";
 pub const FIX: &str = "Pass `dynamic=True`, or pad the inputs to a few sizes; `TORCH_LOGS=recompiles` says what changed each time. After \

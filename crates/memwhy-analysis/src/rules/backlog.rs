@@ -34,7 +34,8 @@ A `Queue` of `queue`, `asyncio` or `multiprocessing` with no `maxsize`, or a `Si
 pub(super) static RULE: Rule = Rule {
     cause: &CAUSE,
     detectors: &[Detector::Holder(HolderRule {
-        applies: |suspect| queue_of(suspect.main_part()).is_some(),
+        widen: None,
+        applies: |_, suspect| queue_of(suspect.main_part()).is_some(),
         explain,
         wasteful,
     })],

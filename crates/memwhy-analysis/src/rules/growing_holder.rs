@@ -42,7 +42,7 @@ is a problem if its loop has far to go. `memwhy why FILE --reasons` gives the re
 
 pub(super) static RULE: Rule = Rule {
     cause: &CAUSE,
-    detectors: &[Detector::Holder(HolderRule { applies: |_| true, explain, wasteful: never_wasteful })],
+    detectors: &[Detector::Holder(HolderRule { widen: None, applies: |_, _| true, explain, wasteful: never_wasteful })],
 };
 
 fn explain(observed: &Observed, suspect: &Suspect, severity: Severity) -> Finding {

@@ -36,7 +36,7 @@ autograd graph from them and shows the cycle.
 pub(super) static RULE: Rule = Rule {
     cause: &CAUSE,
     detectors: &[
-        Detector::Holder(HolderRule { applies, explain, wasteful: never_wasteful }),
+        Detector::Holder(HolderRule { widen: None, applies, explain, wasteful: never_wasteful }),
         Detector::Process(detect),
     ],
 };
@@ -47,7 +47,7 @@ const CONTEXT_CYCLE: &str = "In a custom `Function`, pass tensors to `ctx.save_f
     from referring to its own tensor.";
 const NATIVE_CACHE: &str = "Look at what the call on this line passes its tensors to: an extension that keeps them needs its cache cleared or bounded.";
 
-fn applies(suspect: &Suspect) -> bool {
+fn applies(_: &Observed, suspect: &Suspect) -> bool {
     let root = suspect.named.root();
     root.kind() == HolderKind::NativeCycle
         || root.kind() == HolderKind::NativeRoot && root.holder.lineage.iter().any(|class| class == "torch.Tensor")

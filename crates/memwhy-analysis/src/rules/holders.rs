@@ -10,7 +10,9 @@ use crate::libraries;
 
 /// A cause that is a way of being held.
 pub(super) struct HolderRule {
-    pub applies: fn(&Suspect) -> bool,
+    /// For memory that is spread over many holders: makes the one that grew most stand for them all.
+    pub widen: Option<fn(&Observed, &mut Suspect)>,
+    pub applies: fn(&Observed, &Suspect) -> bool,
     pub explain: fn(&Observed, &Suspect, Severity) -> Finding,
     /// For memory that is a problem even if it does not grow: the holder to name below an owner, if there is one.
     pub wasteful: for<'a> fn(&Observed, Held<'a>) -> Option<Held<'a>>,
@@ -29,18 +31,18 @@ fn holder_rules() -> impl Iterator<Item = (&'static Cause, &'static HolderRule)>
     })
 }
 
-fn rule_for(suspect: &Suspect) -> (&'static Cause, &'static HolderRule) {
-    holder_rules().find(|(_, rule)| (rule.applies)(suspect)).expect("growing-holder applies to any holder")
+fn rule_for(observed: &Observed, suspect: &Suspect) -> (&'static Cause, &'static HolderRule) {
+    holder_rules().find(|(_, rule)| (rule.applies)(observed, suspect)).expect("growing-holder applies to any holder")
 }
 
 /// The cause of a holder that keeps its memory in some special way.
-pub fn special_cause(suspect: &Suspect) -> Option<&'static Cause> {
-    Some(rule_for(suspect).0).filter(|cause| **cause != growing_holder::CAUSE)
+pub fn special_cause(observed: &Observed, suspect: &Suspect) -> Option<&'static Cause> {
+    Some(rule_for(observed, suspect).0).filter(|cause| **cause != growing_holder::CAUSE)
 }
 
 /// A note on such a holder, whether or not it grows.
 pub fn explain_if_special(observed: &Observed, suspect: &Suspect) -> Option<Finding> {
-    special_cause(suspect).map(|_| explain(observed, suspect, rule_for(suspect).1, Severity::Note))
+    special_cause(observed, suspect).map(|_| explain(observed, suspect, rule_for(observed, suspect).1, Severity::Note))
 }
 
 fn explain(observed: &Observed, suspect: &Suspect, rule: &HolderRule, severity: Severity) -> Finding {
@@ -90,13 +92,18 @@ struct Case<'a> {
 }
 
 fn cases_in<'a>(observed: &Observed, search: &mut Search<'a>) -> Vec<Case<'a>> {
-    let of_growth = |suspect: Suspect<'a>| {
-        let grows = suspect.growing().is_some();
+    let mut cases: Vec<Case> = Vec::new();
+    for mut suspect in search.suspects() {
+        let (rule, grows) = (rule_for(observed, &suspect).1, suspect.growing().is_some());
+        match rule.widen.filter(|_| grows) {
+            Some(_) if cases.iter().any(|case| std::ptr::eq(case.rule, rule)) => continue,
+            Some(widen) => widen(observed, &mut suspect),
+            None => {}
+        }
         let (severity, reason) =
             if grows { growth::severity(observed, suspect.named.device(), &suspect.decisions()) } else { (None, None) };
-        Case { rule: rule_for(&suspect).1, suspect, severity, reason: reason.map(|it| it.to_string()) }
-    };
-    let mut cases: Vec<Case> = search.suspects().into_iter().map(of_growth).collect();
+        cases.push(Case { rule, suspect, severity, reason: reason.map(|it| it.to_string()) });
+    }
     for owner in search.owners() {
         for (held, rule) in holder_rules().filter_map(|(_, rule)| Some(((rule.wasteful)(observed, owner)?, rule))) {
             let reason = Some("it wastes enough to be a problem whether or not it grows".to_owned());

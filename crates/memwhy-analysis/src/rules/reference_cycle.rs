@@ -38,7 +38,8 @@ through the one that holds the bytes. It reports them if they pile up, or if one
 pub(super) static RULE: Rule = Rule {
     cause: &CAUSE,
     detectors: &[Detector::Holder(HolderRule {
-        applies: |suspect| suspect.named.kind() == HolderKind::GarbageCycle,
+        widen: None,
+        applies: |_, suspect| suspect.named.kind() == HolderKind::GarbageCycle,
         explain,
         wasteful,
     })],

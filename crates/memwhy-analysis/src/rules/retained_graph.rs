@@ -37,7 +37,8 @@ running sum or a carried state; many tensors whose graphs still have their activ
 pub(super) static RULE: Rule = Rule {
     cause: &CAUSE,
     detectors: &[Detector::Holder(HolderRule {
-        applies: |suspect| suspect.share(in_graph) >= 0.5,
+        widen: None,
+        applies: |_, suspect| suspect.share(in_graph) >= 0.5,
         explain,
         wasteful: never_wasteful,
     })],

@@ -34,7 +34,8 @@ At least half of the holder's bytes are reached through a traceback, and they gr
 pub(super) static RULE: Rule = Rule {
     cause: &CAUSE,
     detectors: &[Detector::Holder(HolderRule {
-        applies: |suspect| suspect.share(in_frames) >= 0.5,
+        widen: None,
+        applies: |_, suspect| suspect.share(in_frames) >= 0.5,
         explain,
         wasteful,
     })],

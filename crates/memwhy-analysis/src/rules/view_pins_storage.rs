@@ -33,7 +33,8 @@ are at least two thirds out of sight, if that waste grows or is large.
 pub(super) static RULE: Rule = Rule {
     cause: &CAUSE,
     detectors: &[Detector::Holder(HolderRule {
-        applies: |suspect| suspect.share(unviewed) >= LEAST_UNSEEN_SHARE,
+        widen: None,
+        applies: |_, suspect| suspect.share(unviewed) >= LEAST_UNSEEN_SHARE,
         explain,
         wasteful,
     })],

@@ -11,7 +11,7 @@ use super::fingerprint::{Fingerprint, programs_anonymous};
 use super::heap::{self, Heap, Reach};
 use super::holders::Detail;
 use super::inventory::Imports;
-use super::{census, guard};
+use super::{census, compiler, guard};
 use crate::devices::cuda;
 use crate::layout::cpython;
 use crate::platform::own_heap;
@@ -27,6 +27,7 @@ pub struct Copied {
     pub reported_in_use: Option<u64>,
     pub gpus: Vec<cuda::Reading>,
     pub imports: Imports,
+    pub compiled_variants: Option<u64>,
     pub cuda_setup: Option<CudaSetup>,
 }
 
@@ -45,6 +46,7 @@ impl Copied {
             fingerprint: heap.as_ref().map(|(heap, _)| Fingerprint::take(heap, &blocks, anonymous)),
             cuda_setup: (!gpus.is_empty()).then(|| cuda::setup(py)).flatten(),
             imports: Imports::copy(py),
+            compiled_variants: compiler::most_variants(py),
             heap,
             blocks,
             pages,

@@ -3,6 +3,7 @@
 mod blocks;
 mod budget;
 mod census;
+mod compiler;
 mod copy;
 mod fingerprint;
 mod guard;

@@ -39,10 +39,21 @@ impl Outcome {
 }
 
 pub(super) fn work_on(copy: Copied, reason: LookReason, inherited: u64) -> Outcome {
-    let Copied { time, heap, fingerprint, mut blocks, pages, own_mappings, reported_in_use, gpus, cuda_setup, imports } =
-        copy;
+    let Copied {
+        time,
+        heap,
+        fingerprint,
+        mut blocks,
+        pages,
+        own_mappings,
+        reported_in_use,
+        gpus,
+        cuda_setup,
+        imports,
+        compiled_variants,
+    } = copy;
     let mut outcome = Outcome {
-        look: Look { time, reason: reason as i32, ..Look::default() },
+        look: Look { time, reason: reason as i32, compiled_variants, ..Look::default() },
         cuda_setup,
         imports,
         fingerprint,

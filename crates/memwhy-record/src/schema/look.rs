@@ -45,6 +45,9 @@ pub struct Look {
     /// Origins cover only what has been allocated since memwhy attached.
     #[prost(bool, tag = "16")]
     pub is_attached: bool,
+    /// The most variants that `torch.compile` had made of one function.
+    #[prost(uint64, optional, tag = "17")]
+    pub compiled_variants: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Enumeration)]

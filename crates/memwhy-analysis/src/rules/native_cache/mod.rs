@@ -29,7 +29,8 @@ Memory that no Python object holds has piled up, and the native functions that a
 these caches. In RAM, such small blocks also keep malloc from giving back what is freed around them, and that counts in the
 finding's bytes and in its growth, which can go on once the cache is full. For cuFFT, so does what the driver takes for each plan.
 
-Compiled variants are Python objects that the compiler allocated. CUDA graphs count from eight, if new ones were still
+Compiled variants are all that the compiler allocated and kept, once one holder of its objects is seen to grow. They are only a note
+while no function has more than eight, which is the compiler's own default limit. CUDA graphs count from eight, if new ones were still
 being captured in the second half of the work. Autocast's casts are tensors from a model's pass that pile up while a block is open.
 
 ## What to change
