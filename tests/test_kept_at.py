@@ -109,6 +109,35 @@ def test_an_unknown_library_is_named_with_the_users_call(work):
     assert finding["kept_at"]["line"] == 6
 
 
+@pytest.mark.parametrize(
+    ("statement", "severity", "why"),
+    [
+        ("print(len(encoder.encode(range(60))))", "note", "collects the result of your call at program.py:4"),
+        ("encoder.encode(range(60))", "problem", "keeps this itself for your call at program.py:4"),
+    ],
+)
+def test_a_librarys_local_is_a_result_only_if_the_program_takes_one(work, statement, severity, why):
+    library = """
+        import time, torch
+        def encode(texts, model=torch.nn.Linear(8, 1 << 19)):
+            parts = []
+            for _ in texts:
+                with torch.no_grad():
+                    parts.append(model(torch.ones(8, 8)).mean(0))
+                time.sleep(0.04)
+            return torch.stack(parts)
+    """
+    work.write(library, "site-packages/encoder/__init__.py")
+    source = f"""
+        import sys
+        sys.path.append("site-packages")
+        import encoder
+        {statement}
+    """
+    (finding,) = (each for each in work.diagnose(source)["findings"] if each["cause"] == "growing-holder")
+    assert (finding["severity"], why in finding["why"]) == (severity, True), finding
+
+
 def test_a_wrapper_in_a_branch_that_did_not_run_is_not_the_keeper(work):
     source = """
         import os, sys, time, numpy

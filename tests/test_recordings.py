@@ -18,6 +18,7 @@ PROMISES = [
     *["cache_per_worker", "executor_calls_wait", "pool_results_wait", "process_queue_backlog"],
     *["compiled_bert_lengths", "compiled_variants", "cuda_fft_plans", "datasets_map_writer"],
     *["datasets_map_images", "shadow_ranking_gateway", "slow_consumer"],
+    *["cuda_fft_correlation", "cuda_idle_pool"],
 ]
 
 
@@ -103,8 +104,9 @@ def test_what_is_said_to_be_left_in_ram_goes_with_the_fix(work, name):
     assert sum(each["bytes"] for each in left) == pytest.approx(saved_at_the_end(faulty, cured), rel=0.25)
 
 
-def test_a_narrower_dtype_saves_what_it_is_said_to(work):
-    faulty, cured = map(work.report, twins("wide_features"))
+@pytest.mark.parametrize("name", ["wide_features", "wide_transitions"])
+def test_a_narrower_dtype_saves_what_it_is_said_to(work, name):
+    faulty, cured = map(work.report, twins(name))
     assert mib_in(faulty["findings"][0]["fix"]) * MIB == pytest.approx(saved_at_the_end(faulty, cured), rel=0.25)
 
 
@@ -114,6 +116,26 @@ def test_preloading_gives_back_the_spare_models_and_imports(work):
     (imports,) = (mib_in(each["text"]) * MIB for each in finding["evidence"] if each["label"] == "also")
     before, after = (report["trees"][0]["proportional_bytes"] for report in (faulty, cured))
     assert finding["bytes"] + imports == pytest.approx(before - after, rel=0.25)
+
+
+def test_a_shared_model_gives_back_its_spare_copies(work):
+    faulty, cured = map(work.report, twins("pretrained_per_worker"))
+    before, after = (report["trees"][0]["proportional_bytes"] for report in (faulty, cured))
+    assert problems(faulty)[0]["bytes"] == pytest.approx(before - after, rel=0.25)
+    assert "growing-holder" not in [each["cause"] for each in cured["findings"]]
+
+
+def test_cudnns_plans_are_counted_apart_from_cudas_fixed_cost(work):
+    faulty, cured = map(work.report, twins("cuda_cudnn_buckets"))
+    before, after = ({each["cause"]: each["bytes"] for each in report["findings"]} for report in (faulty, cured))
+    assert before["native-cache"] == pytest.approx(saved_at_the_end(faulty, cured), rel=0.25)
+    assert before["cuda-runtime"] == pytest.approx(after["cuda-runtime"], rel=0.25)
+
+
+def test_the_ram_that_cuffts_plans_take_goes_with_them(work):
+    faulty, cured = map(work.report, twins("cuda_fft_correlation"))
+    (in_ram,) = (mib_in(each["text"]) * MIB for each in problems(faulty)[0]["evidence"] if each["label"] == "also")
+    assert (in_ram, faulty["caveats"]) == (pytest.approx(saved_at_the_end(faulty, cured), rel=0.25), [])
 
 
 def test_a_few_compiled_variants_are_a_note_with_no_pace(work):

@@ -78,8 +78,15 @@ impl<'a> Outliner<'a> {
                 && statement
                     .as_assign_stmt()
                     .is_some_and(|it| !clauses_of(&it.value).is_empty() && std::ptr::eq(&it.targets[0], expression)),
+            is_value_taken: usage == Usage::Call && !self.is_whole_statement(),
             ..Mention::default()
         })
+    }
+
+    /// Whether the expression around the current one is all that its statement does, awaited or not.
+    fn is_whole_statement(&self) -> bool {
+        self.statements.last().is_some_and(|statement| statement.is_expr_stmt())
+            && self.expressions.iter().rev().skip(1).all(|outer| outer.is_await_expr())
     }
 
     /// Whether the current statement is under an `if` within its function or loop, and so may never run.

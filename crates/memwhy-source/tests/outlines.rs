@@ -111,3 +111,14 @@ fn text_that_is_not_python_has_no_outline_and_a_deep_expression_does_no_harm() {
     assert!(outline("program.py", "def (").is_none());
     assert!(outline("program.py", &format!("x = 1{}", "+1".repeat(20_000))).is_some());
 }
+
+#[test]
+fn a_call_says_whether_its_value_is_taken() {
+    let is_taken = |source: &str| mentions(source)[0].is_value_taken;
+    for source in ["x = model.kept(texts)", "save(path, kept(texts))", "def f(): return kept()", "kept().sum()"] {
+        assert!(is_taken(source), "{source}");
+    }
+    for source in ["trainer.kept(Model())", "async def f(): await kept()"] {
+        assert!(!is_taken(source), "{source}");
+    }
+}

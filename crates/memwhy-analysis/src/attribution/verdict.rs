@@ -76,6 +76,20 @@ impl Verdict {
             *self.by_place.entry(place).or_default() += finding.bytes;
         }
         let (holder, device, bytes) = (finding.holder.clone(), finding.device, finding.bytes);
+        // What is on a GPU may have a part in RAM.
+        let is_in_ram = |it: &&SiteBytes| observed.site(it.site).is_some_and(|site| site.device == Device::HOST.0);
+        let in_ram: Vec<SiteBytes> = sites.iter().filter(is_in_ram).cloned().collect();
+        if device != Device::HOST && !in_ram.is_empty() {
+            let (device, bytes) = (Device::HOST, in_ram.iter().map(|it| it.bytes).sum());
+            self.claims.push(Claim {
+                cover: Cover::Finding,
+                holder: None,
+                device,
+                sites: in_ram,
+                bytes,
+                is_of_growth: true,
+            });
+        }
         self.claims.push(Claim { cover: Cover::Finding, holder, device, sites, bytes, is_of_growth: true });
         self.findings.push(finding);
     }

@@ -91,7 +91,9 @@ impl Case<'_> {
             && self.subject.is_in_library_call(self.observed)
             && !self.subject.may_have_exhausted(self.observed);
         // A trainer moves its model just before the first step, and Lightning moves it back after the last.
-        let is_being_moved = is_one_model
+        // `_apply` calls itself, so its locals are several parts of the one model.
+        let is_being_moved = (is_one_model
+            || way.iter().any(|it| it.derives_from(PARAMETER)) && self.subject.is_in_library_call(self.observed))
             && self.feeder.is_none_or(|feeder| feeder.loops.is_empty())
             && self.main_site().is_some_and(|site| site.frames.iter().any(|it| it.function == "_apply"));
         // During an update, the optimizer's own list of the gradients is their nearest name.

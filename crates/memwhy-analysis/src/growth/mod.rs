@@ -11,13 +11,14 @@
 mod accumulation;
 mod appending;
 mod bound;
+mod cache;
 mod case;
 mod clock;
 mod context;
 mod decision;
 mod ending;
 mod feeder;
-mod heap;
+mod library_result;
 mod pace;
 mod passes;
 mod past;
@@ -33,10 +34,10 @@ mod trend;
 mod tuning;
 mod uses;
 
+pub use cache::{has_stopped_gaining, rises_with_its_heap};
 pub use context::context_rise;
 pub use decision::{Course, Decision, Growing, decide};
 pub use feeder::is_in_training_loop;
-pub use heap::rises_with_its_heap;
 pub use reason::Reason;
 pub use severity::severity;
 pub use subject::Subject;

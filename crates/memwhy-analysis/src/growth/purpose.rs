@@ -23,7 +23,7 @@ impl Case<'_> {
                 (Keeping::Collected, None, Reason::Unread)
             }
             None if used_at.is_some() => (Keeping::Collected, None, Reason::Used(used_at.map(|line| line.short()))),
-            None if let Some(line) = self.use_without_feeder() => {
+            None if let Some(line) = self.use_without_feeder().or_else(|| self.call_that_returns_it()) => {
                 (Keeping::Collected, None, Reason::Used(Some(line.short())))
             }
             None if self.is_value_being_built() => (Keeping::Collected, None, Reason::Used(None)),

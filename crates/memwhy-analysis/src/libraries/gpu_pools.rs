@@ -21,4 +21,10 @@ pub fn advice(library: &str) -> Option<&'static str> {
     known.into_iter().find(|(name, _)| library.contains(name)).map(|(_, advice)| advice)
 }
 
+pub fn mechanism(library: &str) -> String {
+    format!(
+        "{library} takes this from the CUDA driver itself, so PyTorch's counters do not show it and `empty_cache()` cannot free it."
+    )
+}
+
 const JAX_ADVICE: &str = "Set `XLA_PYTHON_CLIENT_PREALLOCATE=false`, so that JAX takes only what it uses, or keep it off the GPU with `JAX_PLATFORMS=cpu`.";

@@ -19,7 +19,7 @@ mod spacy;
 mod standard_library;
 mod tokenizers;
 mod torchmetrics;
-mod transformers;
+pub mod transformers;
 
 use memwhy_record::{Device, Frame, HolderKind};
 use memwhy_report::{Cure, Place};

@@ -18,7 +18,11 @@ impl NativeCache {
         let is_named =
             unheld.native_stack.iter().any(|frame| self.functions.iter().any(|name| frame.function.contains(name)));
         let is_in_place = site.kind() == SiteKind::Native && (site.device != Device::HOST.0) == self.is_on_gpu;
-        is_in_place && (is_named || self.library.is_some_and(|name| site.library.starts_with(name)))
+        is_in_place && (is_named || self.is_in_library(site))
+    }
+
+    pub fn is_in_library(&self, site: &Site) -> bool {
+        self.library.is_some_and(|name| site.library.starts_with(name))
     }
 }
 

@@ -1,6 +1,14 @@
+use memwhy_record::Frame;
+
 use super::{Advice, Chain, find, is_fixed_in_number};
 
 const OUTPUT: &str = "transformers.utils.generic.ModelOutput";
+pub const SHARING: &str = "Call `from_pretrained` once, before the workers start. Forked workers then share the model; pass spawned ones \
+    `model.share_memory()` as an argument, which they map instead of copying.";
+
+pub fn loads_model(frame: &Frame) -> bool {
+    frame.function == "from_pretrained" && frame.file.ends_with("/transformers/modeling_utils.py")
+}
 
 pub fn advise(chain: &Chain) -> Option<Advice> {
     // While the logits are being joined, a local of the function that does that is the nearest name for them.

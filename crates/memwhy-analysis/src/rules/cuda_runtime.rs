@@ -6,6 +6,7 @@ use super::{Detector, Rule};
 use crate::attribution::{Found, Verdict};
 use crate::evidence::Observed;
 use crate::growth;
+use crate::libraries::native_caches;
 
 pub static CAUSE: Cause = Cause {
     name: "cuda-runtime",
@@ -37,7 +38,7 @@ pub(super) struct Cost {
 
 /// What each stage added. The last ends a second later, before the program has drifted far; but loading kernels can
 /// take longer, so what the driver has taken since then counts too.
-pub(super) fn costs(observed: &Observed) -> Vec<Cost> {
+pub(super) fn costs(observed: &Observed, verdict: &Verdict) -> Vec<Cost> {
     // Asking whether there is a GPU is a stage too, but starts nothing.
     let milestones = if observed.process.cuda.is_some() { observed.process.milestones.as_slice() } else { &[] };
     let mut marks: Vec<_> = milestones.iter().filter(|milestone| milestone.stage() != Stage::Look).cloned().collect();
@@ -52,6 +53,9 @@ pub(super) fn costs(observed: &Observed) -> Vec<Cost> {
             end.host_overhead.max(last.host_overhead.min(end.host_overhead.saturating_add(loaded_since)));
         end.gpu_overhead = end.gpu_overhead.max(last.gpu_overhead);
     }
+    let in_caches =
+        in_reported_caches(observed, verdict, end.time).saturating_sub(in_reported_caches(observed, verdict, began));
+    end.host_overhead = end.host_overhead.saturating_sub(in_caches);
     marks.push(end);
     let costs = marks.windows(2).map(|pair| Cost {
         name: match pair[0].stage() {
@@ -65,8 +69,18 @@ pub(super) fn costs(observed: &Observed) -> Vec<Cost> {
     costs.collect()
 }
 
-fn detect(observed: &Observed, _: &Verdict) -> Vec<Found> {
-    let costs = costs(observed);
+/// In RAM. cuDNN's plans for ever new shapes are no fixed cost.
+fn in_reported_caches(observed: &Observed, verdict: &Verdict, time: f64) -> u64 {
+    let is_cached = |id: u32| {
+        let site = observed.site(id).filter(|site| site.device == Device::HOST.0 && verdict.is_about(id));
+        let found = site.zip(verdict.unheld.iter().find(|part| part.unheld.site == id));
+        found.is_some_and(|(site, part)| native_caches::ALL.iter().any(|cache| cache.owns(site, &part.unheld)))
+    };
+    observed.sites_at(time).filter(|it| is_cached(it.site)).map(|it| it.bytes).sum()
+}
+
+fn detect(observed: &Observed, verdict: &Verdict) -> Vec<Found> {
+    let costs = costs(observed, verdict);
     let Some(before_cuda) = observed.process.milestones.first().filter(|_| !costs.is_empty()) else {
         return Vec::new();
     };

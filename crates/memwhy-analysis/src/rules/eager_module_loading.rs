@@ -11,13 +11,13 @@ pub(super) static RULE: Rule = Rule { cause: &CAUSE, detectors: &[Detector::Proc
 const LAZY_COST_PER_STAGE: u64 = 100 * MIB;
 const FIRST_TO_SAVE_HOST_MEMORY: (u32, u32) = (11, 8);
 
-fn detect(observed: &Observed, _: &Verdict) -> Vec<Found> {
+fn detect(observed: &Observed, verdict: &Verdict) -> Vec<Found> {
     let Some(setup) = &observed.process.cuda else { return Vec::new() };
     let mut numbers = setup.build_version.split('.').map(|number| number.parse::<u32>().ok());
     let is_old_build =
         numbers.next().flatten().zip(numbers.next().flatten()).is_some_and(|build| build < FIRST_TO_SAVE_HOST_MEMORY);
     let excess: u64 =
-        cuda_runtime::costs(observed).iter().map(|cost| cost.host.saturating_sub(LAZY_COST_PER_STAGE)).sum();
+        cuda_runtime::costs(observed, verdict).iter().map(|cost| cost.host.saturating_sub(LAZY_COST_PER_STAGE)).sum();
     if setup.loads_lazily && !is_old_build || excess < observed.thresholds().growth {
         return Vec::new();
     }

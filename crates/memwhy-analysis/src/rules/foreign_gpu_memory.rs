@@ -5,7 +5,7 @@ use memwhy_report::{Cause, Finding};
 use super::{Detector, Rule};
 use crate::attribution::{Found, Verdict, growing_unheld};
 use crate::evidence::Observed;
-use crate::libraries::gpu_pools::advice;
+use crate::libraries::gpu_pools::{advice, mechanism};
 use crate::step::{Room, Step};
 
 pub static CAUSE: Cause = Cause {
@@ -73,10 +73,4 @@ fn explain(finding: &mut Finding, library: &str) {
     finding.fix =
         "Drop what this line makes once it has been used, and empty or bound that library's own cache.".to_owned();
     finding.fix.extend(advice(library).map(|advice| format!(" {advice}")));
-}
-
-fn mechanism(library: &str) -> String {
-    format!(
-        "{library} takes this from the CUDA driver itself, so PyTorch's counters do not show it and `empty_cache()` cannot free it."
-    )
 }

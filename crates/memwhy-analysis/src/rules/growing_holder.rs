@@ -62,7 +62,7 @@ fn explain(observed: &Observed, suspect: &Suspect, severity: Severity) -> Findin
                 .to_owned(),
         )
     } else if let Some(growing) = suspect.growing().filter(|growing| growing.keeping != Keeping::Unexplained) {
-        explain_meant(name, growing, severity, libraries::for_chain(&chain))
+        explain_meant(name, growing, severity, libraries::for_chain(&chain), observed.package_running(named))
     } else if let Some(advice) = libraries::for_chain(&chain) {
         finding.cure = advice.cure;
         (advice.why, advice.fix)
@@ -155,21 +155,31 @@ fn link_to_own_class(named: Held) -> Option<Held> {
     (link.via() == StepKind::Attribute && link.holder.lineage == named.holder.lineage).then_some(link)
 }
 
-/// The why and the fix for memory that the program means to keep. The advice keeps it too.
-fn explain_meant(name: &str, growing: &Growing, severity: Severity, advice: Option<Advice>) -> (String, String) {
+/// The why and the fix for memory that the program means to keep. The advice keeps it too. `package` is the library in whose
+/// function it is a local.
+fn explain_meant(
+    name: &str,
+    growing: &Growing,
+    severity: Severity,
+    advice: Option<Advice>,
+    package: Option<&str>,
+) -> (String, String) {
     let is_note = severity == Severity::Note;
     let opening =
         if is_note { "No change is needed while it fits. To need less," } else { "It needs more room than there is:" };
     let Some(bound) = &growing.bound else {
-        let why = match &growing.used_at {
-            Some(place) => format!("`{name}` collects results that the program uses at {place}. It is no leak."),
-            None => "It is a result that is being built. It is no leak.".to_owned(),
+        let own_ways = "write each part out as it comes (to a file or a `numpy.memmap`), or store a narrower dtype. If the \
+            parts are joined in the end, allocate the whole result once and fill it in (`out[start:end] = part`), since \
+            joining needs room for both.";
+        let (what, ways) = match (&growing.used_at, package) {
+            (Some(place), Some(package)) => (
+                format!("The `{package}` package collects the result of your call at {place}."),
+                "give that call its input in pieces, and reduce or write out each result before the next.",
+            ),
+            (Some(place), None) => (format!("`{name}` collects results that the program uses at {place}."), own_ways),
+            (None, _) => ("It is a result that is being built.".to_owned(), own_ways),
         };
-        let fix = format!(
-            "{opening} write each part out as it comes (to a file or a `numpy.memmap`), or store a narrower dtype. If the \
-             parts are joined in the end, allocate the whole result once and fill it in (`out[start:end] = part`), since \
-             joining needs room for both."
-        );
+        let (why, fix) = (format!("{what} It is no leak."), format!("{opening} {ways}"));
         return (why, advice.filter(|_| !is_note).map_or(fix, |advice| advice.fix));
     };
     let limit = bound

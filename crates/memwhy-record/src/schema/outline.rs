@@ -98,6 +98,9 @@ pub struct Mention {
     /// For a store that is a call: the line at which the function that it calls adds to its parameter, if there is just one.
     #[prost(uint32, optional, tag = "8")]
     pub stored_at: Option<u32>,
+    /// For [`Usage::Call`]: its value is assigned, returned or passed on.
+    #[prost(bool, tag = "9")]
+    pub is_value_taken: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]

@@ -5,7 +5,7 @@ use memwhy_report::units::bytes;
 use memwhy_report::{Cause, Finding, HolderPath, Place, Severity};
 
 use super::{Detector, Rule};
-use crate::attribution::size_and_place;
+use crate::attribution::{is_users, size_and_place};
 use crate::evidence::{Held, HolderTree, Observed, PARAMETER, Run};
 use crate::libraries;
 
@@ -27,6 +27,7 @@ would look the same. A dataset's cache counts once the workers together have mor
 - For a dataset, keep the data in a tensor and call `.share_memory_()` on it, or open a `numpy.memmap` in each worker.
 - For a model, load it with `torch.load(path, mmap=True)` and `assign=True`, so that all the processes map one file; or load it
   before they are forked, as `gunicorn --preload` does. That shares the imported libraries too, which the finding gives apart.
+- For a model from `from_pretrained` and workers that are spawned, load it once and pass them `model.share_memory()`.
 ",
 };
 
@@ -61,6 +62,12 @@ fn has_trained(process: &Observed) -> bool {
     process.steps().total() > 0
 }
 
+/// The user's line that loads a model from the Hugging Face Hub. The weights may come from other threads than this one.
+fn pretrained_at(process: &Observed) -> Option<Place> {
+    let loads = |site: &&Site| site.frames.iter().any(libraries::transformers::loads_model);
+    process.place_of(process.process.sites.values().find(loads)?.id)
+}
+
 /// `None` for memory that is shared, or that came through `fork`.
 fn source_of(process: &Observed, held: Held, site: &Site) -> Option<Source> {
     let is_starting = |file: &str| file.ends_with("/multiprocessing/spawn.py");
@@ -71,7 +78,7 @@ fn source_of(process: &Observed, held: Held, site: &Site) -> Option<Source> {
         let sites = || process.process.sites.values();
         let is_server = libraries::for_server_workers(sites().flat_map(|site| &site.frames)).is_some();
         held.chain().iter().any(|it| it.derives_from(PARAMETER))
-            && (is_server || sites().any(|it| it.phase() == Phase::Deserialize))
+            && (is_server || pretrained_at(process).is_some() || sites().any(|it| it.phase() == Phase::Deserialize))
     };
     match site.frames.first() {
         _ if site.kind() == SiteKind::Mapping || is_inherited => None,
@@ -154,12 +161,17 @@ fn explain(run: &Run, group: &[Copy]) -> Option<Finding> {
     );
     finding.prove("object", first.likeness.1.clone());
     (finding.holder, finding.allocated_at) = (Some(first.holder.clone()), first.place.clone());
+    let pretrained_at = pretrained_at(first.process).filter(|_| source == Source::Loaded);
+    if !finding.allocated_at.as_ref().is_some_and(is_users) {
+        finding.allocated_at = pretrained_at.clone().or(finding.allocated_at);
+    }
     let (why, fix) = match source {
         Source::Unpickled => (
             "A worker that is spawned rather than forked gets what it needs by pickle, so each has a whole copy.",
             "Keep the data in a tensor in shared memory, `torch.from_numpy(array).share_memory_()`, which workers map instead of copying. \
              Or put it in a file, and open a `numpy.memmap` of it in each worker.",
         ),
+        _ if pretrained_at.is_some() => ("Each process loads its own copy.", libraries::transformers::SHARING),
         _ => (
             "Each process loads its own copy.",
             "Load it with `torch.load(path, mmap=True)`, and `load_state_dict(state, assign=True)` for a model, so that all map the one \

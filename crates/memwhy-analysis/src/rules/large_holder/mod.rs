@@ -1,9 +1,11 @@
+mod unheld;
+
 use memwhy_record::{Device, HolderKind, Look, LookReason, Region, Role, SiteKind};
 use memwhy_report::units::bytes;
 use memwhy_report::{Cause, Severity};
 
 use super::{Detector, Rule, add_keeper};
-use crate::attribution::{DOMINANT_SHARE, Found, Suspect, Verdict, credited_bytes, lasted, size_and_place};
+use crate::attribution::{DOMINANT_SHARE, Found, Suspect, Verdict, credited_bytes, lasted};
 use crate::evidence::{Held, HolderTree, OPTIMIZER, Observed, PARAMETER};
 use crate::libraries;
 
@@ -20,7 +22,8 @@ features = np.load(path)  # float64, although the model takes float32
 ## How memwhy decides
 
 At the last walk, a variable has that much, with the native memory behind its objects; or a native library has, and no object
-holds it. Weights and an optimizer's state are left to the ledger, which names them. With a problem on the same device, there is no note.
+holds it; or on a GPU the pool of JAX, TensorFlow, CuPy or ONNX Runtime has. Weights and an optimizer's state are
+left to the ledger, which names them. With a problem on the same device, there is no note.
 
 ## What to change
 
@@ -31,8 +34,14 @@ holds it. Weights and an optimizer's state are left to the ledger, which names t
 ",
 };
 
-pub(super) static RULE: Rule =
-    Rule { cause: &CAUSE, detectors: &[Detector::Process(holders), Detector::Process(libraries)] };
+pub(super) static RULE: Rule = Rule {
+    cause: &CAUSE,
+    detectors: &[
+        Detector::Process(holders),
+        Detector::Process(unheld::in_ram),
+        Detector::Process(unheld::in_gpu_pools),
+    ],
+};
 
 /// Each dtype, with a narrower one and what that asks of the values.
 const NARROWER: [(&str, &str, &str); 3] = [
@@ -100,7 +109,7 @@ fn in_walk(observed: &Observed, verdict: &Verdict, look: &Look) -> Vec<Found> {
             Some(advice) => (advice.why, advice.fix),
             None => (
                 "It was not seen to keep growing.".to_owned(),
-                format!("No change is needed while it fits. {}", smaller(suspect.named, &chain)),
+                format!("No change is needed while it fits. {}", smaller(observed, &suspect)),
             ),
         };
         add_keeper(observed, &suspect, &mut finding);
@@ -119,23 +128,32 @@ fn data_on_gpu(look: &Look, device: Device) -> Option<u64> {
     Some(tensors.into_iter().fold(gpu.bytes_in(Region::Foreign, None), u64::saturating_add))
 }
 
-fn smaller(held: Held, chain: &[Held]) -> String {
-    let data = chain
-        .iter()
-        .find(|it| matches!(it.kind(), HolderKind::Tensor | HolderKind::Array) && 2 * it.bytes() > held.bytes());
-    let dtype =
-        data.and_then(|it| NARROWER.iter().find(|(wide, ..)| it.holder.description.contains(&format!(" {wide}["))));
+/// In all the tensors and arrays at or below a holder.
+fn bytes_of_dtype(held: Held, dtype: &str) -> u64 {
+    match held.kind() {
+        HolderKind::Tensor | HolderKind::Array if held.holder.description.contains(&format!(" {dtype}[")) => {
+            held.holding.buffers
+        }
+        HolderKind::Tensor | HolderKind::Array => 0,
+        _ => held.children().map(|child| bytes_of_dtype(child, dtype)).sum(),
+    }
+}
+
+fn smaller(observed: &Observed, suspect: &Suspect) -> String {
+    let (held, chain) = (suspect.named, suspect.named.chain());
+    let dtype = NARROWER.iter().map(|it| (bytes_of_dtype(held, it.0), it)).find(|&(size, _)| 2 * size > held.bytes());
+    let is_native = |site: u32| observed.site(site).is_some_and(|site| site.kind() == SiteKind::Native);
+    let native: u64 = suspect.sites().filter(|it| is_native(it.site)).map(|it| it.bytes).sum();
     let rest = if held.device() == Device::HOST {
         "put it in a file and map that"
     } else {
         "keep it in RAM and move a batch at a time"
     };
     let mut ways = Vec::new();
-    if let Some((data, (wide, narrow, condition))) = data.zip(dtype) {
-        ways.push(format!(
-            "Stored as {narrow} rather than {wide}, it needs {} less, if {condition}.",
-            bytes(data.holding.buffers / 2)
-        ));
+    if let Some((size, (wide, narrow, condition))) = dtype {
+        ways.push(format!("Stored as {narrow} rather than {wide}, it needs {} less, if {condition}.", bytes(size / 2)));
+    } else if 2 * native > suspect.largest() {
+        return "A native library has it behind these objects. To need less, keep fewer of them, or have it make smaller ones.".to_owned();
     } else if 2 * held.holding.buffers < held.bytes() {
         ways.push(
             "It is mostly Python objects; the same values in one NumPy array or Arrow table take a fraction of that."
@@ -151,39 +169,4 @@ fn smaller(held: Held, chain: &[Held]) -> String {
     let opening = if ways.is_empty() { "To need less," } else { "You can also" };
     ways.push(format!("{opening} keep only the part that is used, or {rest}."));
     ways.join(" ")
-}
-
-fn libraries(observed: &Observed, verdict: &Verdict) -> Vec<Found> {
-    let Some(look) = last_walk(observed).filter(|_| !observed.was_refused_on(Device::HOST)) else { return Vec::new() };
-    let tree = HolderTree::new(look);
-    // Objects may hold a library's memory without its blocks being tracked one by one.
-    let in_objects =
-        tree.roots(Device::HOST).map(|root| root.bytes().saturating_sub(root.holding.buffers)).sum::<u64>();
-    let attached = in_objects.saturating_sub(look.resident_in(Region::PythonObjects));
-    let rows = look.census.iter().flat_map(|census| &census.parts).filter(|part| part.region() == Region::NativeHeap);
-    let explain = |row: &memwhy_record::Resident| {
-        let is_its = |site: &&memwhy_record::Site| site.kind() == SiteKind::Native && site.library == row.label;
-        let sites: Vec<_> = observed.process.sites.values().filter(is_its).collect();
-        let unheld = row.bytes.saturating_sub(attached);
-        let is_other = sites.is_empty()
-            || row.label.is_empty()
-            || sites.iter().any(|site| verdict.is_about(site.id) || site.is_gpu_runtimes());
-        if is_other || !observed.is_waste(unheld, observed.total_on(Device::HOST, look)) {
-            return None;
-        }
-        let mut finding = observed.finding(&CAUSE, Severity::Note, Device::HOST, unheld);
-        finding.summary = format!("{} is in {}", size_and_place(&finding), row.label);
-        finding.library = Some(row.label.clone());
-        finding.allocated_at =
-            observed.main_place(observed.sites_at(look.time).filter(|it| sites.iter().any(|site| site.id == it.site)));
-        (finding.why, finding.fix) = libraries::for_native_library(&row.label).map_or_else(
-            || (
-                "The library allocated it for itself, and no Python object was found to own it.".to_owned(),
-                "No change is needed while it fits. To need less, close what the library has made once it is done with, or bound its cache.".to_owned(),
-            ),
-            |advice| (advice.why, advice.fix),
-        );
-        Some(finding.into())
-    };
-    rows.filter_map(explain).collect()
 }
