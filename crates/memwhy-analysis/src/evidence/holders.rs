@@ -131,9 +131,19 @@ impl<'a> Held<'a> {
         self.ancestry().any(|held| held.is_item() || held.via() == StepKind::SavedTensor)
     }
 
+    /// Whether it is what a comprehension runs over, which CPython passes as the local `.0`.
+    pub fn is_comprehensions_input(self) -> bool {
+        self.ancestry().any(|held| held.has_name() && held.name() == ".0")
+    }
+
     /// Whether its path leads through a value on a frame's evaluation stack.
     pub fn is_temporary(self) -> bool {
         self.ancestry().any(|held| held.via() == StepKind::Temporary)
+    }
+
+    /// Whether `Pool.map` is gathering it. That ends with the call, although the path to it is the pool's.
+    pub fn is_in_map_result(self) -> bool {
+        self.ancestry().any(|held| held.derives_from("multiprocessing.pool.MapResult"))
     }
 
     /// The container that a holder such as `history[*]` is in, or else the holder.

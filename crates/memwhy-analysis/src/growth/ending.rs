@@ -57,7 +57,9 @@ impl Case<'_> {
         });
         let is_before_exit = self.observed.walks().any(|look| self.observed.moment(look.time) >= fall)
             || !self.observed.run.outcome.finished;
-        let is_global = root.via() == StepKind::Module && !self.subject.is_in_library_call(self.observed);
+        let is_global = root.via() == StepKind::Module
+            && !self.subject.is_in_library_call(self.observed)
+            && !held.is_in_map_result();
         is_global && is_before_exit || function_went_on || self.uses().any(|uses| uses.is_let_go_later())
     }
 

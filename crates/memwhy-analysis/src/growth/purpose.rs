@@ -23,7 +23,11 @@ impl Case<'_> {
                 (Keeping::Collected, None, Reason::Unread)
             }
             None if used_at.is_some() => (Keeping::Collected, None, Reason::Used(used_at.map(|line| line.short()))),
-            None if let Some(line) = self.use_without_feeder().or_else(|| self.call_that_returns_it()) => {
+            None if let Some(line) = self
+                .use_without_feeder()
+                .or_else(|| self.call_that_returns_it())
+                .or_else(|| self.use_of_threads_result()) =>
+            {
                 (Keeping::Collected, None, Reason::Used(Some(line.short())))
             }
             None if self.is_value_being_built() => (Keeping::Collected, None, Reason::Used(None)),
@@ -42,7 +46,7 @@ impl Case<'_> {
         mentions.iter().find(|it| it.usage() == Usage::Whole && it.line.number > end).map(|it| it.line)
     }
 
-    /// The list that a comprehension, or `list()`, is making.
+    /// The list that a comprehension, `list()` or `Pool.map` is making, or has made and passed on.
     fn is_value_being_built(&self) -> bool {
         let Some(held) = self.subject.held else { return false };
         let is_for_comprehension =
@@ -58,6 +62,8 @@ impl Case<'_> {
         let mut before_it_had_a_name =
             self.observed.walks().zip(&self.subject.sightings).take_while(|(_, seen)| seen.1 == 0);
         held.container().via() == StepKind::Temporary
+            || held.is_in_map_result()
+            || held.is_comprehensions_input()
             || is_for_comprehension && !held.root().is_namespace() && held.derives_from("list")
             || before_it_had_a_name.any(|(look, _)| look.holders.iter().any(is_unfinished))
     }

@@ -39,7 +39,8 @@ const WAITING_IN_POOLS: [&str; 6] =
 
 /// The outermost unbounded queue or pool among holders that lead one to the next.
 pub fn unbounded<'a>(chain: &[Held<'a>]) -> Option<(Held<'a>, &'static Kind)> {
-    let has_waiting = chain.iter().any(|held| WAITING_IN_POOLS.iter().any(|name| held.is_attribute(name)));
+    let has_waiting = chain.iter().any(|held| WAITING_IN_POOLS.iter().any(|name| held.is_attribute(name)))
+        && !chain.iter().any(|held| held.is_in_map_result());
     chain.iter().find_map(|&held| {
         let kind = KINDS.iter().find(|kind| held.derives_from(kind.class))?;
         let bound = kind.bound.and_then(|name| held.count(name)).unwrap_or(0);
