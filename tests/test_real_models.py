@@ -9,6 +9,7 @@ FAULTS = {
     "cudnn_plans": ("native-cache", "host", "TORCH_CUDNN_V8_API_LRU_CACHE_LIMIT"),
     "jax_takes_card": ("foreign-gpu-memory", "cuda:0", "XLA_PYTHON_CLIENT_PREALLOCATE=false"),
     "oom_vit_batch": ("peak", "cuda:0", "a batch of 64"),
+    "oom_with_pinned_batches": ("peak", "cuda:0", "a batch of 64"),
     "peft_adapters": ("growing-holder", "cuda:0", "delete_adapter"),
     "sdpa_math_fallback": ("peak", "cuda:0", "repeat_interleave"),
     "stream_per_request": ("cuda-streams", "cuda:0", "torch.cuda.Stream()"),

@@ -51,6 +51,12 @@ impl Held<'_> {
 }
 
 impl Observed<'_> {
+    pub fn is_pinned_by_loader(&self, site: u32) -> bool {
+        self.site(site).is_some_and(|site| {
+            site.frames.iter().any(|it| it.file.ends_with("/torch/utils/data/_utils/pin_memory.py"))
+        })
+    }
+
     /// The files in `/dev/shm` that it had open when they were last counted, and its limit, if they took most of that.
     pub fn shared_files_near_limit(&self) -> Option<(u64, u64)> {
         let mut readings =

@@ -4,7 +4,7 @@ use memwhy_report::{Cause, Severity};
 
 use super::{Detector, Rule};
 use crate::attribution::{Found, Verdict};
-use crate::evidence::Observed;
+use crate::evidence::{Observed, majority};
 
 pub static CAUSE: Cause = Cause {
     name: "pinned-cache",
@@ -17,7 +17,7 @@ leave a block of each size behind. The pages cannot be swapped out, and `torch.c
 
 It sees the driver's page-locked allocations, and counts those that no tensor is using at the last heap walk. If the model was
 still being run, they may be in use at every step, and the finding is only a note. What blocks in use have beyond their tensors
-is a finding of its own.
+is a finding of its own: a note if they are a DataLoader's batches, and else a problem.
 
 ## What to change
 
@@ -64,12 +64,23 @@ fn rounded_up(observed: &Observed, _: &Verdict) -> Vec<Found> {
     if !observed.is_waste(rounding, observed.total_on(Device::HOST, look)) {
         return Vec::new();
     }
-    let mut finding = observed.finding(&CAUSE, Severity::Problem, Device::HOST, rounding);
+    let by_loader = look.pinned_rounding.iter().map(|it| (observed.is_pinned_by_loader(it.site), it.bytes));
+    let (severity, fix) = match majority(by_loader) {
+        Some(true) => (
+            Severity::Note,
+            "These are a DataLoader's batches, so no change is needed while they fit. To need less, lower `prefetch_factor` or \
+             `num_workers`, or turn `pin_memory` off.",
+        ),
+        _ => (
+            Severity::Problem,
+            "Instead of `pin_memory()`, pin each tensor in place with `torch.cuda.cudart().cudaHostRegister(tensor.data_ptr(), \
+             tensor.nbytes, 0)`, and call `cudaHostUnregister` on it before it is freed.",
+        ),
+    };
+    let mut finding = observed.finding(&CAUSE, severity, Device::HOST, rounding);
     finding.summary = format!("{} of RAM is wasted on rounding up pinned (page-locked) tensors", bytes(rounding));
     finding.allocated_at = observed.main_place(look.pinned_rounding.iter().cloned());
     finding.why = "PyTorch gives each pinned tensor a block of the next power of two, all of it resident.".to_owned();
-    finding.fix = "Instead of `pin_memory()`, pin each tensor in place with `torch.cuda.cudart().cudaHostRegister(tensor.data_ptr(), \
-        tensor.nbytes, 0)`, and call `cudaHostUnregister` on it before it is freed."
-        .to_owned();
+    finding.fix = fix.to_owned();
     vec![finding.into()]
 }
