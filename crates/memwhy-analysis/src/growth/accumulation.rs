@@ -1,6 +1,6 @@
 //! The first question: is a rise many things piling up, or one piece of work getting larger?
 
-use memwhy_record::{HolderKind, Phase, SiteKind, StepKind};
+use memwhy_record::{HolderKind, Phase, SiteBytes, SiteKind, StepKind};
 
 use super::Reason;
 use super::case::Case;
@@ -83,9 +83,11 @@ impl Case<'_> {
             .is_some_and(|outermost| outermost.line.function().is_some_and(|function| function.is_constructor()));
         // A model that goes on gaining weights while it runs is a leak, but only call paths can show that. Its gradients
         // are no such gain.
-        let phases = self.subject.sites().filter(|site| site.bytes >= share(LINKING_SHARE, self.subject.bytes));
+        let is_gradients =
+            |it: &&SiteBytes| self.observed.site(it.site).is_some_and(|site| site.phase() == Phase::Backward);
+        let gradients: u64 = self.subject.sites().filter(is_gradients).map(|it| it.bytes).sum();
         let has_gradients =
-            phases.filter_map(|it| self.observed.site(it.site)).any(|site| site.phase() == Phase::Backward);
+            gradients >= share(LINKING_SHARE, self.subject.bytes) || is_most(gradients, self.rise.bytes());
         let is_unproven = matches!(self.trend.shape, Shape::Settled(..)) || self.feeder.is_none() || has_gradients;
         let is_librarys_value = held.container().via() == StepKind::Temporary
             && self.subject.is_in_library_call(self.observed)

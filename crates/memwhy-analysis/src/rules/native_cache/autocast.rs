@@ -31,7 +31,11 @@ fn find(observed: &Observed, verdict: &Verdict) -> Option<Found> {
     if in_casts == 0 || in_weights < in_casts {
         return None;
     }
-    casts.iter_mut().for_each(|part| part.decision.scale(1.0 + in_weights as f64 / in_casts as f64));
+    // The walk may have come as the block ended, with the cache half emptied.
+    let levels = observed.levels(&casts.iter().map(|part| part.unheld.site).collect());
+    let fullest = levels.iter().map(|level| level.lowest).max()? as f64;
+    let to_fullest = (fullest / casts.iter().map(|part| part.decision.largest as f64).sum::<f64>()).max(1.0);
+    casts.iter_mut().for_each(|part| part.decision.scale(to_fullest * (1.0 + in_weights as f64 / in_casts as f64)));
     let decisions: Vec<&Decision> = casts.iter().map(|part| &part.decision).collect();
     let bytes = decisions.iter().map(|decision| decision.largest).sum();
     let mut finding = observed.finding(&CAUSE, growth::severity(observed, device, &decisions).0?, device, bytes);
