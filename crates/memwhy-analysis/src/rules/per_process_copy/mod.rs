@@ -21,6 +21,7 @@ Python 3.14, and the rule once CUDA is in use. A server's workers that each load
 It reads no data. Processes that lived together each have a holder of the same name, shape and size, which they unpickled as they
 started, or loaded from a checkpoint or as a server's workers, and never trained. Ranks that each load a different shard of one size
 would look the same. A dataset's cache counts once the workers together have more items than its `__len__`, where that reads an attribute.
+Weights that are loaded only to be moved to a GPU are a note, unless the job was killed for memory.
 
 ## What to change
 
@@ -151,7 +152,8 @@ fn explain(run: &Run, group: &[Copy]) -> Option<Finding> {
         return None;
     }
     let total = run.tree_total().map_or(0, |tree| tree.proportional_bytes);
-    let is_problem = first.process.is_waste(spare, total) || run.outcome.killed_for_memory;
+    let is_passing = source == Source::Loaded && has_gone_to_gpu(first);
+    let is_problem = first.process.is_waste(spare, total) && !is_passing || run.outcome.killed_for_memory;
     let mut finding =
         first.process.finding(&CAUSE, if is_problem { Severity::Problem } else { Severity::Note }, Device::HOST, spare);
     finding.summary = format!(
@@ -181,6 +183,9 @@ fn explain(run: &Run, group: &[Copy]) -> Option<Finding> {
     let paths = group.iter().flat_map(|copy| copy.process.process.sites.values()).flat_map(|site| &site.frames);
     let preloading = libraries::for_server_workers(paths).filter(|_| source != Source::Unpickled);
     (finding.why, finding.fix) = (why.to_owned(), preloading.unwrap_or(fix).to_owned());
+    if !is_problem && is_passing {
+        finding.fix.insert_str(0, "No change is needed while they fit on their way to the GPU. ");
+    }
     let imports = imported_by(first.process) * (count - 1);
     if preloading.is_some() && 10 * imports >= spare {
         finding.prove(
@@ -189,6 +194,12 @@ fn explain(run: &Run, group: &[Copy]) -> Option<Finding> {
         );
     }
     Some(finding)
+}
+
+/// Weights that pass through RAM add to its peak, and no more.
+fn has_gone_to_gpu(copy: &Copy) -> bool {
+    let mut levels = copy.process.process.ticks.iter().flat_map(|tick| &tick.devices);
+    levels.any(|level| level.of != Device::HOST.0 && 2 * level.highest >= copy.bytes)
 }
 
 /// What the process took, beyond what it inherited, before its own work began.
