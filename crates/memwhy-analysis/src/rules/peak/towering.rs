@@ -25,7 +25,12 @@ fn explain(observed: &Observed, verdict: &Verdict, device: Device) -> Option<Fou
         _ => tick.devices.iter().find(|level| level.of == device.0)?.highest,
     };
     let reported: u64 = sites.iter().filter(|site| verdict.is_about(site.site)).map(|site| site.bytes).sum();
-    if !observed.is_waste(excess, peak) || 4 * reported > excess {
+    let advice =
+        libraries::for_call(sites.iter().filter_map(|site| observed.site(site.site)).flat_map(|site| &site.frames));
+    // A note on what the call collects does not name the library's setting.
+    let mut others = verdict.findings.iter().filter(|it| it.device == device && it.holder.is_some());
+    let adds_advice = advice.is_some() && others.all(|it| it.severity == Severity::Note);
+    if !observed.is_waste(excess, peak) || 4 * reported > excess && !adds_advice {
         return None;
     }
     let place = Place::from(&frames[0]);
@@ -41,8 +46,7 @@ fn explain(observed: &Observed, verdict: &Verdict, device: Device) -> Option<Fou
         finding
             .prove("includes", format!("{} that malloc and native libraries' pools took meanwhile", bytes(in_pools)));
     }
-    let allocating = sites.iter().filter_map(|site| observed.site(site.site)).flat_map(|site| &site.frames);
-    (finding.why, finding.fix) = match libraries::for_call(allocating) {
+    (finding.why, finding.fix) = match advice {
         Some(advice) => (advice.why, advice.fix),
         None if is_model => (
             "This pass through the model needs far more than the training steps do.".to_owned(),
