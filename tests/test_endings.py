@@ -69,6 +69,29 @@ def test_a_sudden_exit_waits_for_the_look_under_way(work):
     assert "latest" in work.memwhy("why", "run.memwhy").stdout
 
 
+@pytest.mark.parametrize("launch", ["serve()", "threading.Thread(target=serve).start()"])
+def test_what_an_exit_handler_drops_is_no_garbage_of_the_programs(work, launch):
+    source = f"""
+        import atexit, gc, threading, time
+        class Figure:
+            def __init__(self):
+                self.pixels, self.figure = b"1" * (4 << 20), self
+        figures = []
+        @atexit.register
+        def close_all():
+            figures.clear()
+            time.sleep(1.5)
+        def serve():
+            for _ in range(40):
+                figures.append(Figure())
+                time.sleep(0.03)
+        gc.disable()
+        {launch}
+    """
+    (finding,) = problems(work.diagnose(source, "--walk-every", 0.2))
+    assert (finding["cause"], finding["holder"]) == ("growing-holder", "figures[*]")
+
+
 @pytest.mark.parametrize("send", [os.kill, os.killpg])
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_to_memwhy_or_its_group_ends_the_program(work, send, number):

@@ -16,6 +16,7 @@ mod outcome;
 mod pause;
 pub mod peak;
 pub mod questions;
+mod shutdown;
 mod waiters;
 
 use std::path::PathBuf;
@@ -73,6 +74,8 @@ pub enum Failure {
     GaveUp(GaveUp),
     Unreadable(std::io::Error),
     InterpreterIsGone,
+    /// Exit handlers drop what libraries hold, which would pass for the program's garbage. The look at exit comes next.
+    ProgramIsOver,
 }
 
 /// `on_begin` is told the headroom as the pause begins.
@@ -81,11 +84,17 @@ pub fn look(request: &Request, mut on_begin: impl FnMut(u64)) -> Result<Outcome,
         request.gil.use_loader(cuda::prepare);
     }
     let own_bytes_before = own_heap::mapped_bytes();
+    // A child has its parent's flag, which is raised while the parent's other threads still run and fork.
+    let yields_to_exit = matches!(request.reason, LookReason::Growth | LookReason::Routine) && request.inherited == 0;
     let attempt = || {
         let mut take_copy = |py: Python| {
+            if yields_to_exit && shutdown::is_in_exit_handlers(py) {
+                return Err(Failure::ProgramIsOver);
+            }
             let began = Instant::now();
             on_begin(guard::begin(request.max_pause));
-            Copied::take(py, request.clock.now(), request.reason, request.detail).map(|copy| (copy, began))
+            let copy = Copied::take(py, request.clock.now(), request.reason, request.detail);
+            Ok((copy.map_err(Failure::Unreadable)?, began))
         };
         let work = |copy| outcome::work_on(copy, request.reason, request.inherited);
         if request.reason == LookReason::LowHeadroom {
@@ -97,8 +106,7 @@ pub fn look(request: &Request, mut on_begin: impl FnMut(u64)) -> Result<Outcome,
     };
     let result = guard::within_budget(&request.turn_file, request.may_wait, attempt);
     let own_bytes_most = own_heap::take_most_mapped();
-    let (mut outcome, pause) =
-        result.map_err(Failure::GaveUp)?.ok_or(Failure::InterpreterIsGone)?.map_err(Failure::Unreadable)?;
+    let (mut outcome, pause) = result.map_err(Failure::GaveUp)?.ok_or(Failure::InterpreterIsGone)??;
     if outcome.look.unheld.iter().any(|unheld| !unheld.native_stack.is_empty()) {
         request.gil.use_loader(|| outcome.name_native_functions());
     }

@@ -86,6 +86,10 @@ impl Observer {
                 why: format!("/proc/self cannot be read ({error})"),
             }),
             Err(Failure::InterpreterIsGone) => {}
+            Err(Failure::ProgramIsOver) => {
+                self.schedule.gave_up(began, began);
+                return false;
+            }
         }
         let now = self.settings.clock.now();
         match gave_up {
