@@ -78,6 +78,20 @@ def test_the_variable_saves_memory(work, advice):
     assert after < before * 2 / 3
 
 
+@pytest.mark.parametrize(("length", "count", "is_advised"), [(8, 6_000_000, True), (100_000, 3200, False)])
+def test_an_array_is_advised_only_for_objects_that_are_mostly_overhead(work, length, count, is_advised):
+    source = f"""
+        import time
+        text = ("x" * {length} + " ") * {count}
+        words = text.split()
+        del text
+        time.sleep(1)
+    """
+    findings = work.diagnose(source)["findings"]
+    (fix,) = (each["fix"] for each in findings if each["cause"] == "large-holder")
+    assert ("NumPy array" in fix) == is_advised
+
+
 def snippets():
     """The calls and settings in the text of findings."""
     for path in ANALYSIS.rglob("*.rs"):

@@ -1,4 +1,4 @@
-"""Holder paths on every supported Python, with programs that need nothing installed."""
+"""Holder paths, mostly on every supported Python, with programs that need nothing installed."""
 
 import sys
 import textwrap
@@ -294,3 +294,14 @@ def test_each_kind_of_byte_buffer_has_its_line(work, python):
     found = problems(work.diagnose(source, "--python", python))
     lines = {each["holder"]: each["allocated_at"]["line"] for each in found}
     assert lines == {"plain[*]": 4, "typed[*]": 5, "streams[*]": 6}
+
+
+@pytest.mark.slow
+def test_the_search_for_arrows_buffers_does_not_stray_from_a_frames_index(work):
+    source = """
+        import numpy as np, pandas as pd
+        frames = [pd.DataFrame({name: np.ones(100_000) for name in "abcd"}) for _ in range(40)]
+    """
+    work.diagnose(source)
+    # Straying takes a hundred times the pause, and the rest of a walk about twice it.
+    assert work.of_looks("duration")[-1] < 25 * work.of_looks("pause")[-1]

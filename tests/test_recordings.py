@@ -18,7 +18,8 @@ PROMISES = [
     *["cache_per_worker", "executor_calls_wait", "pool_results_wait", "process_queue_backlog"],
     *["compiled_bert_lengths", "compiled_variants", "cuda_fft_plans", "datasets_map_writer"],
     *["datasets_map_images", "shadow_ranking_gateway", "slow_consumer"],
-    *["cuda_fft_correlation", "cuda_idle_pool"],
+    *["cuda_fft_correlation", "cuda_idle_pool", "parquet_scan", "parquet_dataset_scan"],
+    *["parquet_frames_kept", "polars_frames_kept", "long_native_call"],
 ]
 
 
@@ -87,6 +88,13 @@ def test_the_fix_gives_back_what_the_finding_promises(work, name):
         for file in files
     )
     assert finding["bytes"] == pytest.approx(before - after, rel=0.25)
+
+
+def test_the_first_lines_of_a_job_with_workers_give_their_total(work):
+    file = twins("model_per_server_worker")[1]
+    total = work.report(file)["trees"][0]["proportional_bytes"]
+    opening = " ".join(work.memwhy("report", file).stdout.split("\n\n")[0].split())
+    assert mib_in(opening.split("which had")[1]) == round(total / MIB)
 
 
 def saved_at_the_end(faulty, cured):

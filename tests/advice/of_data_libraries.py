@@ -33,7 +33,7 @@ with tempfile.TemporaryDirectory() as folder:
 
     @saves(in_arrow)
     def a_part_at_a_time(cured):
-        return next(ParquetFile(path).iter_batches()) if cured else ParquetFile(path).read()
+        return next(ParquetFile(path, pre_buffer=False).iter_batches()) if cured else ParquetFile(path).read()
 
     path = f"{folder}/dataset"
 
@@ -43,6 +43,16 @@ with tempfile.TemporaryDirectory() as folder:
         if cured:
             dataset.save_to_disk(path)
         return load_from_disk(path) if cured else dataset
+
+
+@saves(reached)
+def a_smaller_shuffle_buffer(cured):
+    def examples():
+        return ({"audio": np.random.default_rng().bytes(10_000)} for _ in range(2000))
+
+    stream = iter(datasets.IterableDataset.from_generator(examples).shuffle(buffer_size=100 if cured else 1000))
+    next(stream)
+    return stream
 
 
 @saves(resident)

@@ -14,6 +14,8 @@ pub struct Wanted {
     /// The user's files, each with its checksum where that is known, and the lines of it that were seen running.
     files: BTreeMap<String, (Option<u32>, BTreeSet<u32>)>,
     names: BTreeSet<String>,
+    /// Where loops were running while a library had mappings that no holder was found for. What they add to may be that holder.
+    beside_mappings: BTreeSet<(String, u32)>,
     texts: BTreeMap<String, String>,
 }
 
@@ -50,6 +52,11 @@ impl Wanted {
             look.holders.iter().filter(|holder| holder.holdings.iter().any(|it| it.bytes >= LEAST_HOLDER_BYTES));
         let steps = large.flat_map(|holder| &holder.steps).filter(|step| step.kind() != StepKind::Key);
         self.names.extend(steps.filter(|step| !step.name.is_empty()).map(|step| step.name.clone()));
+        let in_loops: Vec<Frame> = look.loops.iter().filter_map(|running| running.frame.clone()).collect();
+        self.note_frames(&in_loops);
+        if look.unheld.iter().any(|unheld| unheld.mapped) {
+            self.beside_mappings.extend(in_loops.into_iter().map(|frame| (frame.file, frame.line)));
+        }
     }
 
     /// Reads the files that are known so far, so that they may be edited while the program runs.
@@ -84,10 +91,12 @@ impl Wanted {
         for outline in &mut outlines {
             let calls = self.calls_in_running_code(outline);
             let lines = &self.lines_that_matter(outline, &functions) | &calls;
+            let filled = self.filled_beside_mappings(outline);
             outline.functions.retain(|function| has_any(&lines, function.lines));
             outline.loops.retain(|each| has_any(&lines, each.lines));
             outline.mentions.retain(|it| {
                 self.is_wanted(it, &functions)
+                    || filled.contains(&it.name)
                     || it.is_comprehension && has_any(&lines, it.lines)
                     || it.usage() == Usage::Call && calls.contains(&it.lines.first)
             });
@@ -98,6 +107,13 @@ impl Wanted {
 
     fn is_wanted(&self, mention: &memwhy_record::Mention, functions: &BTreeSet<String>) -> bool {
         self.names.contains(&mention.name) || functions.contains(&mention.name) || mention.usage() == Usage::Length
+    }
+
+    fn filled_beside_mappings(&self, outline: &Outline) -> BTreeSet<String> {
+        let seen = self.beside_mappings.iter().filter(|(file, _)| *file == outline.file).map(|it| it.1).collect();
+        let is_in_loop = |line| outline.loops.iter().any(|it| has_any(&seen, it.lines) && it.lines.contains(line));
+        let stores = outline.mentions.iter().filter(|it| matches!(it.usage(), Usage::Store | Usage::StoreByKey));
+        stores.filter(|it| is_in_loop(it.lines.first)).map(|it| it.name.clone()).collect()
     }
 
     /// Their lines. One of these may be the call that makes a library keep something, such as `register_forward_hook`.

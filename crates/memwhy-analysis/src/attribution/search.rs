@@ -6,7 +6,7 @@ use memwhy_record::{Device, HolderKind, LookReason};
 use memwhy_report::Cause;
 
 use super::credit;
-use super::naming::DOMINANT_SHARE;
+use super::naming::{DOMINANT_SHARE, TYPICAL_SHARE};
 use super::suspects::{Part, Suspect};
 use crate::evidence::{Held, HolderTree, MODULE, Observed, PARAMETER};
 use crate::growth::{self, Subject, Trend};
@@ -126,7 +126,7 @@ impl<'a> Search<'a> {
         let children: Vec<Held> =
             held.children().filter(|&child| self.is_large(child) && !child.is_internal()).collect();
         let below: u64 = children.iter().map(|&child| self.total(child)).sum();
-        if is_cycle || own > 0 && (self.gains_members(held) || 2 * below < own) {
+        if is_cycle || own > 0 && (self.gains_members(held) || 2 * below < own || self.is_rebuilt(held, &children)) {
             return vec![self.single(held)];
         }
         let mut faults: Vec<Suspect> = Vec::new();
@@ -150,6 +150,14 @@ impl<'a> Search<'a> {
             }
         }
         faults
+    }
+
+    /// Whether the user's code replaces an object with a larger one, as `x = concat([x, more])` does. Its private parts
+    /// then grow, and are not what keeps the memory.
+    fn is_rebuilt(&self, held: Held, children: &[Held]) -> bool {
+        children.iter().all(|child| child.name().starts_with('_'))
+            && held.mentions(self.observed.run.recording).iter().any(|it| it.stores())
+            && !held.descent(TYPICAL_SHARE, Held::bytes).any(|it| self.gains_members(it))
     }
 
     /// Whether there are more and more of these objects, rather than the same ones getting heavier.

@@ -5,12 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use memwhy_record::{Device, Frame, Phase, Site, SiteBytes, SiteKind, Tick};
 
 use super::naming::DOMINANT_SHARE;
-use crate::evidence::{Counter, Level, Line, Observed, peaks};
+use crate::evidence::{Counter, Held, HolderTree, Level, Line, Observed, peaks};
 
 /// A line in a loop that has more blocks alive than this is collecting them.
 const MOST_TEMPORARIES: u32 = 64;
 /// Within one part in this many of its height, a line is at its tower's foot or top.
 const MARGIN: u64 = 16;
+/// What goes within this many ticks of a line's last allocation was its temporary.
+const SETTLING_TICKS: usize = 3;
 
 pub struct Tower<'a> {
     /// The user's line, and then its callers.
@@ -41,8 +43,7 @@ pub fn tower<'a>(observed: &Observed<'a>, device: Device) -> Option<Tower<'a>> {
         let paths: BTreeSet<u32> = own.iter().filter_map(|site| site.path).collect();
         let work = || paths.iter().filter_map(|path| observed.work().get(path));
         let (levels, allocated) = (observed.levels(&ids), Counter::sum(work().map(|it| &it.allocated)));
-        // What is still there just after its last allocation is its result.
-        let kept = levels.iter().skip(allocated.last_active()? + 1).take(3).map(|level| level.lowest).min()?;
+        let kept = result_of(observed, device, &ids, &levels, allocated.last_active()? + 1)?;
         let others = |(tick, level): (&Tick, &crate::evidence::Level)| {
             let Level { lowest, highest } = range(tick);
             highest.saturating_sub(level.highest).max(lowest.saturating_sub(level.lowest)) + level.highest.min(kept)
@@ -68,7 +69,7 @@ pub fn tower<'a>(observed: &Observed<'a>, device: Device) -> Option<Tower<'a>> {
         // Pools add to a tower of blocks, and do not make one.
         let in_pools = pooled(ticks, &levels, kept).filter(|_| device == Device::HOST).unwrap_or(0);
         let in_pools = in_pools.min(in_blocks).min(most - in_blocks);
-        (!is_level && !collects(observed, device, frames.first()?, &ids)).then_some(Tower {
+        (!is_level && !collects(observed, device, frames.first()?, &ids, in_blocks)).then_some(Tower {
             frames,
             bytes: in_blocks + in_pools,
             in_pools,
@@ -97,6 +98,21 @@ pub fn tower<'a>(observed: &Observed<'a>, device: Device) -> Option<Tower<'a>> {
         .max_by_key(|it| it.frames.len())
 }
 
+/// What a line leaves behind. `next` is the tick after its last allocation, after which native code may compute for long:
+/// unless a variable has the blocks, the line is known to be over only once another one allocates.
+fn result_of(observed: &Observed, device: Device, sites: &BTreeSet<u32>, line: &[Level], next: usize) -> Option<u64> {
+    let lowest_in = |ticks: usize| line.iter().skip(next).take(ticks).map(|level| level.lowest).min();
+    let (soon, work) = (lowest_in(SETTLING_TICKS)?, observed.all_work());
+    let at_next_line = work.reached(work.before(next) + 1).and_then(|tick| lowest_in(tick + 1 - next));
+    let is_variable = |owner: Held| {
+        2 * owner.sites().filter(|it| sites.contains(&it.site)).map(|it| it.bytes).sum::<u64>() > soon
+            && !owner.is_temporary()
+            && observed.package_running(owner).is_none()
+    };
+    let is_named = || observed.walks().any(|look| HolderTree::new(look).owners(device).any(is_variable));
+    Some(at_next_line.filter(|&later| later < soon && !is_named()).unwrap_or(soon))
+}
+
 /// Pages that are never written cost nothing, so the process must really have grown since this tick.
 fn touched(observed: &Observed, device: Device, since: usize) -> u64 {
     let highest = observed.process.samples.iter().map(|(_, sample)| sample.peak_resident).max().unwrap_or(0);
@@ -119,9 +135,10 @@ fn pooled(ticks: &[Tick], line: &[Level], kept: u64) -> Option<u64> {
 }
 
 /// Whether the blocks are from many runs of the line, and so kept by something.
-fn collects(observed: &Observed, device: Device, frame: &Frame, sites: &BTreeSet<u32>) -> bool {
+fn collects(observed: &Observed, device: Device, frame: &Frame, sites: &BTreeSet<u32>, bytes: u64) -> bool {
     let is_in_loop = Line::of(observed.run.recording, frame).is_none_or(|line| line.loops().next().is_some());
     let shares = peaks::highest_by(observed, device, f64::INFINITY).into_iter().flat_map(|peak| &peak.shares);
-    let own = shares.filter(|share| sites.contains(&share.site));
+    // A peak counts only tensors and arrays, and a small one says nothing of the line's Python objects.
+    let own = shares.filter(|share| sites.contains(&share.site) && share.bytes >= bytes / MARGIN);
     is_in_loop && own.max_by_key(|share| share.bytes).is_none_or(|share| share.blocks > MOST_TEMPORARIES)
 }

@@ -42,10 +42,14 @@ pub fn judge_unheld(observed: &Observed, verdict: &Verdict, is_wasteful: bool) -
         })
     };
     largest.retain(|_, (look, unheld)| !found_a_holder(look, unheld));
+    let pools = observed.libraries_with_pools();
     let judge = |(site, (look, unheld)): (u32, (_, &Unheld))| {
         let site = observed.site(site).filter(|site| !verdict.is_about(site.id))?;
         let subject = Subject::of_unheld(observed, look, unheld, Device(site.device));
-        let decision = growth::decide(observed, &subject, &Trend::of(observed, &subject), is_wasteful);
+        let decision = match unheld.mapped && pools.contains(&*site.library) {
+            true => growth::decide_arenas(observed, subject.bytes),
+            false => growth::decide(observed, &subject, &Trend::of(observed, &subject), is_wasteful),
+        };
         Some(UnheldPart { unheld: unheld.clone(), decision })
     };
     let mut parts: Vec<UnheldPart> = largest.into_iter().filter_map(judge).collect();

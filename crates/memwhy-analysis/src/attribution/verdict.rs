@@ -36,7 +36,7 @@ pub fn cover_of(decision: &Decision) -> Cover {
     use Reason::*;
     let is_set_up = matches!(
         decision.reasons.first(),
-        Some(Imported | Prefetched | NotRepeated | OnePass | BeingBuilt | Loaded | WorkerIsReplaced)
+        Some(Imported | Prefetched | NotRepeated | OnePass | BeingBuilt | Loaded | WorkerIsReplaced | InPool)
     );
     if is_set_up { Cover::SetUp } else { Cover::Trend }
 }

@@ -5,6 +5,7 @@ mod baseline;
 mod exhaustion;
 mod freed_heap;
 mod holders;
+mod library_memory;
 mod loaders;
 mod observed;
 mod packages;
@@ -18,6 +19,7 @@ mod teardown;
 
 pub use exhaustion::{ran_out_of_memory, to_blame};
 pub use holders::{Held, HolderTree, MODULE, OPTIMIZER, PARAMETER};
+pub use library_memory::LibraryMemory;
 pub use loaders::Loader;
 pub use observed::Observed;
 pub use progress::{ANY_WORK, Counter, PathWork};

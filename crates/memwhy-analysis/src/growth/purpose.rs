@@ -9,7 +9,7 @@ use super::case::Case;
 use super::feeder::Feeder;
 use super::pace;
 use super::tuning::*;
-use crate::evidence::Line;
+use crate::evidence::{Line, Mentioned};
 
 impl Case<'_> {
     pub fn purpose(&self, is_wasteful: bool) -> (Keeping, Option<Bound>, Reason) {
@@ -43,7 +43,8 @@ impl Case<'_> {
         let mentions = named.mentions(self.observed.run.recording);
         let filling = mentions.iter().filter(|it| it.stores()).filter_map(|it| it.line.loops().next());
         let end = filling.map(|each| each.lines.last).max().unwrap_or(0);
-        mentions.iter().find(|it| it.usage() == Usage::Whole && it.line.number > end).map(|it| it.line)
+        let uses = |it: &&Mentioned| matches!(it.usage(), Usage::Whole | Usage::Lookup | Usage::Sample);
+        mentions.iter().filter(uses).find(|it| it.line.number > end).map(|it| it.line)
     }
 
     /// The list that a comprehension, `list()` or `Pool.map` is making, or has made and passed on.

@@ -18,6 +18,8 @@ pub enum Reason {
     Loaded,
     Released,
     WorkerIsReplaced,
+    InPool,
+    PoolIsOpaque,
     /// With the place of the loop, where that is known.
     RoseWithItsLoop(u64, Option<String>),
     Appended,
@@ -59,6 +61,10 @@ impl fmt::Display for Reason {
             Self::FewVariants(variants) => &format!("no function was compiled more than {variants} times"),
             Self::Released => "the program let go of it and went on",
             Self::WorkerIsReplaced => "its worker process is replaced, which frees it",
+            Self::InPool => "it is arenas of the library's own allocator, whose pool is judged as a whole",
+            Self::PoolIsOpaque => {
+                "it is arenas of the library's own allocator, and no loop was seen to measure them against"
+            }
             Self::RoseWithItsLoop(grown, Some(place)) => {
                 return write!(out, "it grew by {} for as long as the loop at {place} ran", bytes(*grown));
             }

@@ -17,6 +17,8 @@ pub struct Series {
     pub largest: u64,
     /// The levels of the sites that it follows, scaled to its size. Zero where it follows none.
     pub levels: Vec<Level>,
+    /// Whether those sites have little else.
+    pub owns_sites: bool,
     /// The tick in which its oldest block was allocated.
     pub oldest: usize,
     /// The tick by which half of its bytes had been.
@@ -57,7 +59,7 @@ impl Series {
         let later = sizes.get(at_walk..).filter(|_| owns_sites).unwrap_or_default().windows(lasting);
         let largest = later.filter_map(|window| window.iter().copied().min()).fold(bytes, u64::max);
         let levels = followed.map_or_else(|| vec![Level::default(); sizes.len()], |it| it.levels);
-        Self { sizes, largest, levels, oldest, median, is_fresh }
+        Self { sizes, largest, levels, owns_sites, oldest, median, is_fresh }
     }
 
     /// Whether it had most of its size, was emptied, and filled again.

@@ -10,7 +10,7 @@ use super::feeder::{Feeder, work_on};
 use super::rise::Rise;
 use super::series::Series;
 use super::tuning::*;
-use super::{Reason, Subject, repetition};
+use super::{Reason, Subject, repetition, sawtooth};
 use crate::evidence::{Held, Observed};
 
 /// All that is known of a subject's growth, before asking what it is for.
@@ -76,6 +76,7 @@ impl<'a> Trend<'a> {
         let kept = self.series.sizes.last().filter(|&&size| failure.is_none() && is_most(size, self.series.largest));
         let levels_off = |rise: &Rise| {
             kept.is_some_and(|&size| rise.is_undone_by(size, &self.clock.work))
+                || failure.is_none() && sawtooth::stays_under_ceiling(observed, subject, &self.series, &self.clock.work)
                 || self.clock.went_on_without(observed, &self.feeders, &self.series, rise, end)
         };
         if !repeats(&rise) {

@@ -12,6 +12,15 @@ pub fn large(chain: &Chain) -> Option<Advice> {
     )
 }
 
+/// `package` is the one in whose function the holder is a local.
+pub fn shuffle_buffer(chain: &Chain, package: Option<&str>) -> Option<Advice> {
+    (package == Some("datasets") && chain.iter().any(|held| held.name() == "mem_buffer")).then_some(())?;
+    Advice::new(
+        "To shuffle a stream, `datasets` keeps `buffer_size` whole examples in each process that reads it.",
+        "No change is needed while it fits. To need less, shuffle with a smaller `buffer_size`, which mixes less widely.",
+    )
+}
+
 pub fn call<'f>(mut frames: impl Iterator<Item = &'f Frame>) -> Option<Advice> {
     frames
         .any(|frame| frame.file.ends_with("/datasets/arrow_writer.py") || frame.function == "_map_single")

@@ -12,7 +12,7 @@ mod matplotlib;
 pub mod native_caches;
 mod peft;
 mod prometheus_client;
-mod pyarrow;
+pub mod pyarrow;
 mod pytorch;
 pub mod queues;
 mod spacy;
@@ -96,8 +96,9 @@ pub fn needs_collector(chain: &Chain) -> bool {
 }
 
 /// How to need less for a holder that is large and level.
-pub fn for_large(chain: &Chain) -> Option<Advice> {
-    [tokenizers::advise, datasets::large, pyarrow::large].into_iter().find_map(|advise| advise(chain))
+pub fn for_large(chain: &Chain, package_running: Option<&str>) -> Option<Advice> {
+    let by_class = [tokenizers::advise, datasets::large, pyarrow::large];
+    datasets::shuffle_buffer(chain, package_running).or_else(|| by_class.into_iter().find_map(|advise| advise(chain)))
 }
 
 /// For a library's call whose temporaries set the peak, or memory of its own that nothing holds. `frames` are those that allocated.
@@ -106,8 +107,19 @@ pub fn for_call<'f>(frames: impl Iterator<Item = &'f Frame> + Clone) -> Option<A
 }
 
 /// For memory of a native library that no object holds.
-pub fn for_native_library(name: &str) -> Option<Advice> {
-    pyarrow::pool(name)
+pub fn for_native_library(name: &str, has_pool: bool) -> Advice {
+    let (why, fix) = match has_pool {
+        true => (
+            "The library has an allocator of its own. This is its objects' data and what it has freed and keeps for reuse, which \
+             memwhy cannot tell apart.",
+            "No change is needed while it fits. To need less, keep fewer of its objects, or give it less data at a time.",
+        ),
+        false => (
+            "The library allocated it for itself, and no Python object was found to own it.",
+            "No change is needed while it fits. To need less, close what the library has made once it is done with, or bound its cache.",
+        ),
+    };
+    pyarrow::pool(name).unwrap_or(Advice { why: why.into(), fix: fix.into(), kept_by: &[], cure: None })
 }
 
 /// For copies that a server's workers each load.

@@ -85,7 +85,7 @@ fn explain(observed: &Observed, suspect: &Suspect, severity: Severity) -> Findin
             format!("{parts} grow together and never shrink. {kept}"),
             "Clear them once their contents have been used, or keep only a summary.".to_owned(),
         )
-    } else if matches!(named.kind(), HolderKind::Tensor | HolderKind::Array) && named.holder.members == 1 {
+    } else if is_one_array(observed, named) {
         (
             format!("`{name}` is replaced by an ever larger one, as `cat` or `concatenate` in a loop does."),
             "Keep only the part that is still needed, or a running summary of it.".to_owned(),
@@ -141,6 +141,16 @@ fn explain(observed: &Observed, suspect: &Suspect, severity: Severity) -> Findin
         finding.why += &hint;
     }
     finding
+}
+
+/// Whether it is a single tensor or array, or an object around one, such as a DataFrame, that the code adds to as a whole.
+fn is_one_array(observed: &Observed, named: Held) -> bool {
+    let is_array = |held: Held| matches!(held.kind(), HolderKind::Tensor | HolderKind::Array);
+    let is_wrapper = named.kind() == HolderKind::Object
+        && link_to_own_class(named).is_none()
+        && named.chain().into_iter().any(is_array)
+        && named.mentions(observed.run.recording).iter().any(|it| it.stores());
+    named.holder.members == 1 && (is_array(named) || is_wrapper)
 }
 
 /// How many there are, if the bytes are the weights of many.

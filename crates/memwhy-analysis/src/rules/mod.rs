@@ -103,8 +103,9 @@ pub fn within_process(observed: &Observed) -> Verdict {
 /// Once all of a node's findings are known.
 pub fn drop_needless(findings: &mut Vec<Finding>) {
     let is_the_answer = |it: &Finding| it.severity == Severity::Problem || *it.cause == per_process_copy::CAUSE;
-    let answered: Vec<bool> =
-        findings.iter().filter(|it| is_the_answer(it)).map(|it| it.device == Device::HOST).collect();
+    // Freed heap does not say where the live memory is.
+    let answers = findings.iter().filter(|it| is_the_answer(it) && *it.cause != malloc_retention::CAUSE);
+    let answered: Vec<bool> = answers.map(|it| it.device == Device::HOST).collect();
     let copied: Vec<_> =
         findings.iter().filter(|it| *it.cause == per_process_copy::CAUSE).filter_map(|it| it.holder.clone()).collect();
     findings.retain(|it| {

@@ -87,6 +87,34 @@ fn a_leak_may_slow_down_but_a_cache_that_saturates_is_normal() {
 }
 
 #[test]
+fn a_buffer_that_is_halved_whenever_it_is_full_is_normal_wherever_the_run_ends() {
+    for iterations_per_tick in [7, 40, 90, 170] {
+        for requests in (1500..1700).step_by(20) {
+            let mut job = Job::new(SERVICE);
+            job.iterations_per_tick = iterations_per_tick;
+            job.repeat(requests, |job, index| {
+                serve(job, 1.0);
+                job.trim("kept", if index >= 400 && index % 200 == 0 { 200 } else { usize::MAX });
+            });
+            let verdict = verdict(job.exit());
+            assert!(verdict.iter().all(|it| it == LEVELLED[0]), "{iterations_per_tick}, {requests}: {verdict:?}");
+        }
+    }
+}
+
+#[test]
+fn a_leak_under_temporaries_of_its_own_line_is_no_trimmed_buffer() {
+    for temporary_mib in [50.0, 150.0, 400.0, 2000.0] {
+        let mut job = Job::new(SERVICE);
+        job.repeat(400, |job, _| {
+            serve(job, 1.0);
+            job.scratch("kept.append(model(", temporary_mib);
+        });
+        assert_eq!(verdict(job.exit()), LEAK, "{temporary_mib}");
+    }
+}
+
+#[test]
 fn a_leak_once_an_epoch_is_still_one_in_the_middle_of_an_epoch() {
     let at_step =
         |steps| verdict(service(steps, |index| if index % 200.0 == 0.0 && index < 900.0 { 50.0 } else { 0.0 }).exit());

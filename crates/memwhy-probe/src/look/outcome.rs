@@ -65,6 +65,7 @@ pub(super) fn work_on(copy: Copied, reason: LookReason, inherited: u64) -> Outco
     if let Some((mut heap, detail)) = heap {
         heap.settle_buffers();
         holders::attach_native_blocks(&mut heap, &blocks, &pages, &mut Checked::open());
+        holders::attach_borrowed_data(&mut heap, &blocks);
         holders::attach_arrow_buffers(&mut heap, &pages, &mut Checked::open());
         let samples = blocks.join(&mut heap, &pages, inherited);
         let (module_names, owners) = holders::assign_roles(&mut heap);

@@ -49,7 +49,15 @@ pub fn write_summary(page: &mut Page, report: &Report) {
             list(parts.iter().take(MOST_IN_SUMMARY).map(|(name, sum)| format!("{} of {name}", signed_bytes(*sum))));
         let place = super::place_of(ledger.device);
         let parts = if parts.is_empty() { parts } else { format!(", with {parts}") };
-        page.wrapped("", 2, &format!("{place} peaked at {}{parts}.", bytes(ledger.total_bytes)));
+        let mut line = format!("{place} peaked at {}{parts}.", bytes(ledger.total_bytes));
+        let tree = report.trees.iter().max_by_key(|tree| tree.proportional_bytes);
+        if let Some(tree) =
+            tree.filter(|it| ledger.device == Device::HOST && it.proportional_bytes > ledger.total_bytes)
+        {
+            let total = bytes(tree.proportional_bytes);
+            line += &format!(" That is in the largest of {} processes, which had {total} together.", tree.processes);
+        }
+        page.wrapped("", 2, &line);
     }
 }
 

@@ -43,6 +43,9 @@ pub(super) static RULE: Rule = Rule {
     ],
 };
 
+/// From this size, a string's header and the pointer to it are under half of it.
+const LEAST_PACKED_BYTES: u64 = 128;
+
 /// Each dtype, with a narrower one and what that asks of the values.
 const NARROWER: [(&str, &str, &str); 3] = [
     ("float64", "float32", "seven digits are enough"),
@@ -105,7 +108,7 @@ fn in_walk(observed: &Observed, verdict: &Verdict, look: &Look) -> Vec<Found> {
         let mut finding = suspect.finding(observed, &CAUSE, Severity::Note, suspect.largest());
         let share = 100 * finding.bytes / observed.total_on(owner.device(), tree.look).max(finding.bytes);
         finding.summary += &format!(", {share}% of the total, is in `{}`", suspect.container_name(observed));
-        (finding.why, finding.fix) = match libraries::for_large(&chain) {
+        (finding.why, finding.fix) = match libraries::for_large(&chain, observed.package_running(suspect.named)) {
             Some(advice) => (advice.why, advice.fix),
             None => (
                 "It was not seen to keep growing.".to_owned(),
@@ -128,12 +131,23 @@ fn data_on_gpu(look: &Look, device: Device) -> Option<u64> {
     Some(tensors.into_iter().fold(gpu.bytes_in(Region::Foreign, None), u64::saturating_add))
 }
 
+fn has_dtype(held: Held, dtype: &str) -> bool {
+    held.holder.description.contains(&format!(" {dtype}["))
+}
+
+/// Whether its bytes are data with no object's overhead to speak of, which an array would not make smaller.
+fn is_packed(held: Held) -> bool {
+    let is_text_or_bytes = ["str", "bytes", "bytearray"].iter().any(|class| held.derives_from(class));
+    held.kind() == HolderKind::Array && !has_dtype(held, "object")
+        || is_text_or_bytes && held.bytes() >= LEAST_PACKED_BYTES * held.holder.members
+}
+
 /// In all the tensors and arrays at or below a holder.
 fn bytes_of_dtype(held: Held, dtype: &str) -> u64 {
     match held.kind() {
-        HolderKind::Tensor | HolderKind::Array if held.holder.description.contains(&format!(" {dtype}[")) => {
-            held.holding.buffers
-        }
+        // An array may have its data from another library, and then that is no buffer of its own.
+        HolderKind::Array if has_dtype(held, dtype) => held.bytes(),
+        HolderKind::Tensor if has_dtype(held, dtype) => held.holding.buffers,
         HolderKind::Tensor | HolderKind::Array => 0,
         _ => held.children().map(|child| bytes_of_dtype(child, dtype)).sum(),
     }
@@ -154,7 +168,7 @@ fn smaller(observed: &Observed, suspect: &Suspect) -> String {
         ways.push(format!("Stored as {narrow} rather than {wide}, it needs {} less, if {condition}.", bytes(size / 2)));
     } else if 2 * native > suspect.largest() {
         return "A native library has it behind these objects. To need less, keep fewer of them, or have it make smaller ones.".to_owned();
-    } else if 2 * held.holding.buffers < held.bytes() {
+    } else if 2 * held.holding.buffers < held.bytes() && !chain.iter().any(|&it| is_packed(it)) {
         ways.push(
             "It is mostly Python objects; the same values in one NumPy array or Arrow table take a fraction of that."
                 .to_owned(),

@@ -1,46 +1,33 @@
 //! Much memory that a library has for itself, with no Python object to name.
 
-use memwhy_record::{Device, Region, SiteBytes, SiteKind};
+use memwhy_record::{Device, Region, SiteBytes};
 use memwhy_report::Severity;
 
 use super::{CAUSE, last_walk};
 use crate::attribution::{Found, Verdict, size_and_place};
-use crate::evidence::{HolderTree, Observed};
+use crate::evidence::{LibraryMemory, Observed};
 use crate::libraries;
 
 pub(super) fn in_ram(observed: &Observed, verdict: &Verdict) -> Vec<Found> {
     let Some(look) = last_walk(observed).filter(|_| !observed.was_refused_on(Device::HOST)) else { return Vec::new() };
-    let tree = HolderTree::new(look);
-    // Objects may hold a library's memory without its blocks being tracked one by one.
-    let in_objects =
-        tree.roots(Device::HOST).map(|root| root.bytes().saturating_sub(root.holding.buffers)).sum::<u64>();
-    let attached = in_objects.saturating_sub(look.resident_in(Region::PythonObjects));
-    let rows = look.census.iter().flat_map(|census| &census.parts).filter(|part| part.region() == Region::NativeHeap);
-    let explain = |row: &memwhy_record::Resident| {
-        let is_its = |site: &&memwhy_record::Site| site.kind() == SiteKind::Native && site.library == row.label;
-        let sites: Vec<_> = observed.process.sites.values().filter(is_its).collect();
-        let unheld = row.bytes.saturating_sub(attached);
-        let is_other = sites.is_empty()
-            || row.label.is_empty()
-            || sites.iter().any(|site| verdict.is_about(site.id) || site.is_gpu_runtimes());
-        if is_other || !observed.is_waste(unheld, observed.total_on(Device::HOST, look)) {
+    let pools = observed.libraries_with_pools();
+    let explain = |LibraryMemory { library, bytes, sites, .. }: LibraryMemory| {
+        let is_other = sites.is_empty() || sites.iter().any(|site| verdict.is_about(site.id) || site.is_gpu_runtimes());
+        if is_other || !observed.is_waste(bytes, observed.total_on(Device::HOST, look)) {
             return None;
         }
-        let mut finding = observed.finding(&CAUSE, Severity::Note, Device::HOST, unheld);
-        finding.summary = format!("{} is in {}", size_and_place(&finding), row.label);
-        finding.library = Some(row.label.clone());
-        finding.allocated_at =
-            observed.main_place(observed.sites_at(look.time).filter(|it| sites.iter().any(|site| site.id == it.site)));
-        (finding.why, finding.fix) = libraries::for_native_library(&row.label).map_or_else(
-            || (
-                "The library allocated it for itself, and no Python object was found to own it.".to_owned(),
-                "No change is needed while it fits. To need less, close what the library has made once it is done with, or bound its cache.".to_owned(),
-            ),
-            |advice| (advice.why, advice.fix),
-        );
+        let mut finding = observed.finding(&CAUSE, Severity::Note, Device::HOST, bytes);
+        finding.summary = format!("{} is in {library}", size_and_place(&finding));
+        finding.library = Some(library.to_owned());
+        // The line that made an arena has nothing to do with what is in it.
+        let has_pool = pools.contains(library);
+        let its_own = observed.sites_at(look.time).filter(|it| sites.iter().any(|site| site.id == it.site));
+        finding.allocated_at = observed.main_place(its_own).filter(|_| !has_pool);
+        let advice = libraries::for_native_library(library, has_pool);
+        (finding.why, finding.fix) = (advice.why, advice.fix);
         Some(finding.into())
     };
-    rows.filter_map(explain).collect()
+    observed.library_memory(look).into_iter().filter_map(explain).collect()
 }
 
 pub(super) fn in_gpu_pools(observed: &Observed, verdict: &Verdict) -> Vec<Found> {

@@ -2,6 +2,7 @@ mod autocast;
 mod compiled;
 mod cuda_graphs;
 mod native_libraries;
+mod parquet_scans;
 
 use memwhy_report::Cause;
 
@@ -14,7 +15,7 @@ pub static CAUSE: Cause = Cause {
 PyTorch's libraries prepare something for each shape of input that they meet, and keep it: oneDNN a primitive, cuDNN an
 execution plan, cuFFT a plan with its workspace. With inputs of ever new sizes, those come to gigabytes before their limits
 are reached. The profiler likewise keeps every event that it has recorded, `torch.compile` every variant that it has
-compiled, and an open `autocast` block a cast of every weight that it has met.
+compiled, an open `autocast` block a cast of every weight that it has met, and Arrow's Parquet reader what it has read.
 
 ## How memwhy decides
 
@@ -27,6 +28,8 @@ of the total, and so is a large cache that was not seen to rise step by step.
 Compiled variants are all that the compiler allocated and kept, once one holder of its objects is seen to grow. They are only a note
 while no function has more than eight, which is the compiler's own default limit. CUDA graphs count from eight, if new ones were still
 being captured in the second half of the work. Autocast's casts are tensors from a model's pass that pile up while a block is open.
+The reader's buffers are what Arrow gained, beyond the program's own tables, while a `for` loop ran over its batches. The file bounds
+them, so they are a note unless the memory ran out.
 
 ## What to change
 
@@ -39,6 +42,7 @@ being captured in the second half of the work. Autocast's casts are tensors from
 | `torch.compile` | `dynamic=True`; `torch.compiler.reset()` between models |
 | CUDA graphs | One `pool=` for all; `torch._inductor.config.triton.cudagraph_skip_dynamic_graphs` |
 | Autocast | A block around each forward pass, not around the loop; or `cache_enabled=False` |
+| Arrow's Parquet reader | `ParquetFile(path, pre_buffer=False).iter_batches()` |
 
 A bound costs the time to prepare each shape again. Padding the inputs to a few sizes saves both.
 ",
@@ -51,5 +55,6 @@ pub(super) static RULE: Rule = Rule {
         Detector::Holder(compiled::RULE),
         Detector::Process(native_libraries::detect),
         Detector::Process(cuda_graphs::detect),
+        Detector::Process(parquet_scans::detect),
     ],
 };

@@ -15,8 +15,9 @@ use crate::layout::rtti::{Family, Rtti};
 use crate::look::heap::{Buffer, BufferKind, Heap};
 use crate::platform::checked::Checked;
 
-const HAS_DATA: [&str; 5] = ["Table", "RecordBatch", "ChunkedArray", "Array", "Buffer"];
+const HAS_DATA: [&str; 6] = ["Table", "RecordBatch", "ChunkedArray", "Array", "Tensor", "Buffer"];
 const MOST_STRUCTURES: usize = 500_000;
+const ELEMENTS_CHECKED: usize = 8;
 /// In `arrow::Buffer`, after the vtable and two flags.
 const DATA: usize = 16;
 const SIZE: usize = 24;
@@ -94,7 +95,15 @@ impl Search<'_> {
             && room - begin < 1 << 20
             && (end - begin).is_multiple_of(16)
             && is_plain(self.pages, begin);
-        is_vector.then_some(begin..end)
+        is_vector.then_some(())?;
+        // Any three rising addresses look so, and what lies between them would lead all over the heap.
+        let mut pointers = (begin..end).step_by(16).take(ELEMENTS_CHECKED);
+        let is_shared_or_null = |at: usize| match [0, 8].map(|offset| self.memory.field(at, offset)) {
+            [Some(0), Some(0)] => true,
+            [Some(object), Some(counts)] => self.shared_object([object, counts, 0]).is_some(),
+            _ => false,
+        };
+        pointers.all(is_shared_or_null).then_some(begin..end)
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod arrow;
 mod attached;
+mod borrowed;
 mod instances;
 mod layers;
 mod ranking;
@@ -13,6 +14,7 @@ mod summary;
 
 pub use arrow::attach_arrow_buffers;
 pub use attached::attach_native_blocks;
+pub use borrowed::attach_borrowed_data;
 pub use instances::{Instance, instances};
 pub use roles::{ModuleNames, assign_roles, is_in_autocast};
 pub use subject::{paths_to_subject, size_of_subject};

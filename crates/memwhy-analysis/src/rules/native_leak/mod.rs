@@ -1,3 +1,5 @@
+mod pools;
+
 use memwhy_record::{Device, Site, SiteKind};
 use memwhy_report::{Cause, Finding};
 
@@ -18,6 +20,9 @@ It tracks every block of 128 KiB or more and a fair sample of the smaller ones, 
 line that asked for it. It reports a library whose live blocks keep growing while no Python object is found to own them.
 A figure that comes from samples is given with its standard error.
 
+Arrow, Polars and DuckDB have jemalloc or mimalloc built in, and only their arenas are seen. Such a pool is reported if it kept
+growing from walk to walk with the iterations of one of your `for` loops. What is in it may then be objects that the loop keeps.
+
 ## What to change
 
 - Check whether the call returns something that must be closed or released, and whether the library has a cache to bound.
@@ -27,7 +32,8 @@ A figure that comes from samples is given with its standard error.
 ",
 };
 
-pub(super) static RULE: Rule = Rule { cause: &CAUSE, detectors: &[Detector::Process(detect)] };
+pub(super) static RULE: Rule =
+    Rule { cause: &CAUSE, detectors: &[Detector::Process(detect), Detector::Process(pools::detect)] };
 
 fn detect(observed: &Observed, verdict: &Verdict) -> Vec<Found> {
     growing_unheld(observed, verdict, &CAUSE, library_on_host, explain)
