@@ -15,6 +15,7 @@ BY_TWIN = {
     "dict(tokenizer(texts))": "encodings_kept",
     "docker run --shm-size={}g": "small_dev_shm",
     "model.share_memory()": "pretrained_per_worker",
+    'np.load(path, mmap_mode="r")': "index_per_pool_worker",
     "schedule=torch.profiler.schedule(wait=1, warmup=1, active=3, repeat=1)": "profiler_unbounded",
     "torch.from_numpy(array).share_memory_()": "dataset_per_worker",
     "with nlp.memory_zone():": "spacy_vocab",

@@ -126,8 +126,9 @@ def test_preloading_gives_back_the_spare_models_and_imports(work):
     assert finding["bytes"] + imports == pytest.approx(before - after, rel=0.25)
 
 
-def test_a_shared_model_gives_back_its_spare_copies(work):
-    faulty, cured = map(work.report, twins("pretrained_per_worker"))
+@pytest.mark.parametrize("name", ["pretrained_per_worker", "index_per_pool_worker"])
+def test_sharing_gives_back_the_spare_copies(work, name):
+    faulty, cured = map(work.report, twins(name))
     before, after = (report["trees"][0]["proportional_bytes"] for report in (faulty, cured))
     assert problems(faulty)[0]["bytes"] == pytest.approx(before - after, rel=0.25)
     assert "growing-holder" not in [each["cause"] for each in cured["findings"]]

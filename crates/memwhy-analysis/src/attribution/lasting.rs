@@ -7,7 +7,7 @@ use memwhy_record::LookReason;
 use crate::evidence::{ANY_WORK, Held, HolderTree, Observed};
 
 /// Whether the program went on working while it had this: another walk saw it too, with work or the program's end in
-/// between; or, after the last walk, its sites kept their level through more work, or for as long as was recorded.
+/// between; or, after the last walk at work, its sites kept their level through more work, or for as long as was recorded.
 pub fn lasted(observed: &Observed, held: Held) -> bool {
     let (look, busy) = (held.tree.look, observed.busy_ticks(ANY_WORK));
     let at_walk = observed.moment(look.time);
@@ -24,5 +24,6 @@ pub fn lasted(observed: &Observed, held: Held) -> bool {
     let stayed = gone_at.map_or(look.reason() != LookReason::Exit && at_walk + 1 < levels.len(), |gone| {
         busy.during(at_walk + 1..=gone - 1) > 1
     });
-    seen_again || stayed && observed.walks().next_back().is_some_and(|last| std::ptr::eq(last, look))
+    let mut last_walks = observed.walks().next_back().into_iter().chain(observed.last_look_at_work());
+    seen_again || stayed && last_walks.any(|last| std::ptr::eq(last, look))
 }

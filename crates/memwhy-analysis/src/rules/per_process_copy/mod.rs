@@ -1,4 +1,5 @@
 mod caches;
+mod pool_workers;
 
 use memwhy_record::{Device, Phase, Site, SiteKind};
 use memwhy_report::units::bytes;
@@ -21,7 +22,8 @@ Python 3.14, and the rule once CUDA is in use. A server's workers that each load
 It reads no data. Processes that lived together each have a holder of the same name, shape and size, which they unpickled as they
 started, or loaded from a checkpoint or as a server's workers, and never trained. Ranks that each load a different shard of one size
 would look the same. A dataset's cache counts once the workers together have more items than its `__len__`, where that reads an attribute.
-Weights that are loaded only to be moved to a GPU are a note, unless the job was killed for memory.
+A global that each worker of a pool sets up once counts too. Unless the job was killed for memory, it is a note if no file was read for
+it, and so are weights that are loaded only to be moved to a GPU.
 
 ## What to change
 
@@ -39,6 +41,9 @@ pub(super) static RULE: Rule =
 enum Source {
     Unpickled,
     Loaded,
+    /// Once by each of a pool's workers.
+    ReadInPool,
+    MadeInPool,
     Other,
 }
 
@@ -85,7 +90,9 @@ fn source_of(process: &Observed, held: Held, site: &Site) -> Option<Source> {
         _ if site.kind() == SiteKind::Mapping || is_inherited => None,
         Some(frame) if is_starting(&frame.file) => Some(Source::Unpickled),
         _ if (site.phase() == Phase::Deserialize || is_served_model()) && !has_trained(process) => Some(Source::Loaded),
-        _ => Some(Source::Other),
+        _ if has_trained(process) || !pool_workers::is_set_up_once(process, held, site) => Some(Source::Other),
+        _ if pool_workers::is_read_from_file(process, site) => Some(Source::ReadInPool),
+        _ => Some(Source::MadeInPool),
     }
 }
 
@@ -109,8 +116,13 @@ fn copies_in<'a>(process: &'a Observed<'a>) -> Vec<Copy<'a>> {
 
 /// A worker's last walk may come while it is still loading. It has a copy too if the same line gained as much in it.
 fn copy_after_walks<'a>(process: &'a Observed<'a>, known: &Copy<'a>) -> Option<Copy<'a>> {
-    let place = known.place.as_ref().filter(|_| known.source == Source::Loaded && !has_trained(process))?;
-    let sites = process.process.sites.values().filter(|site| site.kind() == SiteKind::Tensor);
+    let counts: fn(SiteKind) -> bool = match known.source {
+        Source::Loaded => |kind| kind == SiteKind::Tensor,
+        Source::ReadInPool | Source::MadeInPool => |kind| kind != SiteKind::Mapping,
+        Source::Unpickled | Source::Other => return None,
+    };
+    let place = known.place.as_ref().filter(|_| !has_trained(process))?;
+    let sites = process.process.sites.values().filter(|site| counts(site.kind()));
     let on_line =
         sites.filter(|site| site.device == Device::HOST.0 && process.place_of(site.id).as_ref() == Some(place));
     let levels = process.levels(&on_line.map(|site| site.id).collect());
@@ -153,7 +165,8 @@ fn explain(run: &Run, group: &[Copy]) -> Option<Finding> {
     }
     let total = run.tree_total().map_or(0, |tree| tree.proportional_bytes);
     let is_passing = source == Source::Loaded && has_gone_to_gpu(first);
-    let is_problem = first.process.is_waste(spare, total) && !is_passing || run.outcome.killed_for_memory;
+    let is_waste = first.process.is_waste(spare, total) && !is_passing && source != Source::MadeInPool;
+    let is_problem = is_waste || run.outcome.killed_for_memory;
     let mut finding =
         first.process.finding(&CAUSE, if is_problem { Severity::Problem } else { Severity::Note }, Device::HOST, spare);
     finding.summary = format!(
@@ -172,6 +185,11 @@ fn explain(run: &Run, group: &[Copy]) -> Option<Finding> {
             "A worker that is spawned rather than forked gets what it needs by pickle, so each has a whole copy.",
             "Keep the data in a tensor in shared memory, `torch.from_numpy(array).share_memory_()`, which workers map instead of copying. \
              Or put it in a file, and open a `numpy.memmap` of it in each worker.",
+        ),
+        Source::ReadInPool | Source::MadeInPool => (
+            "Each of the pool's workers sets up its own.",
+            "If they only read it, keep it in arrays in a file, and open that in each with `np.load(path, mmap_mode=\"r\")`. \
+             Or make it before the workers are forked.",
         ),
         _ if pretrained_at.is_some() => ("Each process loads its own copy.", libraries::transformers::SHARING),
         _ => (
