@@ -126,7 +126,7 @@ def test_preloading_gives_back_the_spare_models_and_imports(work):
     assert finding["bytes"] + imports == pytest.approx(before - after, rel=0.25)
 
 
-@pytest.mark.parametrize("name", ["pretrained_per_worker", "index_per_pool_worker"])
+@pytest.mark.parametrize("name", ["pretrained_per_worker", "index_per_pool_worker", "dataset_reads_per_worker"])
 def test_sharing_gives_back_the_spare_copies(work, name):
     faulty, cured = map(work.report, twins(name))
     before, after = (report["trees"][0]["proportional_bytes"] for report in (faulty, cured))

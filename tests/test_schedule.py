@@ -44,6 +44,20 @@ def test_a_warm_up_of_slow_steps_brings_no_look(work):
     assert reasons(work) == ["Exit"]
 
 
+def test_a_look_in_the_middle_of_a_read_is_followed_by_one_that_names_the_holder(work):
+    source = """
+        import subprocess, time
+        def main():
+            writer = subprocess.Popen("head -c 200M /dev/zero; sleep 1.5; head -c 100M /dev/zero", shell=True, stdout=-1)
+            table = writer.stdout.read(300 << 20)
+            for _ in range(60):
+                table[:500_000].count(1)
+                time.sleep(0.1)
+        main()
+    """
+    assert [each["holder"] for each in work.diagnose(source)["findings"]] == ["main().table"]
+
+
 def test_a_leak_no_larger_than_a_warm_up_is_seen_before_its_function_returns(work):
     report = work.diagnose(TRAINING.format(more="kept.append(torch.ones(620_000))"))
     assert [each["holder"] for each in problems(report)] == ["main().kept[*]"]

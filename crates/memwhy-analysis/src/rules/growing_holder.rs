@@ -4,9 +4,9 @@ use memwhy_report::{Cause, Finding, Keeping, Severity, units};
 use super::holders::{HolderRule, never_wasteful};
 use super::{Detector, Rule};
 use crate::attribution::{Suspect, TYPICAL_SHARE};
-use crate::evidence::{Held, MODULE, Observed, PARAMETER};
+use crate::evidence::{Held, MODULE, OPTIMIZER, Observed, PARAMETER};
 use crate::growth::Growing;
-use crate::libraries::{self, Advice};
+use crate::libraries;
 
 pub static CAUSE: Cause = Cause {
     name: "growing-holder",
@@ -62,7 +62,7 @@ fn explain(observed: &Observed, suspect: &Suspect, severity: Severity) -> Findin
                 .to_owned(),
         )
     } else if let Some(growing) = suspect.growing().filter(|growing| growing.keeping != Keeping::Unexplained) {
-        explain_meant(name, growing, severity, libraries::for_chain(&chain), observed.package_running(named))
+        explain_meant(name, growing, severity, &chain, observed.package_running(named))
     } else if let Some(advice) = libraries::for_chain(&chain) {
         finding.cure = advice.cure;
         (advice.why, advice.fix)
@@ -171,16 +171,22 @@ fn explain_meant(
     name: &str,
     growing: &Growing,
     severity: Severity,
-    advice: Option<Advice>,
+    chain: &[Held],
     package: Option<&str>,
 ) -> (String, String) {
     let is_note = severity == Severity::Note;
     let opening =
         if is_note { "No change is needed while it fits. To need less," } else { "It needs more room than there is:" };
     let Some(bound) = &growing.bound else {
-        let own_ways = "write each part out as it comes (to a file or a `numpy.memmap`), or store a narrower dtype. If the \
-            parts are joined in the end, allocate the whole result once and fill it in (`out[start:end] = part`), since \
-            joining needs room for both.";
+        let has_optimizers = chain.iter().any(|held| held.derives_from(OPTIMIZER) && held.holder.members > 1);
+        let own_ways = if has_optimizers || whole_models(chain).is_some() {
+            "keep only each model's results, with nothing that refers to the model or its optimizer, which are most of this. \
+             Save its weights to a file if they are needed later."
+        } else {
+            "write each part out as it comes (to a file or a `numpy.memmap`), or store a narrower dtype. If the parts are \
+             joined in the end, allocate the whole result once and fill it in (`out[start:end] = part`), since joining needs \
+             room for both."
+        };
         let (what, ways) = match (&growing.used_at, package) {
             (Some(place), Some(package)) => (
                 format!("The `{package}` package collects the result of your call at {place}."),
@@ -190,7 +196,7 @@ fn explain_meant(
             (None, _) => ("It is a result that is being built.".to_owned(), own_ways),
         };
         let (why, fix) = (format!("{what} It is no leak."), format!("{opening} {ways}"));
-        return (why, advice.filter(|_| !is_note).map_or(fix, |advice| advice.fix));
+        return (why, libraries::for_chain(chain).filter(|_| !is_note).map_or(fix, |advice| advice.fix));
     };
     let limit = bound
         .capacity

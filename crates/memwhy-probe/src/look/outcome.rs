@@ -24,6 +24,8 @@ pub struct Outcome {
     pub cuda_setup: Option<CudaSetup>,
     pub imports: Imports,
     pub fingerprint: Option<Fingerprint>,
+    /// The site of the largest array or Python object that was still being filled, and so had no holder yet.
+    pub unfinished: Option<SiteBytes>,
 }
 
 impl Outcome {
@@ -84,6 +86,7 @@ pub(super) fn work_on(copy: Copied, reason: LookReason, inherited: u64) -> Outco
             );
         } else {
             outcome.look.unheld = blocks.unheld(&pages);
+            outcome.unfinished = blocks.unfinished(&outcome.look.unheld);
         }
         buffers = heap.buffers;
     }

@@ -1,7 +1,7 @@
 //! When to look. A look is worth its pause when something has grown to a new height, so a steady program gets few,
 //! and one that leaks gets a number that grows with the logarithm of its size.
 
-use memwhy_record::{LookReason, Phase};
+use memwhy_record::{LookReason, Phase, SiteBytes};
 use rustc_hash::FxHashMap;
 
 const LEAST_GROWTH: u64 = 32 << 20;
@@ -30,6 +30,8 @@ const LEAST_CREEP_RISE: u64 = 256 << 10;
 const LEAST_GAIN_IF_CLOSE: u64 = 512 << 10;
 /// A walk that a request cut short is tried again after this many seconds at most, since the next lull may be long enough.
 const LONGEST_RETRY_IF_CUT_SHORT: f64 = 8.0;
+/// A look in the middle of a large read is followed by another, after each of these seconds in turn.
+const WAITS_FOR_A_READ: [f64; 3] = [1.0, 3.0, 9.0];
 
 /// A process in which nothing grows gets one look, in case it is killed. If it is busy, the look waits until it is a
 /// small share of the processor time that the process has had.
@@ -89,6 +91,9 @@ pub struct Schedule {
     fixed_interval: Option<f64>,
     is_close: bool,
     needs_baseline: bool,
+    /// A site whose block the last look found no holder for yet, and when to look again if it is still there.
+    unfinished: Option<(SiteBytes, f64)>,
+    unfinished_seen: usize,
 }
 
 impl Schedule {
@@ -108,6 +113,8 @@ impl Schedule {
             fixed_interval,
             is_close: false,
             needs_baseline: false,
+            unfinished: None,
+            unfinished_seen: 0,
         }
     }
 
@@ -174,6 +181,19 @@ impl Schedule {
         self.next_routine = now + self.fixed_interval.unwrap_or((now - self.began).max(LEAST_ROUTINE_GAP));
     }
 
+    /// Its site's level will not rise again, so nothing else would call for the look that can name it.
+    pub fn note_unfinished(&mut self, block: Option<SiteBytes>, now: f64) {
+        let wait = WAITS_FOR_A_READ.get(self.unfinished_seen);
+        self.unfinished = block.filter(|it| it.bytes >= LEAST_GROWTH).zip(wait.map(|wait| now + wait));
+        self.unfinished_seen += usize::from(self.unfinished.is_some());
+    }
+
+    fn has_unnamed_block(&self, now: f64) -> bool {
+        self.unfinished.as_ref().is_some_and(|(block, due)| {
+            now >= *due && self.heights.get(&Measure::Site(block.site)).is_some_and(|it| it.latest >= block.bytes / 2)
+        })
+    }
+
     /// What called for the look still does. Memory may stay short, so the wait doubles each time.
     pub fn gave_up(&mut self, began: f64, now: f64) {
         self.spent += now - began;
@@ -211,7 +231,9 @@ impl Schedule {
             None
         } else if self.needs_baseline {
             Some(LookReason::Request)
-        } else if self.has_grown_by(if affordable { 0.3 } else { 1.0 }) || affordable && self.has_crept_unseen() {
+        } else if self.has_grown_by(if affordable { 0.3 } else { 1.0 })
+            || affordable && (self.has_crept_unseen() || self.has_unnamed_block(now))
+        {
             Some(LookReason::Growth)
         } else {
             let is_stale = self.looks == 0 && is_time_for_first_look(age, processor_time)

@@ -5,6 +5,7 @@ use memwhy_record::{Device, Phase, Site, SiteKind};
 use memwhy_report::units::bytes;
 use memwhy_report::{Cause, Finding, HolderPath, Place, Severity};
 
+use self::pool_workers::SetUp;
 use super::{Detector, Rule};
 use crate::attribution::{is_users, size_and_place};
 use crate::evidence::{Held, HolderTree, Observed, PARAMETER, Run};
@@ -22,8 +23,8 @@ Python 3.14, and the rule once CUDA is in use. A server's workers that each load
 It reads no data. Processes that lived together each have a holder of the same name, shape and size, which they unpickled as they
 started, or loaded from a checkpoint or as a server's workers, and never trained. Ranks that each load a different shard of one size
 would look the same. A dataset's cache counts once the workers together have more items than its `__len__`, where that reads an attribute.
-A global that each worker of a pool sets up once counts too. Unless the job was killed for memory, it is a note if no file was read for
-it, and so are weights that are loaded only to be moved to a GPU.
+So does a model or a file's data that a pool's initializer sets up, and a file that a map-style dataset reads once in each worker. Other globals
+that each worker makes once are a note, unless the job was killed for memory. So are weights that are loaded only to be moved to a GPU.
 
 ## What to change
 
@@ -41,9 +42,7 @@ pub(super) static RULE: Rule =
 enum Source {
     Unpickled,
     Loaded,
-    /// Once by each of a pool's workers.
-    ReadInPool,
-    MadeInPool,
+    InWorker(SetUp),
     Other,
 }
 
@@ -90,9 +89,8 @@ fn source_of(process: &Observed, held: Held, site: &Site) -> Option<Source> {
         _ if site.kind() == SiteKind::Mapping || is_inherited => None,
         Some(frame) if is_starting(&frame.file) => Some(Source::Unpickled),
         _ if (site.phase() == Phase::Deserialize || is_served_model()) && !has_trained(process) => Some(Source::Loaded),
-        _ if has_trained(process) || !pool_workers::is_set_up_once(process, held, site) => Some(Source::Other),
-        _ if pool_workers::is_read_from_file(process, site) => Some(Source::ReadInPool),
-        _ => Some(Source::MadeInPool),
+        _ if has_trained(process) => Some(Source::Other),
+        _ => Some(pool_workers::set_up(process, held, site).map_or(Source::Other, Source::InWorker)),
     }
 }
 
@@ -118,7 +116,7 @@ fn copies_in<'a>(process: &'a Observed<'a>) -> Vec<Copy<'a>> {
 fn copy_after_walks<'a>(process: &'a Observed<'a>, known: &Copy<'a>) -> Option<Copy<'a>> {
     let counts: fn(SiteKind) -> bool = match known.source {
         Source::Loaded => |kind| kind == SiteKind::Tensor,
-        Source::ReadInPool | Source::MadeInPool => |kind| kind != SiteKind::Mapping,
+        Source::InWorker(_) => |kind| kind != SiteKind::Mapping,
         Source::Unpickled | Source::Other => return None,
     };
     let place = known.place.as_ref().filter(|_| !has_trained(process))?;
@@ -164,8 +162,10 @@ fn explain(run: &Run, group: &[Copy]) -> Option<Finding> {
         return None;
     }
     let total = run.tree_total().map_or(0, |tree| tree.proportional_bytes);
-    let is_passing = source == Source::Loaded && has_gone_to_gpu(first);
-    let is_waste = first.process.is_waste(spare, total) && !is_passing && source != Source::MadeInPool;
+    let is_passing =
+        matches!(source, Source::Loaded | Source::InWorker(SetUp { is_model: true, .. })) && has_gone_to_gpu(first);
+    let is_unsure = matches!(source, Source::InWorker(SetUp { is_surely_same: false, .. }));
+    let is_waste = first.process.is_waste(spare, total) && !is_passing && !is_unsure;
     let is_problem = is_waste || run.outcome.killed_for_memory;
     let mut finding =
         first.process.finding(&CAUSE, if is_problem { Severity::Problem } else { Severity::Note }, Device::HOST, spare);
@@ -186,9 +186,9 @@ fn explain(run: &Run, group: &[Copy]) -> Option<Finding> {
             "Keep the data in a tensor in shared memory, `torch.from_numpy(array).share_memory_()`, which workers map instead of copying. \
              Or put it in a file, and open a `numpy.memmap` of it in each worker.",
         ),
-        Source::ReadInPool | Source::MadeInPool => (
-            "Each of the pool's workers sets up its own.",
-            "If they only read it, keep it in arrays in a file, and open that in each with `np.load(path, mmap_mode=\"r\")`. \
+        Source::InWorker(SetUp { is_model: false, .. }) => (
+            "Each worker sets up its own.",
+            "If it is the same data and they only read it, keep it in arrays in a file, and open that in each with `np.load(path, mmap_mode=\"r\")`. \
              Or make it before the workers are forked.",
         ),
         _ if pretrained_at.is_some() => ("Each process loads its own copy.", libraries::transformers::SHARING),

@@ -1,39 +1,69 @@
-//! Any worker of a pool may get any task, so what each has set up once, in a global, is the same in all.
+//! Any worker of a pool or a DataLoader may get any task, so what each sets up for all its tasks is the same in all.
 
 use memwhy_record::{HolderKind, Site, Usage};
 
-use crate::evidence::{Held, Line, Observed, mentions_where};
+use crate::evidence::{Held, Line, Mentioned, Observed, PARAMETER, mentions_of, mentions_where};
 use crate::growth::{self, Reason, Subject, Trend};
 
-/// The loops in which the workers of `multiprocessing`, `concurrent.futures` and joblib take their tasks.
-const TASK_LOOPS: [(&str, &str); 3] = [
+/// The loops in which the workers of `multiprocessing`, `concurrent.futures`, joblib and PyTorch take their tasks.
+const TASK_LOOPS: [(&str, &str); 4] = [
     ("/multiprocessing/pool.py", "worker"),
     ("/concurrent/futures/process.py", "_process_worker"),
     ("/loky/process_executor.py", "_process_worker"),
+    ("/torch/utils/data/_utils/worker.py", "_worker_loop"),
 ];
 /// The starts of the names of functions that read a file: `pickle.load`, `read_csv`, `numpy.fromfile`.
 const READERS: [&str; 3] = ["load", "read", "fromfile"];
+/// Likewise, of those that give a pool its tasks.
+const SUBMITTERS: [&str; 5] = ["map", "imap", "starmap", "apply", "submit"];
 
-pub(super) fn is_set_up_once(worker: &Observed, held: Held, site: &Site) -> bool {
-    let mut frames = worker.process.sites.values().flat_map(|site| &site.frames);
-    let is_made_once = || {
-        let subject = Subject::of_holder(worker, held, &[]);
-        let decision = growth::decide(worker, &subject, &Trend::of(worker, &subject), false);
-        matches!(decision.reasons.first(), Some(Reason::NotRepeated | Reason::Imported))
-    };
-    held.root().kind() == HolderKind::Globals
-        && site.frames.iter().any(|frame| frame.own)
-        && frames
-            .any(|it| TASK_LOOPS.iter().any(|(file, function)| it.file.ends_with(file) && it.function == *function))
-        && is_made_once()
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct SetUp {
+    pub is_model: bool,
+    /// Otherwise it may be each worker's scratch space, or the data of its only task.
+    pub is_surely_same: bool,
 }
 
-/// What is not read from a file may be each worker's scratch space.
-pub(super) fn is_read_from_file(worker: &Observed, site: &Site) -> bool {
-    let recording = worker.run.recording;
-    let reads = mentions_where(recording, |it| {
-        it.usage() == Usage::Call && READERS.iter().any(|reader| it.name.starts_with(reader))
+pub(super) fn set_up(worker: &Observed, held: Held, site: &Site) -> Option<SetUp> {
+    let is_loop = |frame: &memwhy_record::Frame| {
+        TASK_LOOPS.iter().any(|(file, function)| frame.file.ends_with(file) && frame.function == *function)
+    };
+    // Workers share out an iterable dataset among themselves.
+    let is_sharded = held.ancestry().any(|it| it.derives_from("torch.utils.data.dataset.IterableDataset"));
+    let outlives_tasks = held.root().kind() == HolderKind::Globals && !is_sharded;
+    let is_worker = || worker.process.sites.values().flat_map(|site| &site.frames).any(is_loop);
+    if !(outlives_tasks && is_worker() && is_made_once(worker, held, site)) {
+        return None;
+    }
+    let line = site.frames.iter().find_map(|frame| Line::of(worker.run.recording, frame))?;
+    let is_model = held.chain().iter().any(|it| it.derives_from(PARAMETER));
+    let is_for_all_tasks = is_under_initializer(worker, site) || held.is_in_dataset();
+    Some(SetUp { is_model, is_surely_same: is_for_all_tasks && (is_model || calls_any(worker, line, &READERS)) })
+}
+
+/// It was neither added to task by task, nor replaced by another.
+fn is_made_once(worker: &Observed, held: Held, site: &Site) -> bool {
+    let subject = Subject::of_holder(worker, held, &[]);
+    let decision = growth::decide(worker, &subject, &Trend::of(worker, &subject), false);
+    let allocated = site.path.and_then(|path| worker.work().get(&path)).map_or(0, |work| work.allocated.total());
+    let is_repeated = !matches!(decision.reasons.first(), Some(Reason::NotRepeated | Reason::BeingBuilt));
+    is_under_initializer(worker, site) || !is_repeated && 2 * allocated < 3 * held.bytes()
+}
+
+/// Whether one of the user's functions on the stack is passed to a pool's constructor.
+fn is_under_initializer(worker: &Observed, site: &Site) -> bool {
+    let is_passed = |it: &Mentioned| {
+        it.usage() == Usage::Whole
+            && calls_any(worker, it.line, &["Pool", "ProcessPoolExecutor"])
+            && !calls_any(worker, it.line, &SUBMITTERS)
+    };
+    let mut own = site.frames.iter().filter(|frame| frame.own);
+    own.any(|frame| mentions_of(worker.run.recording, &frame.function).iter().any(is_passed))
+}
+
+fn calls_any(worker: &Observed, line: Line, starts: &[&str]) -> bool {
+    let calls = mentions_where(worker.run.recording, |it| {
+        it.usage() == Usage::Call && starts.iter().any(|start| it.name.starts_with(start))
     });
-    let line = site.frames.iter().find_map(|frame| Line::of(recording, frame));
-    line.is_some_and(|line| reads.iter().any(|call| call.is_statement_of(line)))
+    calls.iter().any(|call| call.is_statement_of(line))
 }

@@ -106,6 +106,7 @@ impl Observer {
     fn write_look(&mut self, outcome: Outcome) {
         self.has_walked |= outcome.look.objects > 0;
         self.fingerprint = outcome.fingerprint;
+        self.schedule.note_unfinished(outcome.unfinished, self.settings.clock.now());
         outcome.blind_spot.into_iter().for_each(|spot| self.journal.blind_spot(spot));
         self.journal.write(Body::Look(Look { is_attached: self.settings.landing().is_some(), ..outcome.look }));
         self.write_software(outcome.imports, false);
