@@ -88,6 +88,14 @@ impl Decision {
             }
         }
     }
+
+    /// For growth that went on at its pace beyond what was measured.
+    pub fn extend(&mut self, factor: f64) {
+        self.largest = share(factor, self.largest);
+        if let Course::Growing(growing) = &mut self.course {
+            growing.final_bytes = growing.final_bytes.map(|bytes| bytes.max(self.largest));
+        }
+    }
 }
 
 /// `is_wasteful` says that the bytes are not the data itself but what it drags along, such as graphs or the storages

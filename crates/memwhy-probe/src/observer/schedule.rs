@@ -67,6 +67,8 @@ struct Heights {
     creeps: u32,
     crept_to: u64,
     creep_was_seen: bool,
+    /// For how many intervals in a row a site's floor has risen, with a training step in each.
+    rises_with_steps: u32,
 }
 
 impl Heights {
@@ -133,6 +135,8 @@ impl Schedule {
         let heights = self.heights.entry(measure).or_default();
         let is_away = lowest >= heights.latest_then + LEAST_GROWTH || highest + LEAST_GROWTH <= heights.latest_then;
         heights.away_for = if is_away { heights.away_for + 1 } else { 0 };
+        let has_risen = matches!(measure, Measure::Site(_)) && lowest >= heights.latest + LEAST_RISE;
+        heights.rises_with_steps = if has_risen { heights.rises_with_steps + 1 } else { 0 };
         (heights.latest, heights.highest) = (lowest, heights.highest.max(highest));
         if highest >= heights.risen_to + LEAST_RISE {
             (heights.rises, heights.risen_to) = (heights.rises + 1, highest);
@@ -150,6 +154,9 @@ impl Schedule {
         let has = |phase: Phase| phases & 1 << phase as u32 != 0;
         let is_new_step = has(Phase::Backward) && (has(Phase::Forward) || !self.was_in_backward);
         self.was_in_backward = has(Phase::Backward) || self.was_in_backward && !has(Phase::Forward);
+        if !is_new_step {
+            self.heights.values_mut().for_each(|heights| heights.rises_with_steps = 0);
+        }
         if is_new_step && self.steps < WARM_UP_STEPS {
             self.steps += 1;
             self.heights.values_mut().for_each(|heights| heights.rises = 0);
@@ -161,6 +168,7 @@ impl Schedule {
         self.heights.values().filter(|heights| {
             !self.model_has_run
                 || heights.rises > WARM_UP_RISES
+                || heights.rises_with_steps > WARM_UP_STEPS
                 || heights.latest.abs_diff(heights.latest_then) >= LARGEST_WARM_UP
         })
     }
@@ -260,6 +268,12 @@ mod tests {
             schedule.due(now, || 0.0).map(|_| schedule.looked(now, now + length)).map(|()| now)
         };
         (0..10 * seconds).filter_map(look).collect()
+    }
+
+    #[test]
+    fn what_rises_with_every_step_is_seen_within_a_few_ticks() {
+        let training = Phase::Forward.bit() | Phase::Backward.bit();
+        assert_eq!(looks(1, 0.1, training, |tick| 12 * tick).first(), Some(&0.4));
     }
 
     #[test]
