@@ -12,14 +12,11 @@ pub mod pages;
 pub mod process;
 pub mod shared_files;
 pub mod symbols;
+mod text_files;
 
-use std::path::Path;
+use text_files::read_text;
 
 pub use memwhy_record::file_name;
-
-fn read_text(path: impl AsRef<Path>) -> std::io::Result<String> {
-    Ok(String::from_utf8_lossy(&std::fs::read(path)?).into_owned())
-}
 
 /// The number in a line such as `VmRSS: 12 kB` or `oom_kill 3`, in bytes where it has a unit.
 fn field(text: &str, name: &str) -> Option<u64> {
