@@ -33,11 +33,13 @@ fn find(observed: &Observed, verdict: &Verdict) -> Option<Found> {
     }
     // The walk may have come as the block ended, with the cache half emptied.
     let levels = observed.levels(&casts.iter().map(|part| part.unheld.site).collect());
-    let fullest = levels.iter().map(|level| level.lowest).max()? as f64;
-    let to_fullest = (fullest / casts.iter().map(|part| part.decision.largest as f64).sum::<f64>()).max(1.0);
-    casts.iter_mut().for_each(|part| part.decision.scale(to_fullest * (1.0 + in_weights as f64 / in_casts as f64)));
-    let with_last_tick = (top(&levels).unwrap_or(0) as f64 / fullest.max(1.0)).max(1.0);
-    casts.iter_mut().for_each(|part| part.decision.extend(with_last_tick));
+    let judged = casts.iter().map(|part| part.decision.largest as f64).sum::<f64>().max(1.0);
+    let fullest = judged.max(levels.iter().map(|level| level.lowest).max()? as f64);
+    let with_last_tick = (top(&levels).unwrap_or(0) as f64 / fullest).max(1.0);
+    for part in &mut casts {
+        part.decision.scale(fullest / judged * (1.0 + in_weights as f64 / in_casts as f64));
+        part.decision.extend(with_last_tick);
+    }
     let decisions: Vec<&Decision> = casts.iter().map(|part| &part.decision).collect();
     let bytes = decisions.iter().map(|decision| decision.largest).sum();
     let mut finding = observed.finding(&CAUSE, growth::severity(observed, device, &decisions).0?, device, bytes);
