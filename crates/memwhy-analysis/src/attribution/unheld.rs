@@ -7,7 +7,7 @@ use memwhy_report::{Cause, Finding, Judgement};
 
 use super::{Claim, Cover, Found, Verdict, cover_of, is_users, wording};
 use crate::evidence::Observed;
-use crate::growth::{self, Decision, Subject, Trend};
+use crate::growth::{self, Decision, Reason, Subject, Trend};
 
 /// A sampling error under this fraction of the size is not shown.
 const LEAST_ERROR_SHARE: f64 = 0.005;
@@ -147,7 +147,10 @@ pub fn conclude_unheld(observed: &Observed, verdict: &mut Verdict) {
         }
         // With no holder to show for it, the word of the trend is not enough: the books say what became of it.
         if is_part_of_other || cover_of(decision) == Cover::SetUp {
-            let sites = vec![part.site_bytes()];
+            // A site's level is what it has mapped, and an arena may be far from all resident.
+            let levels = observed.levels(&[site.id].into());
+            let mapped = levels.iter().map(|it| it.highest).max().filter(|_| decision.reasons == [Reason::InPool]);
+            let sites = vec![SiteBytes { site: site.id, bytes: mapped.unwrap_or(bytes) }];
             verdict.claims.push(Claim { cover: Cover::SetUp, holder: None, device, sites, bytes, is_of_growth: false });
         }
     }

@@ -240,7 +240,7 @@ impl Blocks {
         unheld
     }
 
-    /// Unlike a tensor or a native block, an array or a Python object has no holder only while native code fills it.
+    /// Unlike a tensor or a native block, an array or a Python object seldom lacks a holder unless native code is still filling it.
     pub fn unfinished(&self, unheld: &[Unheld]) -> Option<SiteBytes> {
         let is_object = |it: &&Unheld| matches!(self.sites[it.site as usize].kind, SiteKind::Array | SiteKind::Python);
         unheld.iter().find(is_object).map(|it| SiteBytes { site: it.site, bytes: it.resident })
