@@ -69,8 +69,7 @@ impl<'a> Trend<'a> {
             };
         }
         let failure = self.failure_that_stopped(observed, subject, &whole);
-        // A tick's growth shows only in the next one's floor, so the last one's work is no evidence against it.
-        let end = failure.unwrap_or(observed.last_moment().saturating_sub(1));
+        let end = failure.unwrap_or(self.first_unknown_tick(observed).saturating_sub(1));
         let rise = whole.clone().last_part(&self.clock.work);
         let repeats = |rise| repetition::is_shown(observed, subject, self, rise);
         let kept = self.series.sizes.last().filter(|&&size| failure.is_none() && is_most(size, self.series.largest));
@@ -90,6 +89,17 @@ impl<'a> Trend<'a> {
         } else {
             Shape::Rising(rise, failure.map(|_| Reason::StoppedByFailure))
         }
+    }
+
+    /// A tick's growth shows only in the next one's floor. So it is unknown for the last tick, and for the last two with
+    /// work if the holder went in the program's teardown. Their work is no evidence against a rise.
+    fn first_unknown_tick(&self, observed: &Observed) -> usize {
+        let (work, series) = (&self.clock.work, &self.series);
+        let last_two =
+            work.last_active().into_iter().flat_map(|last| work.reached(work.before(last)).into_iter().chain([last]));
+        let has_gone = |&tick: &usize| series.sizes.get(tick).is_some_and(|&size| !is_most(size, series.largest));
+        let hidden = last_two.filter(has_gone).min().filter(|_| observed.was_emptied_after_the_work());
+        hidden.unwrap_or(observed.last_moment())
     }
 
     /// The tick of a failed allocation that came as it reached its top. It did not level off, whatever came after.

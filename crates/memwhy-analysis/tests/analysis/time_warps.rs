@@ -72,11 +72,17 @@ fn add_idle_time(recording: &mut Recording, from: f64, ticks: usize) {
         else {
             continue;
         };
-        let still =
-            |levels: &[Level]| levels.iter().map(|level| Level { highest: level.lowest, ..level.clone() }).collect();
+        // The moment between two ticks is part of both, so its level is below neither floor.
+        let still = |earlier: &[Level], later: &[Level]| {
+            let between = |level: &Level| {
+                let floor = earlier.iter().find(|it| it.of == level.of).map_or(0, |it| it.lowest).max(level.lowest);
+                Level { of: level.of, lowest: floor, highest: floor }
+            };
+            later.iter().map(between).collect()
+        };
         let idle = Tick {
-            sites: still(&after.sites),
-            devices: still(&after.devices),
+            sites: still(&before.sites, &after.sites),
+            devices: still(&before.devices, &after.devices),
             anonymous: before.anonymous,
             ..Tick::default()
         };
