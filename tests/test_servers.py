@@ -86,7 +86,7 @@ def test_a_trainer_with_workers_has_its_holder_named_at_once_and_then_its_line(w
 def test_recycled_workers_give_one_finding_whose_sizes_are_not_added_up(work, requests, severity):
     work.write(SERVER, "app.py")
     options = [*command("gunicorn", port := free_port()), "--workers", 1, "--max-requests", requests]
-    with started(work, MEMWHY, "run", "--json", *options) as run, traffic(port, 0.008):
+    with started(work, MEMWHY, "run", "--json", *options) as run, traffic(port, 0.014):
         workers = set()
         wait_for(lambda: workers.add(get(port)) or len(workers - {None}) == 5, 90)
         run.send_signal(signal.SIGTERM)
