@@ -9,7 +9,7 @@ use memwhy_report::Place;
 
 use super::Suspect;
 use super::naming::comprehension_of;
-use crate::evidence::{Held, Line, Mentioned, Observed, mentions_of, mentions_where};
+use crate::evidence::{Held, Line, Mentioned, Observed, calls_starting_with, mentions_of, mentions_where};
 
 /// Calls are followed this far from a statement towards the code that allocated.
 const CALLERS_FOLLOWED: usize = 4;
@@ -65,9 +65,7 @@ pub fn keeper(observed: &Observed, suspect: &Suspect, kept_by: &[&str]) -> Optio
     if let Some(statement) = comprehension_of(observed, held) {
         return scene.likeliest(vec![statement], Nearness::Repeatable);
     }
-    let calls = mentions_where(recording, |it| {
-        it.usage() == Usage::Call && kept_by.iter().any(|name| it.name.starts_with(name))
-    });
+    let calls = calls_starting_with(recording, kept_by);
     if !calls.is_empty() {
         return scene.likeliest(calls, Nearness::Repeatable);
     }

@@ -148,9 +148,9 @@ pub fn conclude_unheld(observed: &Observed, verdict: &mut Verdict) {
         // With no holder to show for it, the word of the trend is not enough: the books say what became of it.
         if is_part_of_other || cover_of(decision) == Cover::SetUp {
             // A site's level is what it has mapped, and an arena may be far from all resident.
-            let levels = observed.levels(&[site.id].into());
-            let mapped = levels.iter().map(|it| it.highest).max().filter(|_| decision.reasons == [Reason::InPool]);
-            let sites = vec![SiteBytes { site: site.id, bytes: mapped.unwrap_or(bytes) }];
+            let mapped = || observed.levels(&[site.id].into()).iter().map(|it| it.highest).max().unwrap_or(bytes);
+            let covered = if decision.reasons == [Reason::InPool] { mapped() } else { bytes };
+            let sites = vec![SiteBytes { site: site.id, bytes: covered }];
             verdict.claims.push(Claim { cover: Cover::SetUp, holder: None, device, sites, bytes, is_of_growth: false });
         }
     }

@@ -25,7 +25,7 @@ pub use observed::Observed;
 pub use progress::{ANY_WORK, Counter, PathWork};
 pub use run::Run;
 pub use sites::Level;
-pub use source::{Line, Mentioned, mentions_of, mentions_where};
+pub use source::{Line, Mentioned, calls_starting_with, mentions_of, mentions_where};
 
 /// The key that has more than half of the bytes.
 pub fn majority<K: Ord>(parts: impl IntoIterator<Item = (K, u64)>) -> Option<K> {

@@ -99,6 +99,10 @@ pub fn mentions_of<'a>(recording: &'a Recording, name: &str) -> Vec<Mentioned<'a
     mentions_where(recording, |mention| mention.name == name)
 }
 
+pub fn calls_starting_with<'a>(recording: &'a Recording, starts: &[&str]) -> Vec<Mentioned<'a>> {
+    mentions_where(recording, |it| it.usage() == Usage::Call && starts.iter().any(|start| it.name.starts_with(start)))
+}
+
 pub fn mentions_where<'a>(recording: &'a Recording, is_wanted: impl Fn(&Mention) -> bool) -> Vec<Mentioned<'a>> {
     let all = recording.outlines.values().flat_map(|outline| outline.mentions.iter().map(move |it| (outline, it)));
     all.filter(|(_, mention)| is_wanted(mention))

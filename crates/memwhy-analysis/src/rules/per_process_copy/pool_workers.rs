@@ -2,7 +2,7 @@
 
 use memwhy_record::{HolderKind, Site, Usage};
 
-use crate::evidence::{Held, Line, Mentioned, Observed, PARAMETER, mentions_of, mentions_where};
+use crate::evidence::{Held, Line, Mentioned, Observed, PARAMETER, calls_starting_with, mentions_of};
 use crate::growth::{self, Reason, Subject, Trend};
 
 /// The loops in which the workers of `multiprocessing`, `concurrent.futures`, joblib and PyTorch take their tasks.
@@ -32,12 +32,16 @@ pub(super) fn set_up(worker: &Observed, held: Held, site: &Site) -> Option<SetUp
     let is_sharded = held.ancestry().any(|it| it.derives_from("torch.utils.data.dataset.IterableDataset"));
     let outlives_tasks = held.root().kind() == HolderKind::Globals && !is_sharded;
     let is_worker = || worker.process.sites.values().flat_map(|site| &site.frames).any(is_loop);
-    if !(outlives_tasks && is_worker() && is_made_once(worker, held, site)) {
+    if !(outlives_tasks && is_worker()) {
+        return None;
+    }
+    let in_initializer = is_under_initializer(worker, site);
+    if !in_initializer && !is_made_once(worker, held, site) {
         return None;
     }
     let line = site.frames.iter().find_map(|frame| Line::of(worker.run.recording, frame))?;
     let is_model = held.chain().iter().any(|it| it.derives_from(PARAMETER));
-    let is_for_all_tasks = is_under_initializer(worker, site) || held.is_in_dataset();
+    let is_for_all_tasks = in_initializer || held.is_in_dataset();
     Some(SetUp { is_model, is_surely_same: is_for_all_tasks && (is_model || calls_any(worker, line, &READERS)) })
 }
 
@@ -47,7 +51,7 @@ fn is_made_once(worker: &Observed, held: Held, site: &Site) -> bool {
     let decision = growth::decide(worker, &subject, &Trend::of(worker, &subject), false);
     let allocated = site.path.and_then(|path| worker.work().get(&path)).map_or(0, |work| work.allocated.total());
     let is_repeated = !matches!(decision.reasons.first(), Some(Reason::NotRepeated | Reason::BeingBuilt));
-    is_under_initializer(worker, site) || !is_repeated && 2 * allocated < 3 * held.bytes()
+    !is_repeated && 2 * allocated < 3 * held.bytes()
 }
 
 /// Whether one of the user's functions on the stack is passed to a pool's constructor.
@@ -62,8 +66,5 @@ fn is_under_initializer(worker: &Observed, site: &Site) -> bool {
 }
 
 fn calls_any(worker: &Observed, line: Line, starts: &[&str]) -> bool {
-    let calls = mentions_where(worker.run.recording, |it| {
-        it.usage() == Usage::Call && starts.iter().any(|start| it.name.starts_with(start))
-    });
-    calls.iter().any(|call| call.is_statement_of(line))
+    calls_starting_with(worker.run.recording, starts).iter().any(|call| call.is_statement_of(line))
 }
