@@ -148,3 +148,11 @@ def test_a_wrapper_in_a_branch_that_did_not_run_is_not_the_keeper(work):
     """
     (note,) = work.diagnose(source)["findings"]
     assert (note["cause"], note["holder"], note["kept_at"]) == ("large-holder", "main().table", None)
+
+
+def test_a_project_with_hundreds_of_calls_of_one_name_gets_its_report(work):
+    steps = "".join(f"class Part{number}:\n    def step(self):\n        self.inner.step()\n" for number in range(300))
+    unused = "class Unused:\n    def step(self):\n        kept.append(None)\n"
+    loop = "for _ in range(40):\n    kept.append(bytes([1]) * (3 << 20))\n    time.sleep(0.02)\n"
+    (finding,) = problems(work.diagnose(f"import time\nkept = []\n{loop}{unused}{steps}"))
+    assert finding["kept_at"]["line"] == 4

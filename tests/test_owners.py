@@ -239,3 +239,15 @@ def test_under_a_trainer_the_line_inside_is_shown(work):
     (finding,) = problems(work.diagnose(source))
     assert {"label": "inside", "text": f"allocated at wire/trainer.py:{line}, in train()"} in finding["evidence"]
     assert finding["owner"] is None
+
+
+def test_a_package_that_pip_put_beside_the_users_files_is_not_the_users(work):
+    work.write("sent = []\ndef send(size):\n    sent.append(bytes([1]) * size)\n", "vendor/wire/__init__.py")
+    work.write("wire/__init__.py,,\n", "vendor/wire-1.0.dist-info/RECORD")
+    work.write("import wire\ndef report():\n    wire.send(3 << 20)\n", "vendor/mine.py")
+    source = "import time, mine" + LOOP.format(statement="mine.report()")
+    (finding,) = problems(work.diagnose(source, env={"PYTHONPATH": "vendor"}))
+    assert (finding["allocated_at"]["file"], finding["allocated_at"]["line"]) == (
+        str(work.folder / "vendor/mine.py"),
+        3,
+    )

@@ -53,15 +53,16 @@ def test_sharding_is_advised_and_needs_what_was_promised(work, mock_card, wrappe
         assert remedy["needs_bytes"] == pytest.approx(int(result.stdout) + CONTEXT_BYTES, rel=0.1)
 
 
+# What each of two ranks holds, as a share of the weights.
+ROWS = {
+    "ddp": {"parameters": 1, "gradients": 2, "optimizer state": 2},
+    "fsdp": {"parameters": 1 / 2, "gradients": 1 / 2, "optimizer state": 1},
+    "fsdp1": {"parameters": 1 / 2, "gradients": 1 / 2, "optimizer state": 1},
+}
+
+
 @slow
-@pytest.mark.parametrize(
-    ("wrapper", "rows"),
-    [
-        ("ddp", {"parameters": 1, "gradients": 2, "optimizer state": 2}),
-        ("fsdp", {"parameters": 1 / 2, "gradients": 1 / 2, "optimizer state": 1}),
-        ("fsdp1", {"parameters": 1 / 2, "gradients": 1 / 2, "optimizer state": 1}),
-    ],
-)
+@pytest.mark.parametrize(("wrapper", "rows"), ROWS.items(), ids=ROWS)
 def test_a_healthy_job_has_no_problem_and_each_part_is_in_its_row(work, mock_card, wrapper, rows):
     last_pass = "model(torch.zeros(2, 8, dtype=torch.long, device=device)).mean().backward(); time.sleep(1.5); exit()"
     result = work.run("--", *torchrun(2, JOB, wrapper, "--then", last_pass), env=several(mock_card, 2))
@@ -74,7 +75,7 @@ def test_a_healthy_job_has_no_problem_and_each_part_is_in_its_row(work, mock_car
         assert_explained(found)
         sizes = {label: mib_of(found, "tensors", label) for label in rows}
         assert sizes == pytest.approx({label: WEIGHTS_MIB * share for label, share in rows.items()}, rel=0.04)
-        assert mib_of(found, "foreign", "libnccl_mock.so") == 96
+        assert (mib_of(found, "foreign"), mib_of(found, "context")) == (96, CONTEXT_BYTES / MIB)
 
 
 def test_the_rank_with_a_long_input_leads_and_is_compared_with_the_others(work, mock_card):
@@ -161,8 +162,7 @@ def test_the_advice_on_checkpoints_fits(work, mock_card, code):
     job = torchrun(2, JOB, "fsdp", "--backend", "cuda:nccl,cpu:gloo", "--then", from_file)
     result = work.run("--", *job, env=several(mock_card, 2, 2300))
     assert result.returncode == 0, result.stderr
-    # PyTorch saves through pinned memory, and keeps that.
-    assert {each["cause"] for each in problems(work.report())} <= {"pinned-cache"}
+    assert not problems(work.report())
 
 
 STAGE_2 = '"stage": 2, "reduce_bucket_size": 50000000'
@@ -196,8 +196,7 @@ def test_a_framework_is_advised_in_its_own_words_and_then_is_healthy(work, mock_
     assert advice in problems(work.report())[0]["fix"]
     result = work.run("--", *torchrun(2, *words[:-1], cured), env=card)
     assert result.returncode == 0, result.stderr
-    # What is offloaded is pinned, and PyTorch rounds that up.
-    assert {each["cause"] for each in problems(work.report())} <= {"pinned-cache"}
+    assert not problems(work.report())
 
 
 @slow

@@ -22,7 +22,7 @@ RUNTIME = """
     cudaStreamWaitEvent cudaThreadExchangeStreamCaptureMode __cudaPushCallConfiguration __cudaPopCallConfiguration
 """
 NCCL = """
-    ncclAllReduce ncclAlltoAll ncclBcast ncclBroadcast ncclCommFinalize ncclGetUniqueId ncclGroupEnd ncclGroupStart
+    ncclAlltoAll ncclBcast ncclBroadcast ncclCommFinalize ncclGetUniqueId ncclGroupEnd ncclGroupStart
     ncclRecv ncclRedOpCreatePreMulSum ncclRedOpDestroy ncclReduce ncclReduceScatter ncclSend
 """
 NVML = """
@@ -53,7 +53,7 @@ def build(folder):
     compile_library(folder / "libcuda.so.1", SOURCES / "driver.c", SOURCES / "pinned.c", succeeding=DRIVER)
     compile_library(folder / "libnvidia-ml.so.1", SOURCES / "nvml.c", *driver, succeeding=NVML)
     compile_library(folder / "libcudart_mock.so", *runtime, *headers, succeeding=RUNTIME + math_functions(packages))
-    compile_library(folder / "libnccl_mock.so", SOURCES / "nccl.c", *headers, succeeding=NCCL)
+    compile_library(folder / "libnccl_mock.so", SOURCES / "nccl.c", *headers, *driver, succeeding=NCCL)
     compile_library(folder / "libpool.so", SOURCES / "sleeping_pool.c", *driver)
     return {
         "LD_LIBRARY_PATH": str(folder),

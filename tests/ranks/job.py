@@ -17,7 +17,7 @@ parser.add_argument("wrapper", help="ddp, zero, fsdp, fsdp-whole or offload; FSD
 parser.add_argument("--batch", type=int, default=2)
 parser.add_argument("--width", type=int, default=1024)
 parser.add_argument("--steps", type=int, default=4)
-parser.add_argument("--alone", type=int, help="be rank 0 of so many, which only the mock NCCL allows")
+parser.add_argument("--alone", type=int, help="be rank 0 of so many, which the mock NCCL and the fake backend allow")
 parser.add_argument("--backend", default="nccl" if torch.cuda.is_available() else "gloo")
 parser.add_argument("--then", default="", help="code to run after the training")
 parser.add_argument("--before", default="", help="code to run before each step")
@@ -26,6 +26,8 @@ device = "cuda" if torch.cuda.is_available() else "cpu"
 if device == "cuda":
     torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
 alone = {"store": dist.HashStore(), "rank": 0, "world_size": options.alone} if options.alone else {}
+if options.backend == "fake":
+    import torch.testing._internal.distributed.fake_pg
 dist.init_process_group(options.backend, **alone)
 rank, length = dist.get_rank(), 64
 

@@ -1,16 +1,33 @@
 //! What can be told of Python code from its file and its name.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::{LazyLock, OnceLock};
 
 use crate::Phase;
 
-static STANDARD_LIBRARY: OnceLock<String> = OnceLock::new();
+/// How the paths of installed files begin, where they are not in a `site-packages`.
+static INSTALLED: OnceLock<Vec<String>> = OnceLock::new();
 
-pub fn set_standard_library(folder: &str) {
-    let _ = STANDARD_LIBRARY.set(format!("{}/", folder.trim_end_matches('/')));
+pub fn find_installed_code(standard_library: &str) {
+    let search_path = std::env::var_os("PYTHONPATH").unwrap_or_default();
+    let folders = std::env::split_paths(&search_path).filter(|it| !it.to_string_lossy().contains("-packages"));
+    let packages = folders.filter_map(|it| std::path::absolute(it).ok()).flat_map(|it| packages_in(&it));
+    INSTALLED.get_or_init(|| packages.chain([format!("{}/", standard_library.trim_end_matches('/'))]).collect());
     // Later, the program may be changing its environment in another thread.
     LazyLock::force(&PATCHED);
+}
+
+/// Those that `pip install --target` has put into a folder, where the user's own files may be too.
+fn packages_in(folder: &Path) -> BTreeSet<String> {
+    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    let lists = entries.filter(|path| path.extension().is_some_and(|it| it == "dist-info"));
+    let mut starts = BTreeSet::new();
+    for list in lists.filter_map(|path| std::fs::read_to_string(path.join("RECORD")).ok()) {
+        let files = list.lines().filter_map(|line| line.split(',').next()).filter(|file| file.ends_with(".py"));
+        starts.extend(files.filter_map(|file| file.split_inclusive('/').next()).map(str::to_owned));
+    }
+    starts.iter().map(|start| folder.join(start).to_string_lossy().into_owned()).collect()
 }
 
 /// Names a folder with changed copies of the user's files, which run in their place.
@@ -55,7 +72,7 @@ pub fn is_generated(file: &str) -> bool {
 
 pub fn ownership(file: &str) -> Ownership {
     let installed = ["/site-packages/", "/dist-packages/"].iter().any(|folder| file.contains(folder))
-        || STANDARD_LIBRARY.get().map_or(file.contains("/lib/python3."), |folder| file.starts_with(folder));
+        || INSTALLED.get().map_or(file.contains("/lib/python3."), |all| all.iter().any(|it| file.starts_with(it)));
     if is_generated(file) || installed || file.is_empty() { Ownership::Installed } else { Ownership::Own }
 }
 

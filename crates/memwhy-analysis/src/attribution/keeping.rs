@@ -3,13 +3,16 @@
 //! The source gives the statements that could. The stacks that allocated the objects tell which of them ran along with
 //! that. If two are equally likely there is no answer, since a wrong line is worse than none.
 
+use std::cell::{OnceCell, RefCell};
+use std::collections::BTreeMap;
+
 use memwhy_record::source::{Ownership, ownership};
 use memwhy_record::{Frame, HolderKind, Recording, StepKind, Usage};
 use memwhy_report::Place;
 
 use super::Suspect;
 use super::naming::comprehension_of;
-use crate::evidence::{Held, Line, Mentioned, Observed, calls_starting_with, mentions_of, mentions_where};
+use crate::evidence::{Held, Line, Mentioned, Observed, calls_starting_with, mentions_where};
 use crate::names::classes;
 
 /// Calls are followed this far from a statement towards the code that allocated.
@@ -46,7 +49,14 @@ struct Scene<'a> {
     recording: &'a Recording,
     /// The user's frames, innermost first, and the bytes that were allocated under them.
     stacks: Vec<(Vec<&'a Frame>, u64)>,
+    /// The user's calls, sorted by the function's name.
+    calls: OnceCell<Vec<Mentioned<'a>>>,
+    /// By a function's name and the calls still to follow. A large project has hundreds of calls of `forward` or `step`.
+    by_callers: RefCell<BTreeMap<(String, usize), Rating>>,
 }
+
+/// With the calls that lead to the statement.
+type Rating = (Nearness, Vec<Place>);
 
 /// A stack that is too deep to keep whole has only a library's lines.
 pub fn is_users(place: &Place) -> bool {
@@ -112,7 +122,7 @@ impl<'a> Scene<'a> {
             frames.extend(outer.collect::<Vec<_>>());
             stacks.push((frames, bytes));
         }
-        Self { recording: observed.run.recording, stacks }
+        Self { recording: observed.run.recording, stacks, calls: OnceCell::new(), by_callers: RefCell::default() }
     }
 
     fn by_name(&self, held: Held, is_growing: bool) -> Option<Keeper> {
@@ -188,11 +198,13 @@ impl<'a> Scene<'a> {
         })
     }
 
-    /// With the calls that lead to it.
-    fn nearness(&self, found: Mentioned, callers: usize) -> Option<(Nearness, Vec<Place>)> {
+    fn nearness(&self, found: Mentioned, callers: usize) -> Option<Rating> {
         let matching = |is_it: &dyn Fn(Line) -> bool| {
             let within = |(frames, bytes): &(Vec<&'a Frame>, u64)| {
-                let depth = frames.iter().position(|frame| Line::of(self.recording, frame).is_some_and(is_it))?;
+                let is_match = |frame: &&Frame| {
+                    frame.file == found.line.outline.file && is_it(Line { number: frame.line, ..found.line })
+                };
+                let depth = frames.iter().position(is_match)?;
                 Some((*bytes, frames[depth + 1..].iter().map(|&frame| Place::from(frame)).collect::<Vec<_>>()))
             };
             let all: Vec<_> = self.stacks.iter().filter_map(within).collect();
@@ -216,17 +228,29 @@ impl<'a> Scene<'a> {
         let Some(function) = found.line.function() else {
             return found.line.loops().next().map(|_| (Nearness::Repeatable, Vec::new()));
         };
-        let calls = mentions_of(self.recording, function.called_as()).into_iter().filter(|_| callers > 0);
-        let rated = calls
-            .filter(|call| call.usage() == Usage::Call)
-            .filter_map(|call| Some((self.nearness(call, callers - 1)?, call)));
+        let key = (function.called_as().to_owned(), callers);
+        let known = self.by_callers.borrow().get(&key).cloned();
+        let nearness = known.unwrap_or_else(|| self.nearness_of_callers(&key.0, callers));
+        self.by_callers.borrow_mut().insert(key, nearness.clone());
+        Some(nearness)
+    }
+
+    fn nearness_of_callers(&self, function: &str, callers: usize) -> Rating {
+        let calls = self.calls.get_or_init(|| {
+            let mut calls = mentions_where(self.recording, |it| it.usage() == Usage::Call);
+            calls.sort_by_key(|call| &call.mention.name);
+            calls
+        });
+        let calls = calls[calls.partition_point(|call| *call.mention.name < *function)..].iter();
+        let calls = calls.take_while(|call| callers > 0 && call.mention.name == function);
+        let rated = calls.filter_map(|&call| Some((self.nearness(call, callers - 1)?, call)));
         let mut near: Vec<_> = rated.filter(|((nearness, _), _)| *nearness <= Nearness::Called).collect();
-        Some(match (near.pop(), near.is_empty()) {
+        match (near.pop(), near.is_empty()) {
             (Some(((_, outer), call)), true) => {
                 (Nearness::Called, [vec![call.line.place(self.recording)], outer].concat())
             }
             (Some(_), false) => (Nearness::Called, Vec::new()),
             (None, _) => (Nearness::Repeatable, Vec::new()),
-        })
+        }
     }
 }

@@ -49,8 +49,7 @@ fn took_the_room(observed: &Observed, verdict: &Verdict) -> Vec<Found> {
     let is_its = |site: &SiteBytes| observed.site(site.site).is_some_and(|site| library_on_gpu(site) == Some(library));
     let sites: Vec<SiteBytes> = observed.sites_at(look.time).filter(is_its).collect();
     // A job cannot do without NCCL or cuDNN, so they are to blame only for far more than they usually take.
-    let is_needed = sites.iter().any(|it| observed.site(it.site).is_some_and(Site::is_gpu_runtimes));
-    let least = room.whole() / if is_needed { 5 } else { 20 };
+    let least = room.whole() / if Site::is_gpu_runtime(library) { 5 } else { 20 };
     if taken < least || is_reported || step.is_none() && !room.would_grant(failure.bytes, taken) {
         return Vec::new();
     }

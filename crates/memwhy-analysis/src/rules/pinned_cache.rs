@@ -16,8 +16,8 @@ leave a block of each size behind. The pages cannot be swapped out, and `torch.c
 ## How memwhy decides
 
 It sees the driver's page-locked allocations, and counts those that no tensor is using at the last heap walk. If the model was
-still being run, they may be in use at every step, and the finding is only a note. What blocks in use have beyond their tensors
-is a finding of its own: a note if they are a DataLoader's batches, and else a problem.
+still being run, or a library pinned them, they may be in use at every step, and the finding is only a note. What blocks in use have beyond their tensors
+is a finding of its own: a problem if your own code pinned them, and else a note.
 
 ## What to change
 
@@ -34,6 +34,23 @@ is a finding of its own: a note if they are a DataLoader's batches, and else a p
 pub(super) static RULE: Rule =
     Rule { cause: &CAUSE, detectors: &[Detector::Process(detect), Detector::Process(rounded_up)] };
 
+/// Whose code asked for the pinning.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Owner {
+    User,
+    Loader,
+    Library,
+}
+
+fn pinned_by(observed: &Observed, sites: &[SiteBytes]) -> Owner {
+    let owner = |site: u32| match observed.site(site).and_then(|it| it.frames.first()) {
+        _ if observed.is_pinned_by_loader(site) => Owner::Loader,
+        Some(frame) if !frame.own => Owner::Library,
+        _ => Owner::User,
+    };
+    majority(sites.iter().map(|it| (owner(it.site), it.bytes))).unwrap_or(Owner::User)
+}
+
 fn detect(observed: &Observed, _: &Verdict) -> Vec<Found> {
     let idle_at = |look: &Look| -> Vec<SiteBytes> {
         let pinned = look.unheld.iter().filter(|unheld| {
@@ -47,9 +64,9 @@ fn detect(observed: &Observed, _: &Verdict) -> Vec<Found> {
     if !observed.is_waste(idle, observed.total_on(Device::HOST, look)) {
         return Vec::new();
     }
-    // Reuse of a cached block cannot be seen, but a DataLoader or a model at work suggests it.
-    let of_loader = majority(sites.iter().map(|it| (observed.is_pinned_by_loader(it.site), it.bytes))) == Some(true);
-    let may_be_reused = (of_loader || observed.model_ran_lately()) && !observed.ran_out_on(Device::HOST);
+    // Reuse of a cached block cannot be seen, but a library or a model at work suggests it.
+    let may_be_reused = (pinned_by(observed, &sites) != Owner::User || observed.model_ran_lately())
+        && !observed.ran_out_on(Device::HOST);
     let mut finding =
         observed.finding(&CAUSE, if may_be_reused { Severity::Note } else { Severity::Problem }, Device::HOST, idle);
     finding.summary = format!("{} of RAM is in pinned (page-locked) blocks that no tensor is using", bytes(idle));
@@ -65,14 +82,18 @@ fn rounded_up(observed: &Observed, _: &Verdict) -> Vec<Found> {
     if !observed.is_waste(rounding, observed.total_on(Device::HOST, look)) {
         return Vec::new();
     }
-    let by_loader = look.pinned_rounding.iter().map(|it| (observed.is_pinned_by_loader(it.site), it.bytes));
-    let (severity, fix) = match majority(by_loader) {
-        Some(true) => (
+    let (severity, fix) = match pinned_by(observed, &look.pinned_rounding) {
+        Owner::Library => (
+            Severity::Note,
+            "A library pins these, as for offloading, so no change is needed while they fit. To need less, turn its `pin_memory` \
+             setting off, which makes the copies slower.",
+        ),
+        Owner::Loader => (
             Severity::Note,
             "These are a DataLoader's batches, so no change is needed while they fit. To need less, lower `prefetch_factor` or \
              `num_workers`, or turn `pin_memory` off.",
         ),
-        _ => (
+        Owner::User => (
             Severity::Problem,
             "Instead of `pin_memory()`, pin each tensor in place with `torch.cuda.cudart().cudaHostRegister(tensor.data_ptr(), \
              tensor.nbytes, 0)`, and call `cudaHostUnregister` on it before it is freed.",

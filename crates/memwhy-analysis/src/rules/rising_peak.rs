@@ -1,5 +1,5 @@
 use memwhy_record::{Device, Phase, SiteBytes};
-use memwhy_report::units::bytes;
+use memwhy_report::units::{MIB, bytes};
 use memwhy_report::{Cause, Finding, Severity};
 
 use super::recurrence::recurring;
@@ -39,6 +39,8 @@ pub(super) static RULE: Rule = Rule { cause: &CAUSE, detectors: &[Detector::Proc
 const FEWEST_PEAKS: usize = 5;
 /// The falls must grow by one part in this many of what the peaks do. A block that is replaced by a larger one gives half.
 const LEAST_PART_FREED: u64 = 3;
+/// Small blocks are sampled, so the same step's peak varies by less than this.
+const LEAST_RISE: u64 = 4 * MIB;
 
 /// A tick whose maximum is higher than any before it.
 struct Record {
@@ -57,7 +59,7 @@ fn records(observed: &Observed, device: Device) -> Vec<Record> {
         if let Some(last) = records.last_mut() {
             last.fall = last.fall.max(last.bytes.saturating_sub(level.lowest));
         }
-        if records.last().is_none_or(|last| level.highest > last.bytes) {
+        if records.last().is_none_or(|last| level.highest > last.bytes + LEAST_RISE) {
             records.push(Record { tick, bytes: level.highest, fall: 0 });
         }
     }

@@ -98,7 +98,7 @@ pub fn start(samples: &Bound<PyAny>, options: Options) -> PyResult<bool> {
     let clock = options.clock_origin.map_or_else(Clock::starting_now, |origin| Clock { origin });
     let parts_folder = if mode == Mode::Alone { begin_recording(&options.destination)? } else { options.destination };
     faults::prepare(&parts_folder);
-    source::set_standard_library(&options.standard_library);
+    source::find_installed_code(&options.standard_library);
     let _ = CALLBACKS.set(Callbacks {
         before_sudden_exit,
         before_changing_user,

@@ -3,7 +3,7 @@
 
 use std::ffi::{CStr, c_char, c_int};
 use std::mem::transmute;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use memwhy_record::{Device, Stage};
@@ -12,7 +12,7 @@ use super::forwarding::{
     Pointer, allocating, allocating_aligned, cuda_changed, freeing, in_backward, mapping, reallocating, remapping,
 };
 use super::{callbacks, daemon_threads, driver, shared_memory};
-use crate::devices::cuda::{self, allocator, events, segments, stages};
+use crate::devices::cuda::{self, allocator, events, nccl, segments, stages};
 use crate::platform::imports;
 use crate::platform::libraries::{self, Library};
 use crate::platform::real::{self, Real};
@@ -90,6 +90,18 @@ macro_rules! hooks {
             }),*])
         }
     };
+}
+
+/// It is passed by value.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct NcclId([u8; 128]);
+
+macro_rules! in_nccl {
+    ($real:ident) => {{
+        static CALLS: AtomicU32 = AtomicU32::new(0);
+        nccl::calling(&CALLS, $real)
+    }};
 }
 
 hooks! {
@@ -205,6 +217,21 @@ hooks! {
         events::graph_destroyed();
         real()
     };
+    CudaOperators c"ncclCommInitRank" fn nccl_init(made: Pointer, ranks: c_int, id: NcclId, rank: c_int) -> c_int, real => in_nccl!(real);
+    CudaOperators c"ncclCommInitRankConfig" fn nccl_init_with_config(made: Pointer, ranks: c_int, id: NcclId, rank: c_int, config: Pointer) -> c_int, real => in_nccl!(real);
+    // These take at most eight integers and pointers, and spare ones are harmless.
+    CudaOperators c"ncclCommInitAll" fn nccl_init_all(a: usize, b: usize, c: usize, d: usize, e: usize, f: usize, g: usize, h: usize) -> c_int, real => in_nccl!(real);
+    CudaOperators c"ncclCommInitRankScalable" fn nccl_init_scalable(a: usize, b: usize, c: usize, d: usize, e: usize, f: usize, g: usize, h: usize) -> c_int, real => in_nccl!(real);
+    CudaOperators c"ncclAllReduce" fn nccl_all_reduce(a: usize, b: usize, c: usize, d: usize, e: usize, f: usize, g: usize, h: usize) -> c_int, real => in_nccl!(real);
+    CudaOperators c"ncclAllGather" fn nccl_all_gather(a: usize, b: usize, c: usize, d: usize, e: usize, f: usize, g: usize, h: usize) -> c_int, real => in_nccl!(real);
+    CudaOperators c"ncclReduceScatter" fn nccl_reduce_scatter(a: usize, b: usize, c: usize, d: usize, e: usize, f: usize, g: usize, h: usize) -> c_int, real => in_nccl!(real);
+    CudaOperators c"ncclReduce" fn nccl_reduce(a: usize, b: usize, c: usize, d: usize, e: usize, f: usize, g: usize, h: usize) -> c_int, real => in_nccl!(real);
+    CudaOperators c"ncclBcast" fn nccl_broadcast_in_place(a: usize, b: usize, c: usize, d: usize, e: usize, f: usize, g: usize, h: usize) -> c_int, real => in_nccl!(real);
+    CudaOperators c"ncclBroadcast" fn nccl_broadcast(a: usize, b: usize, c: usize, d: usize, e: usize, f: usize, g: usize, h: usize) -> c_int, real => in_nccl!(real);
+    CudaOperators c"ncclAlltoAll" fn nccl_all_to_all(a: usize, b: usize, c: usize, d: usize, e: usize, f: usize, g: usize, h: usize) -> c_int, real => in_nccl!(real);
+    CudaOperators c"ncclSend" fn nccl_send(a: usize, b: usize, c: usize, d: usize, e: usize, f: usize, g: usize, h: usize) -> c_int, real => in_nccl!(real);
+    CudaOperators c"ncclRecv" fn nccl_receive(a: usize, b: usize, c: usize, d: usize, e: usize, f: usize, g: usize, h: usize) -> c_int, real => in_nccl!(real);
+    CudaOperators c"ncclGroupEnd" fn nccl_end_group() -> c_int, real => nccl::ending_group(real);
     // Here a C++ error becomes Python's: the GIL is held, the allocator's lock is not, and no frame has ended yet.
     Bindings c"PyErr_SetString" fn raise(class: Pointer, message: *const c_char) -> (), real => {
         // SAFETY: the message is a C string, as the real function requires.

@@ -292,7 +292,11 @@ impl Site {
 
     /// Whether the driver or one of the libraries that start along with a model asked for the memory.
     pub fn is_gpu_runtimes(&self) -> bool {
-        ["libcuda.", "libcublas", "libcudnn", "libnccl", "libnv"].iter().any(|name| self.library.starts_with(name))
+        Self::is_gpu_runtime(&self.library)
+    }
+
+    pub fn is_gpu_runtime(library: &str) -> bool {
+        ["libcuda.", "libcublas", "libcudnn", "libnccl", "libnv"].iter().any(|name| library.starts_with(name))
     }
 
     /// Whether it is the constructor of one of PyTorch's layers.

@@ -7,7 +7,7 @@ use memwhy_record::{CudaGraphs, Device, Role, Stage};
 use super::queries;
 use crate::tracking;
 
-const MOST_DEVICES: usize = 129;
+pub(super) const MOST_DEVICES: usize = 129;
 
 static CAPTURING: AtomicBool = AtomicBool::new(false);
 

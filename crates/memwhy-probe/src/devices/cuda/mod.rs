@@ -2,6 +2,7 @@
 
 pub mod allocator;
 pub mod events;
+pub mod nccl;
 mod nvml;
 pub mod overflow;
 mod overhead;

@@ -1,6 +1,6 @@
 //! Each GPU that the process uses, as it is during a pause.
 
-use memwhy_record::{Card, CudaAllocator, CudaSetup, Device, GpuModel, SiteKind};
+use memwhy_record::{Card, CudaAllocator, CudaSetup, Device, GpuModel};
 use pyo3::prelude::*;
 
 use super::allocator::{self, Counters};
@@ -58,8 +58,7 @@ pub fn cards(py: Python) -> Vec<Card> {
             card_bytes: usage.map(|usage| usage.card_bytes).or(total_bytes),
             card_used: usage.and_then(|usage| usage.card_used),
             reserved: counters.reserved,
-            foreign: overhead::live_bytes(|site| site.device == device.0 && site.kind() == SiteKind::Native)
-                .unwrap_or(0),
+            foreign: overhead::foreign_on(device).unwrap_or(0),
             cap: fraction.zip(total_bytes).map(|(fraction, total)| (fraction * total as f64) as u64),
             allocator: allocator as i32,
         }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use memwhy_record::{GpuCensus, Region, Role, SiteBytes, SiteKind, cache};
 use memwhy_system::maps::Tally;
 
-use crate::devices::cuda::{Reading, events};
+use crate::devices::cuda::{Reading, events, nccl};
 use crate::look::blocks::Blocks;
 use crate::look::heap::Buffer;
 use crate::tracking::{Pool, Segment};
@@ -52,6 +52,7 @@ pub fn take(reading: &Reading, blocks: &Blocks, buffers: &[Buffer]) -> GpuCensus
         }
     }
     add_active(&mut tally, Region::Tensors, Role::Other.label(), u64::MAX);
+    nccl::library().inspect(|library| tally.add(Region::Foreign, library, nccl::in_kernels(device)));
 
     let (mut in_graph_pools, mut in_memory_pools, mut stranded_in_pools) = (0, 0, 0);
     let mut pinning: BTreeMap<u32, u64> = BTreeMap::new();
