@@ -122,13 +122,15 @@ impl<'a> Held<'a> {
         let Some(owner) = self.parent().filter(|_| self.has_name()) else { return Vec::new() };
         let all = mentions_of(recording, self.name());
         let is_variable = owner.is_namespace() || self.via() != StepKind::Attribute;
+        let assignments = all.iter().filter(|it| it.assigns());
+        let assigning: Vec<(bool, &Function)> =
+            assignments.filter_map(|it| Some((it.mention.is_attribute, it.line.function()?))).collect();
         let is_this_one = |found: &Mentioned| {
             let Some(function) = found.line.function() else {
                 return is_variable != found.mention.is_attribute || owner.via() == StepKind::Module;
             };
             let assigned_in = |is_scope: &dyn Fn(&Function) -> bool| {
-                let mut alike = all.iter().filter(|other| other.mention.is_attribute == found.mention.is_attribute);
-                alike.any(|other| other.assigns() && other.line.function().is_some_and(is_scope))
+                assigning.iter().any(|&(is_attribute, scope)| is_attribute == found.mention.is_attribute && is_scope(scope))
             };
             match (is_variable, found.mention.is_attribute) {
                 (true, false) => {

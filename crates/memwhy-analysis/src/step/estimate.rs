@@ -54,6 +54,8 @@ pub struct Step<'a> {
     /// `None` if the recording does not say which card it is.
     pub(super) has_bfloat16: Option<bool>,
     pub room: Room,
+    /// What it had of a GPU when it ran out, free blocks included, and the request that was refused.
+    pub(super) asked_of_device: u64,
 }
 
 impl<'a> Step<'a> {
@@ -96,6 +98,7 @@ impl<'a> Step<'a> {
             in_layers: 0.0,
             gradients_now: made.gradients,
             has_bfloat16: has_bfloat16(observed.process, device),
+            asked_of_device: room.with_request(refused),
             room,
         };
         if is_moving {
@@ -116,6 +119,11 @@ impl<'a> Step<'a> {
 
     pub fn needs(&self) -> u64 {
         self.budget.needs() as u64
+    }
+
+    /// As the limit counts it. Where its tensors alone would have fitted, the free blocks between them count too.
+    pub fn needs_of_limit(&self) -> u64 {
+        if self.shortfall() == 0 { self.needs().max(self.asked_of_device) } else { self.needs() }
     }
 
     /// How much more room it would have taken. Zero if only fragmentation can have made it fail.

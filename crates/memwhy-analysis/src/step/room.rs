@@ -93,7 +93,11 @@ impl Room {
 
     /// Whether a request could be met at all if `freed` were given back.
     pub fn would_grant(&self, request: u64, freed: u64) -> bool {
-        request.saturating_add(self.overhead + self.reserved) <= self.bytes + freed
+        self.with_request(request) <= self.bytes + freed
+    }
+
+    pub(super) fn with_request(&self, request: u64) -> u64 {
+        request.saturating_add(self.overhead + self.reserved)
     }
 
     /// The card's or the limit's own size.

@@ -23,8 +23,10 @@ impl Step<'_> {
 
     /// `the step needs about 30.1 GiB, and the card has 12.0 GiB`.
     pub fn against_room(&self) -> String {
-        let close = if self.shortfall() == 0 { ", which leaves too little for the allocator" } else { "" };
-        format!("the step needs {}, and {}{close}", self.in_words(self.budget.needs()), self.room.in_words())
+        let (needs, room) = (self.in_words(self.needs_of_limit() as f64), self.room.in_words());
+        let free = if self.needs_of_limit() > self.needs() { " with the free blocks between its tensors" } else { "" };
+        let close = if self.needs_of_limit() <= self.room.bytes { ", which leaves too little for the allocator" } else { "" };
+        format!("the step needs {needs}{free}, and {room}{close}")
     }
 
     /// What the model was called with: `int64[2, 4096]`.

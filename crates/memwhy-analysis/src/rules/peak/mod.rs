@@ -170,7 +170,7 @@ fn explain_step(observed: &Observed, step: &Step, finding: &mut Finding) {
             several GPUs (FSDP), or use shorter inputs."
             .to_owned(),
     };
-    (finding.needs_bytes, finding.largest_batch) = (Some(step.needs()), step.largest_batch());
+    (finding.needs_bytes, finding.largest_batch) = (Some(step.needs_of_limit()), step.largest_batch());
     (finding.remedies, finding.next_step) = (Some(remedies), step.how_to_settle(&observed.run.recording.start.command));
 }
 
