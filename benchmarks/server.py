@@ -2,7 +2,7 @@
 
     python benchmarks/server.py
 
-uvicorn has torch imported and keeps 200 KB a request. A client sends 2,000 requests at 100 Hz, either steadily or with a
+uvicorn has torch and transformers imported, and keeps 200 KB a request. A client sends 2,000 requests at 100 Hz, either steadily or with a
 second's rest after every 200.
 """
 
@@ -17,7 +17,7 @@ import time
 from pathlib import Path
 
 APPLICATION = """
-import torch
+import torch, transformers.modeling_utils
 history = []
 async def asgi(scope, receive, send):
     if scope["type"] == "http":

@@ -234,3 +234,22 @@ def test_a_folder_that_a_third_user_has_made_is_not_used(work):
         assert "store.items" in work.memwhy("attach", "--for", 0, target.pid).stdout
         assert " /var/tmp/memwhy-0/" in Path(f"/proc/{target.pid}/maps").read_text()
         assert not list(Path(f"/proc/{target.pid}/root/tmp/memwhy-0").iterdir())
+
+
+def test_glibc_is_single_threaded_again_afterwards_and_threads_still_work(work):
+    source = """
+        import concurrent.futures, ctypes, os, time, zlib
+        is_alone = ctypes.c_bool.in_dll(ctypes.CDLL(None), "__libc_single_threaded")
+        print("ready", flush=True)
+        while is_alone.value:
+            time.sleep(0.01)
+        while not is_alone.value:
+            time.sleep(0.01)
+        threads = len(os.listdir("/proc/self/task"))
+        with concurrent.futures.ThreadPoolExecutor(4) as pool:
+            sizes = set(pool.map(lambda _: len(zlib.decompress(zlib.compress(bytes(50_000)))), range(2000)))
+        print(threads, is_alone.value, sizes)
+    """
+    with running(work, source) as program:
+        attach(work, program.pid, 1)
+        assert program.communicate(timeout=60)[0] == "1 False {50000}\n"

@@ -110,7 +110,9 @@ def test_a_server_with_lulls_is_walked_in_them(work):
 
 
 def test_max_pause_cuts_a_walk_short_and_says_so(work):
-    stall, pause = longest_stall(work, "--max-pause", 0.02, "--walk-every", 1, work.write(TICKER))
+    # A process that is being traced gets no walks in a copy.
+    traced = ["--", "strace", "-o", "/dev/null", "-e", "trace=none", sys.executable, work.write(TICKER)]
+    stall, pause = longest_stall(work, "--max-pause", 0.02, "--walk-every", 1, *traced)
     assert stall < pause * 0.75
     assert "--max-pause" in " ".join(work.report()["caveats"])
     assert [finding["holder"] for finding in problems(work.report())] == ["kept[*]"]

@@ -26,11 +26,13 @@ pub struct Pages {
     page_size: usize,
 }
 
+#[derive(Clone)]
 struct Stretch {
     range: Range<usize>,
     residence: Residence,
 }
 
+#[derive(Clone)]
 enum Residence {
     /// A bit for each page.
     Exact { present: Vec<u64>, exclusive: Vec<u64> },
@@ -38,18 +40,21 @@ enum Residence {
     Spread(u64),
 }
 
-impl Pages {
-    pub fn read() -> std::io::Result<Self> {
-        let (pagemap, before) = (File::open("/proc/self/pagemap").ok(), process::own_memory().resident);
+/// The pages as the kernel gives them, in which those that were only ever read are present too.
+pub struct Reading(Pages);
+
+impl Reading {
+    pub fn take() -> std::io::Result<Self> {
+        let (pagemap, resident) = (File::open("/proc/self/pagemap").ok(), process::own_memory().resident);
         let mut mappings = maps::own_mappings()?;
         // Drivers reserve terabytes of address space with no access.
         let mapped: u64 = mappings.iter().filter(|it| it.accessible).map(|it| it.range.len() as u64).sum();
-        let is_measured = pagemap.is_none() || mapped > MAPPED_FOR_FREE + MAPPED_PER_RESIDENT * before;
+        let is_measured = pagemap.is_none() || mapped > MAPPED_FOR_FREE + MAPPED_PER_RESIDENT * resident;
         if is_measured {
             mappings = maps::measured_mappings(std::process::id())?;
         }
         let mut pages =
-            Self { mappings: Vec::new(), resident: 0, stretches: Vec::new(), page_size: rustix::param::page_size() };
+            Pages { mappings: Vec::new(), resident, stretches: Vec::new(), page_size: rustix::param::page_size() };
         let mut pagemap = pagemap.map(|file| Pagemap { file, entries: vec![0; 64 << 10], page_size: pages.page_size });
         for mapping in mappings.iter().filter(|mapping| mapping.accessible) {
             match &mut pagemap {
@@ -58,11 +63,45 @@ impl Pages {
                 None => pages.add_spread(mapping.range.clone(), mapping.resident),
             }
         }
-        let after = process::own_memory().resident;
-        pages.mappings = mappings;
+        Ok(Self(Pages { mappings, ..pages }))
+    }
+}
+
+impl Pages {
+    pub fn read() -> std::io::Result<Self> {
+        let Reading(mut pages) = Reading::take()?;
+        let (before, after) = (pages.resident, process::own_memory().resident);
         pages.forget_zero_pages(before.max(after));
         // Other threads may be running: of the values that RSS passed through, take the one that fits.
         pages.resident = pages.resident_in(0..usize::MAX).clamp(before.min(after), before.max(after));
+        Ok(pages)
+    }
+
+    /// For a copy of a process: those of the original as it was copied, when its RSS was `resident`.
+    ///
+    /// A copy has the original's anonymous pages, but it shares them all, and it lacks those of files and devices. So which were
+    /// shared before, and the rest, come from a reading that the original took shortly `before`.
+    pub fn of_copy(Reading(before): &Reading, resident: u64) -> std::io::Result<Self> {
+        let Reading(mut pages) = Reading::take()?;
+        let is_anonymous =
+            |pages: &Self, address| pages.mapping_at(address).is_some_and(|it| it.named_region().is_none());
+        let mut stretches = std::mem::take(&mut pages.stretches);
+        stretches.retain(|stretch| is_anonymous(&pages, stretch.range.start));
+        stretches.iter_mut().for_each(|stretch| stretch.take_sharing_from(before));
+        pages.mappings.retain(|mapping| mapping.named_region().is_none());
+        let is_free = |range: &Range<usize>| {
+            let next = pages.mappings.partition_point(|mapping| mapping.range.end <= range.start);
+            pages.mappings.get(next).is_none_or(|mapping| mapping.range.start >= range.end)
+        };
+        let is_named = |mapping: &&Mapping| mapping.named_region().is_some() && is_free(&mapping.range);
+        let is_in_named = |stretch: &&Stretch| before.mapping_at(stretch.range.start).filter(is_named).is_some();
+        stretches.extend(before.stretches.iter().filter(is_in_named).cloned());
+        let named: Vec<Mapping> = before.mappings.iter().filter(is_named).cloned().collect();
+        pages.mappings.extend(named);
+        pages.mappings.sort_by_key(|mapping| mapping.range.start);
+        stretches.sort_by_key(|stretch| stretch.range.start);
+        (pages.stretches, pages.resident) = (stretches, resident);
+        pages.forget_zero_pages(resident);
         Ok(pages)
     }
 
@@ -96,7 +135,8 @@ impl Pages {
             return;
         }
         for measured in maps::measured_mappings(std::process::id()).unwrap_or_default() {
-            let range = measured.range;
+            // A copy of a process has none of a file's pages.
+            let Some(range) = measured.named_region().is_none().then_some(measured.range) else { continue };
             let (present, exclusive) = (self.resident_in(range.clone()), self.exclusive_in(range.clone()));
             if exclusive.abs_diff(measured.resident) < present.abs_diff(measured.resident) {
                 let first = self.stretches.partition_point(|stretch| stretch.range.start < range.start);
@@ -139,6 +179,20 @@ impl Pages {
 }
 
 impl Stretch {
+    /// A page is exclusive unless it was there before, and shared.
+    fn take_sharing_from(&mut self, before: &Pages) {
+        let Residence::Exact { present, exclusive } = &mut self.residence else { return };
+        let page_size = before.page_size;
+        let was_shared = |range: Range<usize>| before.exclusive_in(range.clone()) < before.resident_in(range);
+        for (index, (&present, exclusive)) in present.iter().zip(exclusive).enumerate() {
+            let page = |bit: usize| self.range.start + (64 * index + bit) * page_size;
+            *exclusive = present;
+            if present != 0 && was_shared(page(0)..page(64)) {
+                (0..64).filter(|&bit| was_shared(page(bit)..page(bit + 1))).for_each(|bit| *exclusive &= !(1 << bit));
+            }
+        }
+    }
+
     fn count(&self, range: Range<usize>, only_exclusive: bool, page_size: usize) -> u64 {
         let base = self.range.start;
         let part = range.start.max(base) - base..range.end.min(self.range.end) - base;

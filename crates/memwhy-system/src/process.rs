@@ -1,7 +1,7 @@
 //! Cheap readings of single processes, and the tree that they form.
 
 use std::collections::BTreeMap;
-use std::ffi::{OsStr, OsString};
+use std::ffi::{CStr, OsStr, OsString};
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
@@ -9,6 +9,9 @@ use std::time::Duration;
 use memwhy_record::ProcessSample;
 
 use crate::{field, read_text};
+
+/// That of a copy of a process, which its probe has made to walk the heap in.
+pub const COPY_NAME: &CStr = c"memwhy-walk";
 
 // Fields of `stat`, counted from the state.
 const PARENT: usize = 1;
@@ -183,8 +186,23 @@ pub fn is_listening() -> bool {
         && [("tcp", 3, "0A", 9), ("tcp6", 3, "0A", 9), ("unix", 3, "00010000", 6)].into_iter().any(has_listener)
 }
 
-/// `roots` and their descendants, parents first.
+/// `roots` and their descendants, parents first, without the probes' copies.
 pub fn tree(roots: &[u32]) -> Vec<u32> {
+    let mut pids = tree_with_copies(roots);
+    pids.retain(|pid| roots.contains(pid) || !is_copy(*pid));
+    pids
+}
+
+/// While there is one, the processes' own and proportional sizes say nothing of the job.
+pub fn has_copy(roots: &[u32]) -> bool {
+    tree_with_copies(roots).into_iter().any(|pid| !roots.contains(&pid) && is_copy(pid))
+}
+
+fn is_copy(pid: u32) -> bool {
+    fs::read(format!("/proc/{pid}/comm")).is_ok_and(|name| name.trim_ascii_end() == COPY_NAME.to_bytes())
+}
+
+fn tree_with_copies(roots: &[u32]) -> Vec<u32> {
     let kernel_lists_children = fs::exists("/proc/thread-self/children").unwrap_or(false);
     let scanned = (!kernel_lists_children).then(children_by_scanning);
     let mut pids = roots.to_vec();
@@ -227,7 +245,7 @@ fn children_by_scanning() -> BTreeMap<u32, Vec<u32>> {
 pub fn started_since(pid: u32) -> Vec<u32> {
     let mut times: BTreeMap<u32, u64> = of_all_processes(START_TIME).collect();
     let since = times.remove(&pid).unwrap_or(u64::MAX);
-    times.into_iter().filter(|&(_, time)| time >= since).map(|(pid, _)| pid).collect()
+    times.into_iter().filter(|&(pid, time)| time >= since && !is_copy(pid)).map(|(pid, _)| pid).collect()
 }
 
 #[cfg(test)]

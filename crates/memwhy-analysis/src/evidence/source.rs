@@ -130,7 +130,9 @@ impl<'a> Held<'a> {
                 return is_variable != found.mention.is_attribute || owner.via() == StepKind::Module;
             };
             let assigned_in = |is_scope: &dyn Fn(&Function) -> bool| {
-                assigning.iter().any(|&(is_attribute, scope)| is_attribute == found.mention.is_attribute && is_scope(scope))
+                assigning
+                    .iter()
+                    .any(|&(is_attribute, scope)| is_attribute == found.mention.is_attribute && is_scope(scope))
             };
             match (is_variable, found.mention.is_attribute) {
                 (true, false) => {

@@ -25,7 +25,8 @@ impl Step<'_> {
     pub fn against_room(&self) -> String {
         let (needs, room) = (self.in_words(self.needs_of_limit() as f64), self.room.in_words());
         let free = if self.needs_of_limit() > self.needs() { " with the free blocks between its tensors" } else { "" };
-        let close = if self.needs_of_limit() <= self.room.bytes { ", which leaves too little for the allocator" } else { "" };
+        let close =
+            if self.needs_of_limit() <= self.room.bytes { ", which leaves too little for the allocator" } else { "" };
         format!("the step needs {needs}{free}, and {room}{close}")
     }
 

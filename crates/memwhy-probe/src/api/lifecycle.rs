@@ -209,6 +209,7 @@ pub fn finish(py: Python) {
 pub fn stop(py: Python) {
     if thread::is_started() && settings().is_some_and(|it| it.mode == Mode::Alone) && thread::dismiss(py) {
         py.detach(thread::stop_tracking);
+        thread::tidy_up();
     }
 }
 

@@ -92,15 +92,15 @@ fn forget_to_resize(address: usize) -> Option<Block> {
 }
 
 #[inline(always)]
-pub fn reallocating(block: Pointer, size: usize, real: impl FnOnce() -> Pointer) -> Pointer {
+pub fn reallocating(block: Pointer, size: usize, real: impl Fn(usize) -> Pointer) -> Pointer {
     if resizes::is_slight(block as usize, size) {
-        let moved = real();
+        let moved = Some(real(resizes::with_room(size))).filter(|it| !it.is_null()).unwrap_or_else(|| real(size));
         return if moved == block { moved } else { moved_slightly(block as usize, moved, size) };
     }
     let is_picked = is_picked(size);
     is_picked.then(|| brake::before_resizing(block as usize, size));
     let old = if may_be_tracked(block as usize) { forget_to_resize(block as usize) } else { None };
-    let moved = real();
+    let moved = real(size);
     if let Some(old) = old.filter(|_| moved.is_null() && size > 0) {
         with_tracker(|tracker| tracker.insert(block as usize, old));
     }

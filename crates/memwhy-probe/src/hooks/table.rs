@@ -92,6 +92,8 @@ macro_rules! hooks {
     };
 }
 
+type Realloc = unsafe extern "C-unwind" fn(Pointer, usize) -> Pointer;
+
 /// It is passed by value.
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -114,7 +116,10 @@ hooks! {
         // SAFETY: it is read only once the real function has written it.
         allocating_aligned(size, caller, real, move || unsafe { *out })
     };
-    Malloc c"realloc" fn realloc(block: Pointer, size: usize) -> Pointer, real => reallocating(block, size, real);
+    Malloc c"realloc" fn realloc(block: Pointer, size: usize) -> Pointer, _real => {
+        // SAFETY: this is the real function, and any size may be asked of it.
+        reallocating(block, size, |size| unsafe { transmute::<usize, Realloc>(REAL.address())(block, size) })
+    };
     Malloc c"free" fn free(block: Pointer) -> (), real => freeing(block, real);
     Operator c"_Znwm" fn new(size: usize) -> Pointer, real => allocating(size, real);
     Operator c"_Znam" fn new_array(size: usize) -> Pointer, real => allocating(size, real);

@@ -41,6 +41,10 @@ impl Budget {
         Self { room: headroom.bytes, without_turn, read_at: now }
     }
 
+    pub fn room(&self) -> u64 {
+        self.room
+    }
+
     /// What the program may allocate during the walk without having to wait for it.
     pub fn allowance(&self) -> u64 {
         self.room / 4

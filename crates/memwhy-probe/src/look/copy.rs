@@ -11,19 +11,15 @@ use super::fingerprint::{Fingerprint, programs_anonymous};
 use super::heap::{self, Heap, Reach};
 use super::holders::Detail;
 use super::inventory::Imports;
-use super::{census, compiler, guard};
+use super::{Request, census, compiler, guard};
 use crate::devices::cuda;
 use crate::layout::cpython;
 use crate::platform::own_heap;
 use crate::tracking::TRACKER;
 
-pub struct Copied {
+/// What is quick to read, or is asked of libraries that would not answer in a copy of the process.
+pub struct Surroundings {
     pub time: f64,
-    pub heap: Option<(Heap, Detail)>,
-    pub fingerprint: Option<Fingerprint>,
-    pub blocks: Blocks,
-    pub pages: Pages,
-    pub own_mappings: Vec<Range<usize>>,
     pub reported_in_use: Option<u64>,
     pub gpus: Vec<cuda::Reading>,
     pub imports: Imports,
@@ -31,26 +27,45 @@ pub struct Copied {
     pub cuda_setup: Option<CudaSetup>,
 }
 
-impl Copied {
-    pub fn take(py: Python, time: f64, reason: LookReason, detail: Option<Detail>) -> std::io::Result<Self> {
-        let anonymous = programs_anonymous();
-        let walk = |detail| (heap::walk(py, Reach::Everything(None), reason == LookReason::Exit), detail);
-        let heap = detail.filter(|_| cpython::is_known()).map(walk);
-        guard::check();
+impl Surroundings {
+    pub fn read(py: Python, time: f64, imports: Imports) -> Self {
         let gpus = cuda::read(py);
-        let (blocks, pages) = blocks_and_pages()?;
-        Ok(Self {
+        Self {
             time,
-            own_mappings: own_heap::mappings(),
             reported_in_use: census::reported_in_use(),
-            fingerprint: heap.as_ref().map(|(heap, _)| Fingerprint::take(heap, &blocks, anonymous)),
             cuda_setup: (!gpus.is_empty()).then(|| cuda::setup(py)).flatten(),
-            imports: Imports::copy(py),
+            imports,
             compiled_variants: compiler::most_variants(py),
+            gpus,
+        }
+    }
+}
+
+pub struct Copied {
+    pub heap: Option<(Heap, Detail)>,
+    pub fingerprint: Option<Fingerprint>,
+    pub blocks: Blocks,
+    pub pages: Pages,
+    pub own_mappings: Vec<Range<usize>>,
+}
+
+impl Copied {
+    /// `pages` are given in a copy of the process, where they cannot change.
+    pub fn take(py: Python, request: &Request, pages: Option<Pages>) -> std::io::Result<Self> {
+        let (anonymous, own_mappings) = (programs_anonymous(), pages.is_some().then(own_heap::mappings));
+        let walk = |detail| (heap::walk(py, Reach::Everything(None), request.reason == LookReason::Exit), detail);
+        let heap = request.detail.filter(|_| cpython::is_known()).map(walk);
+        guard::check();
+        let (blocks, pages) = match pages {
+            Some(pages) => (Blocks::copy().ok_or(std::io::ErrorKind::Deadlock)?.0, pages),
+            None => blocks_and_pages()?,
+        };
+        Ok(Self {
+            own_mappings: own_mappings.unwrap_or_else(own_heap::mappings),
+            fingerprint: heap.as_ref().map(|(heap, _)| Fingerprint::take(heap, &blocks, anonymous)),
             heap,
             blocks,
             pages,
-            gpus,
         })
     }
 }

@@ -18,18 +18,34 @@ const UNCHANGED_BYTES_IN_LOOP: u64 = 128 << 10;
 const UNCHANGED_RESIDENT_BYTES: u64 = 8 << 20;
 const MOST_VARIABLES: usize = 2000;
 
+#[derive(prost::Message)]
 pub struct Fingerprint {
+    #[prost(uint64, repeated, tag = "1")]
     live_by_site: Vec<u64>,
+    #[prost(uint64, tag = "2")]
     unchanged_bytes: u64,
+    #[prost(uint64, tag = "3")]
     in_segments: u64,
-    /// The objects in the user's variables, each with its reference count and its type. A `del` changes those even
-    /// where it frees nothing.
-    variables: Vec<(usize, [Option<usize>; 2])>,
+    /// Of the objects in the user's variables. A `del` changes them even where it frees nothing.
+    #[prost(message, repeated, tag = "4")]
+    variables: Vec<Header>,
+    #[prost(uint64, tag = "5")]
     anonymous: u64,
 }
 
-fn header(memory: &mut Checked, object: usize) -> [Option<usize>; 2] {
-    [memory.word(object), memory.field(object, 8)]
+#[derive(PartialEq, prost::Message)]
+struct Header {
+    #[prost(uint64, tag = "1")]
+    object: u64,
+    #[prost(uint64, optional, tag = "2")]
+    references: Option<u64>,
+    #[prost(uint64, optional, tag = "3")]
+    class: Option<u64>,
+}
+
+fn header(memory: &mut Checked, object: usize) -> Header {
+    let [references, class] = [0, 8].map(|offset| memory.field(object, offset).map(|word| word as u64));
+    Header { object: object as u64, references, class }
 }
 
 fn in_segments(tracker: &mut Tracker) -> u64 {
@@ -53,7 +69,7 @@ impl Fingerprint {
             live_by_site: blocks.sites.iter().map(|site| site.live).collect(),
             unchanged_bytes: if heap.loops.is_empty() { UNCHANGED_BYTES } else { UNCHANGED_BYTES_IN_LOOP },
             in_segments: TRACKER.with(in_segments).unwrap_or(0),
-            variables: variables.map(|object| (object, header(&mut memory, object))).collect(),
+            variables: variables.map(|object| header(&mut memory, object)).collect(),
             anonymous,
         }
     }
@@ -68,7 +84,7 @@ impl Fingerprint {
             return false;
         }
         let mut memory = Checked::for_a_few_reads();
-        self.variables.iter().all(|&(object, then)| header(&mut memory, object) == then)
+        self.variables.iter().all(|then| header(&mut memory, then.object as usize) == *then)
     }
 }
 

@@ -109,10 +109,8 @@ impl Guard {
         }
         match self.budget.judge(size + coming) {
             Fit::TooLarge => return Err(WalkStage::TooLittleMemory),
-            Fit::FitsInTurn if self.turn.is_none() => {
-                self.turn = Some(Turn::try_to_take(&self.turn_file).ok_or(WalkStage::NoTurn)?);
-            }
-            _ => {}
+            Fit::FitsInTurn => self.take_turn()?,
+            Fit::Fits => {}
         }
         let longest_hold = self.max_pause.as_ref().map_or(LONGEST_HOLD, |(most, _)| LONGEST_HOLD.min(*most));
         if self.brake.as_mut().is_some_and(|brake| brake.time_held(is_pausing()) > longest_hold) {
@@ -126,7 +124,16 @@ impl Guard {
         is_covered.then_some(()).ok_or(WalkStage::MemoryRefused)
     }
 
+    fn take_turn(&mut self) -> Result<(), WalkStage> {
+        if self.turn.is_none() {
+            self.turn = Some(Turn::try_to_take(&self.turn_file).ok_or(WalkStage::NoTurn)?);
+        }
+        Ok(())
+    }
+
     fn begin(&mut self) -> Result<(), WalkStage> {
+        // A walk in a copy of the process may have come first.
+        (self.brake, self.spare) = (None, None);
         self.admit(0)?;
         self.brake = Some(Brake::apply(self.budget.allowance()));
         self.spare = Some(Spare::new(LEAST_SPARE as usize).ok_or(WalkStage::MemoryRefused)?);
@@ -150,6 +157,32 @@ pub fn begin(max_pause: Option<Duration>) -> u64 {
         guard.begin()
     });
     headroom
+}
+
+/// Whether there is room for a copy of the process that may come to `bytes`.
+pub fn admits_copy(bytes: u64) -> bool {
+    let mut fit = Fit::TooLarge;
+    consult(|guard| {
+        // Under strict overcommit, a copy counts with all that it has mapped.
+        fit = if guard.meter.counts_commitments() { Fit::TooLarge } else { guard.budget.judge(bytes) };
+        if fit == Fit::FitsInTurn { guard.take_turn() } else { Ok(()) }
+    });
+    fit != Fit::TooLarge
+}
+
+/// For the process that waits for its copy.
+pub fn has_headroom(bytes: u64) -> bool {
+    claim(0);
+    GUARD.with(|guard| Some(guard.as_ref()?.budget.room() > bytes)).flatten() == Some(true)
+}
+
+/// The copy holds up nobody, and the turn is its parent's.
+pub fn enter_copy() {
+    consult(|guard| {
+        std::mem::forget(guard.turn.replace(Turn(None)));
+        (guard.brake, guard.max_pause) = (None, None);
+        Ok(())
+    });
 }
 
 pub fn check() {

@@ -15,6 +15,10 @@ impl Meter {
         Self(Limits::of(std::process::id()))
     }
 
+    pub fn counts_commitments(&self) -> bool {
+        self.0.as_ref().and_then(Limits::uncommitted).is_some()
+    }
+
     pub fn read(&self) -> Headroom {
         let (own, physical) = (process::own_memory(), self.0.as_ref().and_then(Limits::tightest));
         let mappable = [(Resource::As, own.address_space), (Resource::Data, own.data)]

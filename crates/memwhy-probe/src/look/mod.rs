@@ -10,6 +10,7 @@ mod guard;
 mod headroom;
 mod heap;
 mod holders;
+mod in_copy;
 pub mod inventory;
 pub mod model;
 mod outcome;
@@ -31,7 +32,7 @@ pub use outcome::Outcome;
 pub use pause::{is_pausing, is_working_on_copy};
 use pyo3::Python;
 
-use self::copy::Copied;
+use self::copy::{Copied, Surroundings};
 use crate::devices::cuda;
 use crate::platform::own_heap;
 
@@ -68,6 +69,8 @@ pub struct Request {
     pub may_wait: fn() -> bool,
     /// The walk is given up once a thread has waited this long for it.
     pub max_pause: Option<Duration>,
+    /// Whether to walk a copy of the process, where that is safe.
+    pub prefers_copy: bool,
 }
 
 pub enum Failure {
@@ -87,23 +90,17 @@ pub fn look(request: &Request, mut on_begin: impl FnMut(u64)) -> Result<Outcome,
     // A child has its parent's flag, which is raised while the parent's other threads still run and fork.
     let yields_to_exit =
         matches!(request.reason, LookReason::Growth | LookReason::Routine | LookReason::Peak) && request.inherited == 0;
+    let mut has_begun = false;
     let attempt = || {
-        let mut take_copy = |py: Python| {
+        let mut begin = |py: Python| {
             if yields_to_exit && shutdown::is_in_exit_handlers(py) {
                 return Err(Failure::ProgramIsOver);
             }
-            let began = Instant::now();
-            on_begin(guard::begin(request.max_pause));
-            let copy = Copied::take(py, request.clock.now(), request.reason, request.detail);
-            Ok((copy.map_err(Failure::Unreadable)?, began))
+            let headroom = guard::begin(request.max_pause);
+            (!std::mem::replace(&mut has_begun, true)).then(|| on_begin(headroom));
+            Ok(())
         };
-        let work = |copy| outcome::work_on(copy, request.reason, request.inherited);
-        if request.reason == LookReason::LowHeadroom {
-            // The program stays paused to the end, so that it cannot meet the limit while the copy takes up room.
-            return pause::with_program_paused(|py| take_copy(py).map(|(copy, began)| (work(copy), began.elapsed())));
-        }
-        let copied = pause::with_program_paused(|py| take_copy(py).map(|(copy, began)| (copy, began.elapsed())))?;
-        Some(copied.map(|(copy, pause)| (pause::working_on_copy(|| work(copy)), pause)))
+        request.prefers_copy.then(|| in_copy::look(request, &mut begin)).flatten().or_else(|| in_pause(request, begin))
     };
     let result = guard::within_budget(&request.turn_file, request.may_wait, attempt);
     let own_bytes_most = own_heap::take_most_mapped();
@@ -113,4 +110,24 @@ pub fn look(request: &Request, mut on_begin: impl FnMut(u64)) -> Result<Outcome,
     }
     let (pause, duration) = (pause.as_secs_f64(), request.clock.now() - outcome.look.time);
     Ok(Outcome { look: Look { pause, duration, own_bytes_before, own_bytes_most, ..outcome.look }, ..outcome })
+}
+
+/// With the pause. `None` if the interpreter is going away.
+fn in_pause(
+    request: &Request,
+    mut begin: impl FnMut(Python) -> Result<(), Failure>,
+) -> Option<Result<(Outcome, Duration), Failure>> {
+    let mut take_copy = |py: Python| {
+        let (began, time) = (Instant::now(), request.clock.now());
+        begin(py)?;
+        let copy = Copied::take(py, request, None).map_err(Failure::Unreadable)?;
+        Ok(((copy, Surroundings::read(py, time, inventory::Imports::copy(py))), began))
+    };
+    let work = |(copy, surroundings)| Outcome::of(outcome::work_on(copy, &surroundings, request), surroundings);
+    if request.reason == LookReason::LowHeadroom {
+        // The program stays paused to the end, so that it cannot meet the limit while the copy takes up room.
+        return pause::with_program_paused(|py| take_copy(py).map(|(copy, began)| (work(copy), began.elapsed())));
+    }
+    let copied = pause::with_program_paused(|py| take_copy(py).map(|(copy, began)| (copy, began.elapsed())))?;
+    Some(copied.map(|(copy, pause)| (pause::working_on_copy(|| work(copy)), pause)))
 }

@@ -1,22 +1,53 @@
 //! Makes a record of what was copied.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use memwhy_record::{BlindSpot, CudaSetup, Look, LookReason, SiteBytes, StepKind, VariableWalk};
+use memwhy_record::{BlindSpot, CudaSetup, Look, Role, SiteBytes, StepKind, VariableWalk};
 use memwhy_system::symbols;
 
-use super::blocks::Blocks;
-use super::copy::Copied;
+use super::blocks::{Blocks, Entry};
+use super::copy::{Copied, Surroundings};
 use super::fingerprint::Fingerprint;
 use super::heap::Heap;
 use super::holders::{self, Detail, ModuleNames};
 use super::inventory::Imports;
-use super::{census, guard};
+use super::{Request, census, guard};
 use crate::platform::checked::Checked;
 use crate::platform::libraries;
 use crate::tracking::TRACKER;
 
-#[derive(Default)]
+/// It is a message, since it may come from a copy of the process.
+#[derive(prost::Message)]
+pub struct Findings {
+    #[prost(message, required, tag = "1")]
+    pub look: Look,
+    #[prost(btree_map = "uint64, string", tag = "2")]
+    module_names: BTreeMap<u64, String>,
+    #[prost(message, optional, tag = "3")]
+    blind_spot: Option<BlindSpot>,
+    #[prost(message, optional, tag = "4")]
+    fingerprint: Option<Fingerprint>,
+    #[prost(message, optional, tag = "5")]
+    unfinished: Option<SiteBytes>,
+    #[prost(message, required, tag = "6")]
+    variables: VariableWalk,
+    #[prost(message, repeated, tag = "7")]
+    roles: Vec<BlockRole>,
+}
+
+#[derive(prost::Message)]
+struct BlockRole {
+    #[prost(uint64, tag = "1")]
+    address: u64,
+    #[prost(uint64, tag = "2")]
+    serial: u64,
+    #[prost(enumeration = "Role", tag = "3")]
+    role: i32,
+    /// Zero if it is no module's.
+    #[prost(uint64, tag = "4")]
+    module: u64,
+}
+
 pub struct Outcome {
     pub look: Look,
     pub module_names: ModuleNames,
@@ -30,6 +61,14 @@ pub struct Outcome {
 }
 
 impl Outcome {
+    pub(super) fn of(findings: Findings, surroundings: Surroundings) -> Self {
+        let Findings { look, module_names, blind_spot, fingerprint, unfinished, variables, roles } = findings;
+        let Surroundings { cuda_setup, imports, .. } = surroundings;
+        remember(&roles);
+        let module_names = module_names.into_iter().map(|(address, name)| (address as usize, name)).collect();
+        Self { look, module_names, blind_spot, cuda_setup, imports, fingerprint, unfinished, variables }
+    }
+
     /// It waits for the loader. The supervisor finds better names in the files, if it and they are still there at the end.
     pub(super) fn name_native_functions(&mut self) {
         let (loaded, _) = libraries::list();
@@ -41,27 +80,11 @@ impl Outcome {
     }
 }
 
-pub(super) fn work_on(copy: Copied, reason: LookReason, inherited: u64) -> Outcome {
-    let Copied {
-        time,
-        heap,
-        fingerprint,
-        mut blocks,
-        pages,
-        own_mappings,
-        reported_in_use,
-        gpus,
-        cuda_setup,
-        imports,
-        compiled_variants,
-    } = copy;
-    let mut outcome = Outcome {
-        look: Look { time, reason: reason as i32, compiled_variants, ..Look::default() },
-        cuda_setup,
-        imports,
-        fingerprint,
-        ..Outcome::default()
-    };
+pub(super) fn work_on(copy: Copied, surroundings: &Surroundings, request: &Request) -> Findings {
+    let Copied { heap, fingerprint, mut blocks, pages, own_mappings } = copy;
+    let &Surroundings { time, reported_in_use, ref gpus, compiled_variants, .. } = surroundings;
+    let look = Look { time, reason: request.reason as i32, compiled_variants, ..Look::default() };
+    let mut outcome = Findings { look, fingerprint, ..Findings::default() };
     let blind = |what: &str, why: &str| Some(BlindSpot { what: what.to_owned(), why: why.to_owned() });
     let mut buffers = Vec::new();
     blocks.sort();
@@ -70,14 +93,14 @@ pub(super) fn work_on(copy: Copied, reason: LookReason, inherited: u64) -> Outco
         holders::attach_native_blocks(&mut heap, &blocks, &pages, &mut Checked::open());
         holders::attach_borrowed_data(&mut heap, &blocks);
         holders::attach_arrow_buffers(&mut heap, &pages, &mut Checked::open());
-        let samples = blocks.join(&mut heap, &pages, inherited);
+        let samples = blocks.join(&mut heap, &pages, request.inherited);
         if detail == Detail::FOR_TRACE {
             let held_outside = heap.shed();
-            return Outcome { variables: holders::list_variables(&heap, &held_outside, &blocks), ..outcome };
+            return Findings { variables: holders::list_variables(&heap, &held_outside, &blocks), ..outcome };
         }
         let (module_names, owners) = holders::assign_roles(&mut heap);
-        remember_roles(&heap, &blocks, &owners);
-        outcome.module_names = module_names;
+        outcome.roles = roles_of_blocks(&heap, &blocks, &owners);
+        outcome.module_names = module_names.into_iter().map(|(address, name)| (address as u64, name)).collect();
         outcome.look.loops = std::mem::take(&mut heap.loops);
         outcome.look.is_in_autocast = holders::is_in_autocast(&heap);
         outcome.look.pinned_rounding = blocks.pinned_rounding();
@@ -128,14 +151,22 @@ fn named_sites(look: &Look) -> impl Iterator<Item = u32> + use<> {
     sites.collect::<BTreeSet<u32>>().into_iter()
 }
 
+fn roles_of_blocks(heap: &Heap, blocks: &Blocks, owners: &[usize]) -> Vec<BlockRole> {
+    let of_block = |entry: &Entry| {
+        let (address, serial, buffer) = (entry.address as u64, entry.block.serial, entry.buffer?);
+        let (role, module) = (heap.buffers[buffer].role, owners[buffer] as u64);
+        (role != entry.block.role || module != 0).then_some(BlockRole { address, serial, role: role as i32, module })
+    };
+    blocks.entries.iter().filter_map(of_block).collect()
+}
+
 /// A peak may come between two walks, so what a walk learns of a block is kept with the block.
-fn remember_roles(heap: &Heap, blocks: &Blocks, owners: &[usize]) {
+fn remember(roles: &[BlockRole]) {
     TRACKER.with(|tracker| {
-        for entry in &blocks.entries {
-            let live = tracker.heap_block(entry.address).filter(|block| block.serial == entry.block.serial);
-            if let Some((block, buffer)) = live.zip(entry.buffer) {
-                block.role = heap.buffers[buffer].role;
-                block.module = if owners[buffer] != 0 { owners[buffer] } else { block.module };
+        for found in roles {
+            if let Some(block) = tracker.heap_block(found.address as usize).filter(|it| it.serial == found.serial) {
+                block.role = found.role();
+                block.module = if found.module != 0 { found.module as usize } else { block.module };
             }
         }
     });

@@ -1,6 +1,7 @@
 //! The last look, however the program leaves.
 #![allow(unsafe_code)]
 
+use std::ffi::{c_int, c_void};
 use std::time::{Duration, Instant};
 
 use pyo3::{Python, ffi};
@@ -10,7 +11,7 @@ use super::thread::{STATE, State, has_probe, rest, state, stop_thread};
 use crate::layout::cpython::frames::PythonStack;
 use crate::look::{self, Gil};
 use crate::platform::checked::Checked;
-use crate::platform::libraries;
+use crate::platform::{libraries, threads};
 use crate::tracking;
 
 /// Takes the last look. Tracking ends here, since the interpreter is about to free what the hooks read.
@@ -24,6 +25,20 @@ pub fn finish(py: Python) {
         guarded(&mut observer, |observer| observer.finish(Gil::Held));
     }
     tracking::stop();
+}
+
+/// For the probe's thread, as it ends for good.
+pub(super) fn tidy_after_this_thread() {
+    extern "C" fn in_main_thread(ended: *mut c_void) -> c_int {
+        let _ = std::panic::catch_unwind(|| {
+            threads::wait_until_uncounted(ended as i32);
+            threads::resume_single_threaded();
+        });
+        0
+    }
+    let this_thread = threads::own_id() as usize as *mut c_void;
+    // SAFETY: the callback has the right signature, and its argument is a plain number.
+    Python::try_attach(|_| unsafe { ffi::Py_AddPendingCall(Some(in_main_thread), this_thread) });
 }
 
 /// For `os._exit`. The interpreter also calls `_exit` in the child of a `vfork`, which is not the owner.

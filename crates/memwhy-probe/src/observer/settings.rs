@@ -53,6 +53,10 @@ pub struct Settings {
 }
 
 impl Settings {
+    pub fn is_server(&self) -> bool {
+        self.max_pause.is_some() || memwhy_system::process::is_listening()
+    }
+
     pub fn is_alone(&self) -> bool {
         self.mode == Mode::Alone
     }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use memwhy_record::BlindSpot;
 use pyo3::Python;
 
+use super::exits;
 use super::faults::{self, guarded};
 use super::routine::Observer;
 use super::settings::Settings;
@@ -84,9 +85,16 @@ pub fn stop_tracking() {
     HAS_LEFT.store(true, SeqCst);
 }
 
+/// For a thread of the program's, once the probe's has been dismissed.
+pub fn tidy_up() {
+    threads::wait_until_uncounted(THREAD_ID.load(SeqCst));
+    threads::resume_single_threaded();
+}
+
 fn leave(settings: &Settings) {
     stop_tracking();
     settings.folders.leave_notice(memwhy_record::leave_notice, "");
+    exits::tidy_after_this_thread();
 }
 
 pub fn start(observer: Observer) {

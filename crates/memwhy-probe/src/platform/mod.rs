@@ -11,5 +11,6 @@ pub mod libraries;
 pub mod lock;
 pub mod own_heap;
 pub mod page_watch;
+pub mod process_copy;
 pub mod real;
 pub mod threads;

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 const LEAST_BYTES: usize = 4096;
 /// Sizes are alike if they share so many bits after their highest, which puts them within one part in 64.
 const LEADING_BITS: u32 = 6;
+const LEAST_WITH_ROOM: usize = 1 << 20;
 const CLASS_BITS: u32 = LEADING_BITS + usize::BITS.ilog2();
 
 /// Each has a block's address and the class of the size that it was last given. A block that loses its slot is entered anew.
@@ -37,6 +38,19 @@ pub fn note(address: usize, size: usize) {
     }
 }
 
+/// What to ask of `realloc` for a slight change.
+///
+/// A mapping that cannot grow in place is moved to the highest gap that fits. With two such gaps, as a thread's arena or a walk
+/// leaves them, it goes to and fro for each page that it gains. So a large block gets up to one part in 128 more, untouched.
+#[inline(always)]
+pub fn with_room(size: usize) -> usize {
+    if size < LEAST_WITH_ROOM {
+        size
+    } else {
+        size.saturating_add(size.wrapping_neg() & ((1 << (size.ilog2() - 7)) - 1))
+    }
+}
+
 /// The next block at this address is another.
 pub fn forget(address: usize) {
     if slot(address).load(Relaxed) >> CLASS_BITS == address as u64 {
@@ -56,5 +70,10 @@ mod tests {
         assert!(!is_slight(address + 16, size));
         forget(address);
         assert!(!is_slight(address, size));
+    }
+
+    #[test]
+    fn only_a_large_block_gets_room() {
+        assert_eq!([5001, 1 << 20, (1 << 20) + 1].map(with_room), [5001, 1 << 20, (1 << 20) + 8192]);
     }
 }

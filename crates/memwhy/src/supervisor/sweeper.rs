@@ -229,13 +229,17 @@ impl Sweeper {
 
     fn add_costly_readings(&mut self, samples: &mut [ProcessSample], is_wanted_elsewhere: impl Fn() -> bool) {
         let (began, is_tree) = (cpu_seconds(), samples.len() > 1);
-        if self.clock.now() >= self.totals.next {
-            for sample in samples.iter_mut().take_while(|_| !is_wanted_elsewhere()) {
+        let pids: Vec<u32> = self.watched.keys().copied().collect();
+        let has_copy = || is_tree && process::has_copy(&pids);
+        if self.clock.now() >= self.totals.next && !has_copy() {
+            let mut measured = samples.to_vec();
+            for sample in measured.iter_mut().take_while(|_| !is_wanted_elsewhere()) {
                 if is_tree {
                     process::measure_sharing(sample);
                 }
                 sample.descriptors = process::open_descriptors(sample.pid);
             }
+            (!has_copy()).then(|| samples.swap_with_slice(&mut measured));
             self.totals.spend(cpu_seconds() - began, self.clock.now());
         }
     }

@@ -60,6 +60,7 @@ pub struct Observer {
     is_importing: bool,
     untracked_at_start: u64,
     has_walked: bool,
+    last_walk_seconds: Option<f64>,
     /// Of the last walk, unless an allocation has failed since.
     fingerprint: Option<Fingerprint>,
     last_refusing: Device,
@@ -99,6 +100,7 @@ impl Observer {
             is_importing: false,
             untracked_at_start: 0,
             has_walked: false,
+            last_walk_seconds: None,
             fingerprint: None,
             last_refusing: Device::HOST,
             last_request: request_time(&settings),
@@ -162,7 +164,7 @@ impl Observer {
         ];
         let urgent = urgent.into_iter().find_map(|(applies, reason)| applies.then_some(reason));
         let in_import = self.is_importing && self.settings.look_interval.is_none() && !self.schedule.has_passed_mark();
-        let is_server = || self.settings.max_pause.is_some() || process::is_listening();
+        let is_server = || self.settings.is_server();
         let due = || {
             let due = self.schedule.due(now, process::processor_time).filter(|_| !in_import);
             due.filter(|_| self.settings.look_interval.is_some() || !self.idleness.must_wait(now, is_server))

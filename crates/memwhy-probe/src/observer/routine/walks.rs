@@ -19,6 +19,13 @@ use crate::tracking::TRACKER;
 
 /// A function's return is watched if its variables hold this much, and brings a walk if this much has come since the last.
 const LEAST_AT_RETURN: u64 = 8 * MIB;
+/// A copy of the process is walked if that costs less than a pause, which is about half of a walk. For a server only the copying
+/// counts, in seconds for each GiB. Any other program also pays for the pages that it then writes to, which may be half of them.
+const COPYING: f64 = 0.015;
+const WRITING_TO_COPIED: f64 = 0.3;
+/// In seconds: a walk with PyTorch imported, and a pause that is not worth avoiding.
+const USUAL_WALK: f64 = 0.6;
+const SHORT_PAUSE: f64 = 0.01;
 
 impl Observer {
     /// For `memwhy.why`. Says whether the heap was walked.
@@ -81,8 +88,7 @@ impl Observer {
         let functions = walk.holders.iter().filter(|it| it.kind() == HolderKind::Locals && !it.within_forward);
         let owners = functions.filter(|it| it.holdings.iter().any(|holding| holding.bytes >= LEAST_AT_RETURN));
         let names: Vec<&str> = owners.filter_map(|it| Some(it.steps.first()?.name.as_str())).collect();
-        let may_wait = self.settings.max_pause.is_none() && self.settings.landing().is_none();
-        if may_wait && !names.is_empty() && !process::is_listening() {
+        if self.settings.landing().is_none() && !names.is_empty() && !self.settings.is_server() {
             Python::try_attach(|py| _ = returns::watch(py, &names, thread::on_return));
         }
     }
@@ -98,7 +104,16 @@ impl Observer {
             may_wait: self.may_wait,
             // In any other thread the program has asked, or is ending.
             max_pause: self.settings.max_pause.filter(|_| faults::is_own_thread()),
+            prefers_copy: detail == Some(Detail::FOR_RECORDING) && self.prefers_copy(reason),
         }
+    }
+
+    fn prefers_copy(&self, reason: LookReason) -> bool {
+        let is_short = matches!(reason, LookReason::LowHeadroom | LookReason::FailedAllocation);
+        let (seconds_per_gib, unknown) =
+            if self.settings.is_server() { (COPYING, USUAL_WALK) } else { (WRITING_TO_COPIED, 0.0) };
+        let cost = seconds_per_gib * process::own_memory().anonymous as f64 / (1024 * MIB) as f64;
+        faults::is_own_thread() && !is_short && self.last_walk_seconds.unwrap_or(unknown) / 2.0 > cost.max(SHORT_PAUSE)
     }
 
     /// `operators` are those that the failing thread is in. Of the census, the result keeps only the optimizers.
@@ -151,7 +166,8 @@ impl Observer {
                 self.note_walk(gave_up.why, gave_up.headroom);
                 // A census takes little memory, but is of no use where an earlier look has the holders too.
                 let is_wanted = !self.has_walked && gave_up.why != WalkStage::PausedTooLong;
-                let census = is_wanted.then(|| look::look(&Request { detail: None, ..request }, |_| ()).ok());
+                let census = is_wanted
+                    .then(|| look::look(&Request { detail: None, prefers_copy: false, ..request }, |_| ()).ok());
                 census.flatten().into_iter().for_each(|outcome| self.write_look(outcome));
             }
             Err(Failure::Unreadable(error)) => self.journal.blind_spot(BlindSpot {
@@ -175,6 +191,7 @@ impl Observer {
 
     fn write_look(&mut self, outcome: Outcome) {
         self.has_walked |= outcome.look.objects > 0;
+        self.last_walk_seconds = (outcome.look.objects > 0).then_some(outcome.look.duration).or(self.last_walk_seconds);
         let misses_gpu = cuda::events::has_started() && has_own_table();
         // With no fingerprint, the walk at exit is taken even if nothing has changed.
         self.fingerprint = outcome.fingerprint.filter(|_| !misses_gpu);
