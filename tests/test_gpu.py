@@ -161,3 +161,25 @@ def test_an_import_after_cuda_has_started_sees_the_gpu_and_spares_a_graphs_works
     result = work.call("python", work.write(source))
     report, given = json.loads(result.stdout or result.stderr)
     assert (mib_of(ledger(report, "cuda:0"), "tensors") >= 256, given) == (True, 0)
+
+
+def test_a_server_is_walked_in_a_copy_while_its_transfers_go_on(work):
+    source = """
+        import socket, time, torch
+        listener, kept = socket.create_server(("127.0.0.1", 0)), []
+        pinned, registered, total = torch.zeros(1 << 20).pin_memory(), torch.zeros(1 << 20), 0
+        torch.cuda.cudart().cudaHostRegister(registered.data_ptr(), registered.nbytes, 0)
+        for step in range(1000):
+            for staging in (pinned, registered):
+                staging.fill_(step)
+                staging.copy_(staging.to("cuda", non_blocking=True) + 1, non_blocking=True)
+                torch.cuda.synchronize()
+                total += int(staging.min() + staging.max())
+            kept.append(torch.ones(1 << 16, device="cuda"))
+            time.sleep(0.003)
+        print(total)
+    """
+    work.assert_unchanged(source, walk_every=0.2)
+    report, pauses = work.report(), zip(work.of_looks("pause"), work.of_looks("duration"), strict=True)
+    assert sum(pause < duration / 4 for pause, duration in pauses) >= 3
+    assert [(each["holder"], each["device"]) for each in problems(report)] == [("kept[*]", "cuda:0")]

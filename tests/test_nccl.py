@@ -36,14 +36,20 @@ def test_a_healthy_job_has_no_problem_and_each_part_is_in_its_row(work, wrapper,
     assert_explained(found)
     sizes = {label: mib_of(found, "tensors", label) for label in rows}
     assert sizes == pytest.approx({label: WEIGHTS_MIB * share for label, share in rows.items()}, rel=0.04)
-    # What NCCL takes must not be in the context.
+    # What NCCL takes must not be in the context. DDP cannot run on the fake backend, and loads fewer kernels than FSDP.
     alone = work.memwhy(
         "run", "-o", "alone.memwhy", JOB, "fsdp", "--alone", 2, "--backend", "fake", "--then", last_pass
     )
     assert alone.returncode == 0, alone.stderr
     without_nccl = mib_of(ledger(work.report("alone.memwhy"), "cuda:0"), "context")
     print(f"context {mib_of(found, 'context')}, without NCCL {without_nccl}, of {found['total_bytes'] / MIB}")
-    assert mib_of(found, "context") == pytest.approx(without_nccl, abs=0.02 * found["total_bytes"] / MIB)
+    assert mib_of(found, "context") <= without_nccl + 0.02 * found["total_bytes"] / MIB
+
+
+def test_deepspeeds_third_stage_is_healthy(work):
+    result = work.run("--", *job(2, TRAINER, 1, 'deepspeed={"stage": 3}'))
+    assert result.returncode == 0, result.stderr
+    assert not problems(work.report())
 
 
 FAULTS = {

@@ -1,5 +1,7 @@
 """A server is walked in a copy of its process, which neither holds it up nor shows."""
 
+import re
+
 import pytest
 from support import assert_explained, ledger, mib_of, problems
 
@@ -95,3 +97,16 @@ def test_with_little_headroom_no_copy_is_made(work):
     )
     assert serve(work, before, "seen += copies()")[0] == "[]\n"
     assert len(paused_shares(work)) > 1
+
+
+def test_the_history_goes_on_while_a_copy_is_walked(work):
+    serve(work, "more = [[n] for n in range(3_000_000)]")
+    dump = re.sub(r"\s", "", work.memwhy("dump", "run.memwhy").stdout)
+    ticks = [float(time) for time in re.findall(r"Tick\{time:([\d.]+)", dump)]
+    walks = [
+        map(float, each)
+        for each in re.findall(r"Look\{time:([\d.]+),reason:\w+,pause:([\d.]+).*?duration:([\d.]+)", dump)
+    ]
+    in_copies = [(time, time + duration) for time, pause, duration in walks if 4 * pause < duration > 0.3]
+    assert in_copies
+    assert all(any(start < tick < end for tick in ticks) for start, end in in_copies)

@@ -23,6 +23,7 @@ const OLDEST_READING: Duration = Duration::from_millis(250);
 pub(super) fn look(
     request: &Request,
     mut begin: impl FnMut(Python) -> Result<(), Failure>,
+    mut meanwhile: impl FnMut(),
 ) -> Option<Result<(Outcome, Duration), Failure>> {
     // The program may write to every page meanwhile, and each is then there twice.
     let anonymous = process::own_memory().anonymous;
@@ -49,8 +50,11 @@ pub(super) fn look(
         Ok(started) => started,
         Err(failure) => return Some(Err(failure)),
     };
-    let has_room = || guard::has_headroom(anonymous / 2);
-    let findings = pause::working_on_copy(|| Findings::decode(copy?.answer(has_room)?).ok())?;
+    let may_go_on = || {
+        meanwhile();
+        guard::has_headroom(anonymous / 2)
+    };
+    let findings = pause::working_on_copy(|| Findings::decode(copy?.answer(may_go_on)?).ok())?;
     Some(Ok((Outcome::of(findings, surroundings), pause)))
 }
 

@@ -20,6 +20,7 @@ pub mod questions;
 mod shutdown;
 mod waiters;
 
+use std::cell::RefCell;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -81,8 +82,15 @@ pub enum Failure {
     ProgramIsOver,
 }
 
-/// `on_begin` is told the headroom as the pause begins.
-pub fn look(request: &Request, mut on_begin: impl FnMut(u64)) -> Result<Outcome, Failure> {
+pub enum Progress {
+    /// The pause begins, with this headroom.
+    Began(u64),
+    /// A copy of the process is being walked, and the program runs. It comes every few milliseconds.
+    Waiting,
+}
+
+pub fn look(request: &Request, on_progress: impl FnMut(Progress)) -> Result<Outcome, Failure> {
+    let on_progress = RefCell::new(on_progress);
     if cuda::events::has_started() {
         request.gil.use_loader(cuda::prepare);
     }
@@ -97,10 +105,15 @@ pub fn look(request: &Request, mut on_begin: impl FnMut(u64)) -> Result<Outcome,
                 return Err(Failure::ProgramIsOver);
             }
             let headroom = guard::begin(request.max_pause);
-            (!std::mem::replace(&mut has_begun, true)).then(|| on_begin(headroom));
+            (!std::mem::replace(&mut has_begun, true)).then(|| on_progress.borrow_mut()(Progress::Began(headroom)));
             Ok(())
         };
-        request.prefers_copy.then(|| in_copy::look(request, &mut begin)).flatten().or_else(|| in_pause(request, begin))
+        let meanwhile = || on_progress.borrow_mut()(Progress::Waiting);
+        request
+            .prefers_copy
+            .then(|| in_copy::look(request, &mut begin, meanwhile))
+            .flatten()
+            .or_else(|| in_pause(request, begin))
     };
     let result = guard::within_budget(&request.turn_file, request.may_wait, attempt);
     let own_bytes_most = own_heap::take_most_mapped();

@@ -147,7 +147,7 @@ impl Observer {
             self.pace.note_rise(now);
         }
         let short_of_room = has_risen && self.room.is_short();
-        if now - self.last_tick.time >= (age / 200.0).clamp(0.09, 10.0) || short_of_room || self.has_jumped() {
+        if short_of_room || self.is_tick_due(now) {
             let tracked = TRACKER.with(|tracker| tracker.heap_block_count()).unwrap_or(0);
             self.tuner.tune(now, process::processor_time(), tracked);
             self.tick();

@@ -7,12 +7,14 @@ use super::Observer;
 use crate::devices::cuda::events;
 use crate::look::inventory::Imports;
 use crate::observer::MIB;
-use crate::observer::schedule::Measure;
+use crate::observer::schedule::{Measure, Schedule};
 use crate::observer::settings::begin_recording;
 use crate::observer::start_up::StartUp;
 use crate::tracking::{TRACKER, reads};
 
 const LEAST_UNTOUCHED: u64 = 64 * MIB;
+/// In seconds, as when the thread polls.
+const SHORTEST_TICK: f64 = 0.025;
 
 impl Observer {
     pub(super) fn tick(&mut self) {
@@ -38,6 +40,21 @@ impl Observer {
         self.journal.write(Body::Tick(tick));
     }
 
+    pub(super) fn is_tick_due(&self, now: f64) -> bool {
+        now - self.last_tick.time >= ((now - self.began) / 200.0).clamp(0.09, 10.0) || self.has_jumped()
+    }
+
+    /// The schedule is not told, since it must take the levels before the walk for those that the walk saw.
+    pub(super) fn tick_beside_walk(&mut self) {
+        let now = self.settings.clock.now();
+        if now - self.last_tick.time >= SHORTEST_TICK && self.is_tick_due(now) {
+            let schedule = std::mem::replace(&mut self.schedule, Schedule::new(now, None));
+            self.tick();
+            self.schedule = schedule;
+            self.schedule.note_phases(self.last_tick.phases);
+        }
+    }
+
     /// Walks are most of what the probe itself takes.
     fn programs_processor_time(&self) -> f64 {
         process::processor_time() - self.walking_time
@@ -53,7 +70,7 @@ impl Observer {
     }
 
     /// Late in a run ticks are seconds apart, which is too long for a sudden rise to wait.
-    pub(super) fn has_jumped(&self) -> bool {
+    fn has_jumped(&self) -> bool {
         let jumped = TRACKER.with(|tracker| {
             let highest = self.last_tick.devices.iter().map(|level| level.highest).chain(std::iter::repeat(0));
             tracker

@@ -11,7 +11,7 @@ use crate::devices::cuda;
 use crate::hooks;
 use crate::layout::cpython::returns;
 use crate::look::model::{self, Models};
-use crate::look::{self, Detail, Failure, Outcome, Request};
+use crate::look::{self, Detail, Failure, Outcome, Progress, Request};
 use crate::observer::post_mortems::PostMortems;
 use crate::observer::{MIB, faults, thread};
 use crate::platform::descriptors::{has_own_table, with_programs_table};
@@ -155,7 +155,10 @@ impl Observer {
         self.open_journal();
         let (began, request) = (self.settings.clock.now(), self.request(reason, Some(Detail::FOR_RECORDING)));
         self.room.looking();
-        let result = look::look(&request, |headroom| self.note_walk(WalkStage::Began, headroom));
+        let result = look::look(&request, |progress| match progress {
+            Progress::Began(headroom) => self.note_walk(WalkStage::Began, headroom),
+            Progress::Waiting => self.tick_beside_walk(),
+        });
         let walked = matches!(&result, Ok(outcome) if outcome.look.objects > 0);
         // The wait for the GIL, which one long native call can draw out, costs the program nothing.
         let began = result.as_ref().map_or(began, |outcome| outcome.look.time);
