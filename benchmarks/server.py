@@ -2,8 +2,8 @@
 
     python benchmarks/server.py
 
-uvicorn has torch and transformers imported, and keeps 200 KB a request. A client sends 2,000 requests at 100 Hz, either steadily or with a
-second's rest after every 200.
+uvicorn has torch and transformers imported, and keeps 200 KB a request. A client sends 2,000 requests at 100 Hz,
+either steadily or with a second's rest after every 200.
 """
 
 import http.client

@@ -1,6 +1,9 @@
 """The plug-in, by running pytest."""
 
+import json
 import sys
+
+import pytest
 
 PROJECT_TESTS = """
     import functools, logging, sys, warnings, pytest
@@ -98,3 +101,24 @@ def test_the_probe_is_gone_between_the_tests_that_need_it(work):
     """
     result = work.call(sys.executable, "-m", "pytest", "-q", work.write(source, "test_project.py"))
     assert "1 passed, 2 xfailed" in result.stdout, result.stdout
+
+
+def test_a_baseline_is_kept_and_a_rise_above_it_fails(work):
+    source = """
+        import os, pytest
+        @pytest.mark.memory_baseline("10%")
+        @pytest.mark.parametrize("mib", [100, 200])
+        def test_it(mib):
+            block = bytes([1]) * (mib + int(os.environ["MORE"]) << 20)
+    """
+
+    def outcome(more, *words):
+        result = work.call(sys.executable, "-m", "pytest", work.write(source, "test_it.py"), *words, env={"MORE": more})
+        return result.returncode, result.stdout
+
+    assert "run pytest --update-memory-baselines" in outcome("0")[1]
+    assert outcome("0", "--update-memory-baselines", "-n", 2)[0] == 0
+    kept = json.loads((work.folder / "memory-baselines.json").read_text())
+    assert kept["test_it.py::test_it[200]"]["host"] == pytest.approx(200 << 20, rel=0.02)
+    code, printed = outcome("15")
+    assert (code, "1 failed, 1 passed" in printed, "test_it.py:5" in printed) == (1, True, True), printed

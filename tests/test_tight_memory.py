@@ -54,6 +54,8 @@ def test_an_allocation_waits_for_the_walk_that_has_its_address_space(work):
     source = """
         import gc, os, resource, time
         gc.disable()
+        # With this much, a copy of the process is not walked in its place.
+        weights = bytearray(b"x") * (600 << 20)
         rows = [[] for _ in range(2_000_000)]
         def mapped():
             return int(open("/proc/self/statm").read().split()[0]) * 4096

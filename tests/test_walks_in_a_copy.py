@@ -58,7 +58,8 @@ def test_the_program_sees_no_child_no_signal_and_no_fork(work):
 
 
 def test_the_ledger_from_a_copy_is_whole(work):
-    before = "import mmap; shared = mmap.mmap(-1, 64 << 20); shared.write(bytes(64 << 20)); zeros = bytes(256 << 20); zeros[::4096]"
+    before = "import mmap; shared = mmap.mmap(-1, 64 << 20); shared.write(bytes(64 << 20))"
+    before += "; zeros = bytes(256 << 20); zeros[::4096]"
     work.run(*OFTEN, work.write(SERVER.format(before=before, each="", after="time.sleep(3); os.kill(os.getpid(), 9)")))
     found = ledger(work.report())
     assert_explained(found)
@@ -110,3 +111,17 @@ def test_the_history_goes_on_while_a_copy_is_walked(work):
     in_copies = [(time, time + duration) for time, pause, duration in walks if 4 * pause < duration > 0.3]
     assert in_copies
     assert all(any(start < tick < end for tick in ticks) for start, end in in_copies)
+
+
+def test_pages_that_another_process_shares_are_not_taken_for_read(work):
+    source = """
+        import os, time
+        kept = []
+        for step in range(160):
+            kept.append(bytearray(b"x") * (1 << 20))
+            if step % 4 == 0 and not os.fork():
+                time.sleep(0.3)
+                os._exit(0)
+            time.sleep(0.01)
+    """
+    assert "kept[*]" in [finding["holder"] for finding in problems(work.diagnose(source))]

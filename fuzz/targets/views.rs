@@ -46,7 +46,7 @@ pub fn show(recording: &Recording, view: u8) {
         _ => {
             let start =
                 Recording { processes: recording.processes.iter().take(1).cloned().collect(), ..Recording::default() };
-            render::diff::diff(&diff::diff(&start, recording, Thresholds::default()), true, 40);
+            render::diff::diff(&diff::diff(&start, recording, Thresholds::default()).0, true, 40);
         }
     }
 }

@@ -13,13 +13,16 @@ import re
 import sys
 import warnings
 from collections.abc import Callable, Generator, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import pytest
+
+from ._baselines import Baselines
 
 if TYPE_CHECKING:
     from memwhy import Finding
 
+_NOISE = 4 << 20
 _UNITS = {"b": 1} | {
     prefix + suffix: base**power
     for power, prefix in enumerate("kmgt", 1)
@@ -27,7 +30,20 @@ _UNITS = {"b": 1} | {
 }
 
 
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("memwhy")
+    help = "where `memory_baseline` keeps each test's peak, from the root folder (default: %(default)s)"
+    group.addoption("--memory-baselines", default="memory-baselines.json", metavar="FILE", help=help)
+    group.addoption("--update-memory-baselines", action="store_true", help="write the tests' peaks to that file")
+
+
 def pytest_configure(config: pytest.Config) -> None:
+    config.pluginmanager.register(Baselines(config), "memwhy-baselines")
+    config.addinivalue_line(
+        "markers",
+        "memory_baseline(increase='5%'): fail if what the test allocates peaks above its baseline by more than "
+        "increase, a percentage or a size",
+    )
     config.addinivalue_line(
         "markers",
         "memory_limit(size, device=None): fail if what the test allocates peaks above size, such as '200 MiB', "
@@ -48,16 +64,17 @@ def _parse_limit(size: int | str, device: str | None = None) -> tuple[int, str |
 @pytest.hookimpl(hookwrapper=True, trylast=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, None]:
     markers = list(item.iter_markers("memory_limit"))
-    if markers:
-        item.runtest = _within_limits(item.runtest, markers)  # type: ignore[method-assign]
+    baseline = item.get_closest_marker("memory_baseline")
+    if markers or baseline:
+        item.runtest = _within_limits(item, markers, baseline)  # type: ignore[method-assign]
     yield
-    if markers:
+    if markers or baseline:
         del item.runtest
 
 
 def _uses_plugin(item: pytest.Item | None) -> bool:
-    fixtures = getattr(item, "fixturenames", ())
-    return item is not None and ("assert_no_leak" in fixtures or item.get_closest_marker("memory_limit") is not None)
+    fixtures, markers = getattr(item, "fixturenames", ()), ("memory_limit", "memory_baseline")
+    return item is not None and ("assert_no_leak" in fixtures or any(map(item.get_closest_marker, markers)))
 
 
 def pytest_runtest_setup(item: pytest.Item) -> None:
@@ -72,26 +89,40 @@ def pytest_runtest_teardown(item: pytest.Item, nextitem: pytest.Item | None) -> 
         sys.modules["memwhy"]._connection.stop()
 
 
-def _within_limits(run: Callable[[], None], markers: list[pytest.Mark]) -> Callable[[], None]:
+def _allowed(baseline: int, increase: int | str = "5%") -> int:
+    """Small blocks are sampled, so their sum varies by a little whatever the increase."""
+    share = re.fullmatch(r"(\d+(?:\.\d+)?) *%", str(increase))
+    return baseline + max(_NOISE, int(baseline * float(share[1]) / 100) if share else _parse_limit(increase)[0])
+
+
+def _within_limits(item: pytest.Item, markers: list[pytest.Mark], baseline: pytest.Mark | None) -> Callable[[], None]:
+    run, baselines = item.runtest, cast(Baselines, item.config.pluginmanager.get_plugin("memwhy-baselines"))
+
     def run_and_check() -> None:
         __tracebackhide__ = True
         import memwhy
 
         # The closest marker for a device overrides a class's or a module's.
         limits = {device: size for size, device in (_parse_limit(*each.args, **each.kwargs) for each in markers[::-1])}
+        kept = baselines.of(item) if baseline else None
         passed: list[str] = []
 
         def has_passed_limit(peaks: dict[str, int]) -> bool:
             for device, peak in peaks.items():
                 limit = limits.get(device, limits.get(None))
                 if limit is not None and peak > limit:
-                    passed.append(f"{limit:,} bytes on {device}")
+                    passed.append(f"the memory limit of {limit:,} bytes on {device}")
+                then = None if kept is None else kept.get(device, 0)
+                if baseline and then is not None and peak > _allowed(then, *baseline.args, **baseline.kwargs):
+                    passed.append(f"its baseline of {then:,} bytes on {device}, at {peak:,}")
+            if baseline:
+                baselines.note(item, peaks)
             return bool(passed)
 
         with memwhy.Watch(512 << 10, walks=False, is_wanted=has_passed_limit) as watched:
             run()
         if passed:
-            pytest.fail(f"over the memory limit of {passed[0]}\n{watched.report}", pytrace=False)
+            pytest.fail(f"over {passed[0]}\n{watched.report}", pytrace=False)
 
     return run_and_check
 

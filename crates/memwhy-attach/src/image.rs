@@ -32,7 +32,11 @@ impl Image {
     /// `None` unless an ELF file begins there.
     pub fn at(memory: &Memory, start: u64) -> Option<Self> {
         let page = memory.up_to(start, PAGE as usize);
-        let segments = Header::parse(&*page).ok()?.program_headers(LittleEndian, &*page).ok()?.to_vec();
+        // BOLT moves them far past the first page, but keeps their address as far from the start as their offset is.
+        let header = Header::parse(&*page).ok()?;
+        let length = usize::from(header.e_phnum(LittleEndian)) * size_of::<ProgramHeader64<LittleEndian>>();
+        let table = memory.up_to(start.checked_add(header.e_phoff(LittleEndian))?, length);
+        let segments = object::pod::slice_from_all_bytes::<ProgramHeader64<LittleEndian>>(&table).ok()?.to_vec();
         let first = segments.iter().find(|segment| segment.p_type(LittleEndian) == elf::PT_LOAD)?;
         let image = Self { bias: start.checked_sub(first.p_vaddr(LittleEndian) / PAGE * PAGE)?, segments };
         image.is_loaded(memory).then_some(image)

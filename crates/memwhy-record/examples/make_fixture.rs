@@ -35,6 +35,7 @@ fn scrub(body: &mut Body) {
         Body::Software(software) => *software = Software { glibc: software.glibc.clone(), ..Software::default() },
         Body::Site(site) => in_frames(&mut site.frames),
         Body::CallPath(path) => in_frames(&mut path.frames),
+        Body::ConfigFile(config) => neutral(&mut config.file),
         Body::Outline(outline) => neutral(&mut outline.file),
         Body::Distribution(it) => it.outlines.iter_mut().for_each(|outline| neutral(&mut outline.file)),
         Body::Look(look) => {

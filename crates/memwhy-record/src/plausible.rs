@@ -155,6 +155,7 @@ impl Check {
                 check.device(event.device);
                 check.sizes([event.requested, event.granted, event.reserved]);
             }),
+            Body::ConfigFile(config) => self.weigh(&config.keys),
             Body::Machine(_) | Body::BlindSpot(_) => {}
         }
     }

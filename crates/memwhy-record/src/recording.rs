@@ -20,6 +20,7 @@ pub struct Recording {
     pub outlines: BTreeMap<String, Outline>,
     /// By name.
     pub distributions: BTreeMap<String, Distribution>,
+    pub configs: Vec<ConfigFile>,
     /// In the order in which they began. A process that calls `exec` has an entry for each probe that it loaded.
     pub processes: Vec<Process>,
     /// Bytes after a cut or damaged record.
@@ -107,6 +108,7 @@ impl Assembler {
             Body::CallPath(path) => _ = self.process(record.stream).call_paths.insert(path.id, path),
             Body::Outline(outline) => _ = self.recording.outlines.insert(outline.file.clone(), outline),
             Body::Distribution(it) => _ = self.recording.distributions.insert(it.name.clone(), it),
+            Body::ConfigFile(config) => self.recording.configs.push(config),
             Body::Tick(tick) => self.process(record.stream).ticks.push(tick),
             Body::Look(mut look) => {
                 migration::add_steps(&mut look.holders);

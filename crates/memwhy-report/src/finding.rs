@@ -1,11 +1,11 @@
 //! One thing that memwhy has to say about a program's memory.
 
 use memwhy_record::{Device, Frame};
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize, Serializer};
 
 use crate::{Cause, Cure, HolderPath, as_text, units};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 #[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 #[serde(rename_all = "lowercase")]
 pub enum Severity {
@@ -97,7 +97,7 @@ impl std::fmt::Display for Owner {
     }
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 #[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct Remedy {
     pub text: String,
@@ -105,6 +105,36 @@ pub struct Remedy {
     pub needs_bytes: u64,
     /// `None` if it is too close to tell, or the estimate is rough.
     pub fits: Option<bool>,
+    /// If it is a matter of settings: the main one, and those that go with it.
+    #[cfg_attr(feature = "typescript", ts(skip))]
+    pub setting: Option<Setting>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[cfg_attr(feature = "typescript", ts(skip))]
+    pub other_settings: Vec<Setting>,
+}
+
+/// A value to give a key of a config file, a flag or a framework's argument.
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+pub struct Setting {
+    /// As the user's file or command has it, if it was found there.
+    pub key: String,
+    pub value: serde_json::Value,
+    pub file: Option<String>,
+    pub line: Option<u32>,
+    /// The index of the command's word that has its value, if that is where it was found.
+    #[serde(skip)]
+    pub word: Option<usize>,
+}
+
+impl Setting {
+    pub fn is_found(&self) -> bool {
+        self.file.is_some() || self.word.is_some()
+    }
+
+    /// The value as `--set` or a flag takes it.
+    pub fn value_text(&self) -> String {
+        self.value.as_str().map_or_else(|| self.value.to_string(), str::to_owned)
+    }
 }
 
 impl Remedy {

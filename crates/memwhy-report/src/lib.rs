@@ -1,5 +1,6 @@
 //! What every view renders. Serialized, it is the public JSON: fields may be added, never renamed or removed.
 
+mod brief;
 mod cause;
 mod cure;
 mod finding;
@@ -11,6 +12,7 @@ pub mod shell;
 pub mod units;
 mod usage;
 
+pub use brief::*;
 pub use cause::{Cause, EAGER_MODULE_LOADING};
 pub use cure::{Cure, Kept};
 pub use finding::*;
@@ -19,7 +21,7 @@ pub use path::HolderPath;
 pub use peak::{Part, PeakBreakdown};
 pub use report::*;
 use serde::{Serialize, Serializer};
-pub use usage::{Consumer, EarlierSize, Usage};
+pub use usage::{Consumer, EarlierSize, LineAtPeak, Usage};
 
 pub const SCHEMA: u32 = 1;
 

@@ -29,6 +29,8 @@ pub struct Report {
     pub processes: Vec<ProcessReport>,
     /// One for each node that ran more than one process.
     pub trees: Vec<TreeTotal>,
+    #[serde(skip)]
+    pub working_folder: String,
 }
 
 impl Report {

@@ -6,7 +6,7 @@ use serde::Serialize;
 use crate::{HolderPath, Iteration, Place, as_text};
 
 /// Of several nodes that have the device, it is of the one where the peak was highest.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Usage {
     #[serde(serialize_with = "as_text")]
     pub device: Device,
@@ -15,6 +15,10 @@ pub struct Usage {
     pub nvidia_smi_index: Option<u32>,
     /// Of all the job's processes at one moment, as the limit counts it. In RAM that leaves out mapped files.
     pub peak_bytes: u64,
+    /// The most that the program had allocated, which unlike the peak is the same from run to run. `None` if it was not all seen.
+    pub allocated_bytes: Option<u64>,
+    /// About this much of the peak was freed heap, PyTorch's cache or memwhy's own.
+    pub idle_bytes: u64,
     /// How many processes had a part in the peak.
     pub processes: usize,
     /// The most that a process had resident of mapped files, which RSS includes and the kernel can drop.
@@ -24,6 +28,15 @@ pub struct Usage {
     pub limit_kind: Option<&'static str>,
     /// Largest first.
     pub largest: Vec<Consumer>,
+    /// The lines that had allocated most at the peak, largest first.
+    pub lines: Vec<LineAtPeak>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct LineAtPeak {
+    #[serde(flatten)]
+    pub place: Place,
+    pub bytes: u64,
 }
 
 impl Usage {

@@ -4,9 +4,10 @@ use std::ffi::OsString;
 use std::fs::{self, File};
 use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use memwhy_system::descriptors::is_for_writing;
 use nix::sys::signal::SigSet;
 use serde::{Deserialize, Serialize};
@@ -39,6 +40,10 @@ pub fn main() -> Result<()> {
     if request.is_check {
         return self_check::change_sample(&scratch);
     }
+    for (path, text) in &request.job.replaced {
+        ensure!(request.method != Method::InPlace, "a file can be replaced only where writes are private");
+        replace(path.as_ref(), text).with_context(|| format!("cannot change the runs' copy of {}", path.display()))?;
+    }
     let (program, arguments) = request.job.words.split_first().context("there is no command")?;
     let mut command = Command::new(program);
     for (name, value) in request.job.variables {
@@ -53,6 +58,14 @@ pub fn main() -> Result<()> {
     // The caller blocks the signals that it waits for.
     SigSet::empty().thread_set_mask()?;
     Err(command.args(arguments).stdin(Stdio::null()).exec()).context("cannot start the command")
+}
+
+/// The user may keep it read-only.
+fn replace(path: &Path, text: &str) -> std::io::Result<()> {
+    fs::write(path, text).or_else(|_| {
+        let permissions = fs::metadata(path)?.permissions();
+        fs::remove_file(path).and_then(|()| fs::write(path, text)).and_then(|()| fs::set_permissions(path, permissions))
+    })
 }
 
 /// A file or a folder that the shell has opened, as in `3>>job.log`, leads past any layer.

@@ -26,6 +26,8 @@ pub struct Job {
     pub words: Vec<OsString>,
     /// On top of the caller's environment. `None` removes one.
     pub variables: Vec<(OsString, Option<OsString>)>,
+    /// Files that have another text in this run, by their real paths.
+    pub replaced: Vec<(OsString, String)>,
     /// Files in the shared folder. The two may be the same.
     pub stdout: OsString,
     pub stderr: OsString,

@@ -1,4 +1,4 @@
-//! Opens what the user gives: a recording, or a snapshot of PyTorch's. Either may be gzipped, or come through a pipe.
+//! Opens what the user gives: a recording, a snapshot of PyTorch's, or a brief report. Each may be gzipped, or come through a pipe.
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
@@ -7,12 +7,28 @@ use std::path::Path;
 use anyhow::{Result, anyhow};
 use flate2::read::MultiGzDecoder;
 use memwhy_record::{Distribution, ReadError, Recording, begins_like_recording};
+use memwhy_report::Brief;
 use memwhy_source::Libraries;
 
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 /// What gzip may unpack to: this much, and this many times what it has read. Real snapshots come to under 20 times.
 const UNPACKED_AT_FIRST: u64 = 64 << 20;
 const UNPACKED_PER_BYTE: u64 = 200;
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+/// A report with thousands of processes is smaller.
+const LARGEST_JSON: u64 = 256 << 20;
+
+pub enum Input {
+    Recording(Box<Recording>),
+    Brief(Brief),
+}
+
+pub fn read_run(path: &Path) -> Result<Input> {
+    Ok(match read(path).map_err(|reason| anyhow!("cannot read {}: {reason}", path.display()))? {
+        Input::Recording(recording) => Input::Recording(Box::new(with_distributions(with_outlines(*recording)))),
+        brief => brief,
+    })
+}
 
 pub fn read_recording(path: &Path) -> Result<Recording> {
     read_often(path).map(with_distributions)
@@ -20,7 +36,11 @@ pub fn read_recording(path: &Path) -> Result<Recording> {
 
 /// Without a running program's installed packages, whose files take long to list.
 pub fn read_often(path: &Path) -> Result<Recording> {
-    read(path).map(with_outlines).map_err(|reason| anyhow!("cannot read {}: {reason}", path.display()))
+    let recording = read(path).and_then(|input| match input {
+        Input::Recording(recording) => Ok(*recording),
+        Input::Brief(_) => Err("it is a report, which only `memwhy diff` takes; name the .memwhy file".to_owned()),
+    });
+    recording.map(with_outlines).map_err(|reason| anyhow!("cannot read {}: {reason}", path.display()))
 }
 
 /// The supervisor outlines the source as the run ends. Until then, that is done each time that a recording is read.
@@ -45,14 +65,14 @@ pub fn read_distributions(libraries: &Libraries) -> Vec<Distribution> {
     libraries.outline(memwhy_install::imported_by(&libraries.software))
 }
 
-fn read(path: &Path) -> Result<Recording, String> {
+fn read(path: &Path) -> Result<Input, String> {
     let (start, file) = File::open(path).and_then(peek).map_err(describe)?;
     if start.starts_with(&GZIP_MAGIC) {
         let (start, unpacked) = peek(Unpacker::new(file)).map_err(describe)?;
         read_stream(&start, unpacked)
     } else if begins_like_recording(&start) && path.is_file() {
         // It may have parts beside it.
-        memwhy_record::read(path).map_err(describe_reading)
+        memwhy_record::read(path).map(Box::new).map(Input::Recording).map_err(describe_reading)
     } else {
         read_stream(&start, file)
     }
@@ -65,8 +85,11 @@ fn peek(mut source: impl Read) -> io::Result<(Vec<u8>, impl Read)> {
     Ok((start.clone(), io::Cursor::new(start).chain(source)))
 }
 
-fn read_stream(start: &[u8], source: impl Read) -> Result<Recording, String> {
-    match start {
+fn read_stream(start: &[u8], source: impl Read) -> Result<Input, String> {
+    if start.strip_prefix(BYTE_ORDER_MARK).unwrap_or(start).trim_ascii_start().starts_with(b"{") {
+        return read_brief(source).map(Input::Brief);
+    }
+    let recording = match start {
         [] => Err("it is empty; copy it again, or make a recording with `memwhy run -o FILE SCRIPT`".to_owned()),
         _ if begins_like_recording(start) => memwhy_record::read_from(source).map_err(describe_reading),
         _ if memwhy_snapshot::is_pickle(start) => memwhy_snapshot::import(source).map_err(|error| error.to_string()),
@@ -74,7 +97,16 @@ fn read_stream(start: &[u8], source: impl Read) -> Result<Recording, String> {
             Err("it is not a memwhy recording or a PyTorch snapshot; make one with `memwhy run -o FILE SCRIPT`"
                 .to_owned())
         }
-    }
+    };
+    recording.map(Box::new).map(Input::Recording)
+}
+
+fn read_brief(source: impl Read) -> Result<Brief, String> {
+    let mut bytes = Vec::new();
+    source.take(LARGEST_JSON).read_to_end(&mut bytes).map_err(describe)?;
+    serde_json::from_slice(bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&bytes)).map_err(|error| {
+        format!("it is not a memwhy recording, a PyTorch snapshot or a report from `--json --brief` ({error}); make one with `memwhy run`")
+    })
 }
 
 fn describe_reading(error: ReadError) -> String {

@@ -1,6 +1,6 @@
 """Loads the probe as Python starts, then gives way to the program's own `sitecustomize`.
 
-`memwhy run` puts this folder on PYTHONPATH, and `memwhy.pth` puts it on `sys.path` if MEMWHY_DIR is set.
+`memwhy run` puts this folder on PYTHONPATH, and `_memwhy_start.py` puts it on `sys.path` if MEMWHY_DIR is set.
 Any Python may read this file, 2.7 included, so its types are in strings and comments. It imports only what the
 interpreter has loaded already or has built in.
 """

@@ -62,6 +62,7 @@ pub fn analyse(recordings: &[Recording], thresholds: Thresholds) -> Report {
         outcomes.max_by_key(|outcome| (outcome.out_of_memory.is_some(), !outcome.succeeded())).unwrap_or_default();
     let processes: Vec<Observed> = runs.iter().flat_map(Run::processes).collect();
     report.findings = resolve::within_job(report.findings, &processes, &report.processes, thresholds);
+    report.working_folder = recordings.first().map_or(String::new(), |it| it.start.working_folder.clone());
     report.usage = usage::of_job(report.usage);
     report.settled.sort_by_key(|settled| std::cmp::Reverse(settled.bytes));
     let mut said = std::collections::BTreeSet::new();

@@ -11,6 +11,7 @@ use super::fixed;
 use super::forest::Forest;
 use super::logits::{self, Logits};
 use super::room::Room;
+use super::settings::Places;
 use super::setup::{Checkpointing, Setup, elements, tensors};
 use super::sharding::Sharding;
 use crate::evidence::Observed;
@@ -40,6 +41,8 @@ pub enum Seen {
 }
 
 pub struct Step<'a> {
+    pub(super) recording: &'a memwhy_record::Recording,
+    pub(super) places: Places,
     pub(super) census: &'a ModelCensus,
     pub(super) forest: Forest<'a>,
     pub(super) setup: Setup,
@@ -87,6 +90,8 @@ impl<'a> Step<'a> {
         let made = fixed::Made::at(observed, census, purpose.map(|purpose| (purpose, refused)));
         let budget = fixed::count(census, &forest, &setup, &sharding, &made, room.overhead);
         let mut step = Self {
+            recording: observed.run.recording,
+            places: Places::of(observed.run.recording),
             census,
             sharding,
             forest,

@@ -17,6 +17,7 @@ mod model;
 mod optimizers;
 mod remedies;
 mod room;
+mod settings;
 mod setup;
 mod sharding;
 mod wording;

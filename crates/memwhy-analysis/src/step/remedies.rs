@@ -1,11 +1,12 @@
 //! Ranks the changes, alone or together, by whether the step would then fit.
 
 use memwhy_record::Device;
-use memwhy_report::{Finding, Remedy};
+use memwhy_report::{Finding, Remedy, Setting};
 
 use super::budget::Budget;
 use super::changes::Change;
 use super::estimate::Step;
+use super::settings::whereabouts;
 
 /// The allocator cannot fill its limit to the last byte.
 const USABLE_SHARE: f64 = 0.97;
@@ -136,11 +137,19 @@ impl Step<'_> {
         let changed = changes.iter().fold(self.budget, |budget, &change| self.apply(change, budget));
         let batch = self.batch_to_suggest(&changed);
         let budget = if changes.contains(&Change::SmallerBatch) { self.with_batch(&changed, batch) } else { changed };
-        let texts: Vec<String> = changes.iter().map(|&change| self.advisor().advice(change, batch)).collect();
+        let settings: Vec<_> = changes.iter().map(|&change| self.settings_for(change, batch)).collect();
+        let text = |(&change, settings): (&Change, &Option<Vec<Setting>>)| {
+            let places = whereabouts(settings.as_deref().unwrap_or_default(), &self.recording.start.working_folder);
+            self.advisor().advice(change, batch) + &places
+        };
+        let texts: Vec<String> = changes.iter().zip(&settings).map(text).collect();
+        let mut settings = settings.into_iter().collect::<Option<Vec<_>>>().into_iter().flatten().flatten();
         let (fits, may_fit) = (self.fits(&budget), budget.needs() <= self.usable());
         let to_come = if may_fit { self.freed_heap_to_come(changes, &budget) } else { 0.0 };
         (fits || budget.needs() <= (1.0 - LEAST_SAVING) * self.budget.needs()).then(|| Remedy {
             text: format!("{}{}", if texts.len() > 1 { "Do these together. " } else { "" }, texts.join(" ")),
+            setting: settings.next(),
+            other_settings: settings.collect(),
             needs_bytes: (budget.needs() + to_come) as u64,
             fits: if fits { (!self.is_rough()).then_some(true) } else { (!may_fit).then_some(false) },
         })

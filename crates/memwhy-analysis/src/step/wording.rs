@@ -7,8 +7,9 @@ use memwhy_report::units::{self, bytes};
 use super::attention::Kernel;
 use super::budget::{Budget, Kind};
 use super::estimate::{Seen, Step};
-use super::fit_command::{BATCH, LENGTH};
+use super::fit_command::how_to_measure;
 use super::optimizers;
+use super::settings::{BATCH, LENGTH};
 use super::sharding::Wrapper;
 use crate::evidence::peaks;
 
@@ -140,8 +141,7 @@ impl Step<'_> {
         }
     }
 
-    /// `command` is the program's.
-    pub fn how_to_settle(&self, command: &[String]) -> Option<String> {
+    pub fn how_to_settle(&self) -> Option<String> {
         // No size helps a step whose weights, gradients and state are too much by themselves.
         let smallest = Budget { per_batch: Default::default(), ..self.budget };
         if smallest.needs() > self.room.bytes as f64 {
@@ -150,6 +150,6 @@ impl Step<'_> {
         let batch = self.setup.batch.filter(|&batch| batch > 1);
         let (dimension, size) =
             batch.map(|batch| (BATCH, batch)).or(self.setup.length.map(|length| (LENGTH, length)))?;
-        Some(dimension.how_to_measure(size, command, self.setup.trains))
+        Some(how_to_measure(&dimension, size, self.recording, self.setup.trains))
     }
 }

@@ -2,6 +2,7 @@
 
 use memwhy_record::{Device, Recording};
 use memwhy_report::{HolderPath, PeakBreakdown, Place, Settling, units};
+use serde::Serialize;
 
 use crate::attribution::{Search, credited_bytes};
 use crate::evidence::{Held, HolderTree, Observed, Run, peaks};
@@ -23,9 +24,11 @@ pub struct Listing {
     pub peak: Option<PeakBreakdown>,
 }
 
+#[derive(Serialize)]
 pub struct Listed {
     /// How many listed holders this one lies within.
     pub depth: usize,
+    #[serde(rename = "holder")]
     pub path: HolderPath,
     pub description: String,
     pub members: u64,

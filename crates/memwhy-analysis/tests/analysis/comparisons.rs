@@ -15,7 +15,7 @@ fn read(name: &str) -> (Recording, Report) {
 
 #[test]
 fn eager_loading_is_the_first_culprit_of_what_it_costs() {
-    let found = diff(&read("eager_module_loading-fixed").0, &read("eager_module_loading").0, Thresholds::default());
+    let found = diff(&read("eager_module_loading-fixed").0, &read("eager_module_loading").0, Thresholds::default()).0;
     assert_eq!((found.verdict, found.ledger[0].kind), (Verdict::NewProblem, RowKind::GpuDriver));
     assert_eq!(found.environment[0].name, "CUDA_MODULE_LOADING");
 }

@@ -6,7 +6,7 @@ use memwhy_analysis::diff::{Verdict, diff};
 use crate::made_up::*;
 
 fn after(job: Job) -> (Verdict, String) {
-    let found = diff(&service(400, |_| 1.0).exit(), &job.exit(), Thresholds::default());
+    let found = diff(&service(400, |_| 1.0).exit(), &job.exit(), Thresholds::default()).0;
     (found.verdict, found.summary)
 }
 

@@ -16,7 +16,7 @@ use crate::devices::cuda::{self, allocator, events, nccl, segments, stages};
 use crate::platform::imports;
 use crate::platform::libraries::{self, Library};
 use crate::platform::real::{self, Real};
-use crate::tracking::{Via, native_stack, track, untrack};
+use crate::tracking::{Via, native_stack, opened, track, untrack};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Scope {
@@ -150,6 +150,13 @@ hooks! {
         looked_up(name, real())
     };
     Extensions c"dlsym" fn extension_dlsym(handle: Pointer, name: *const c_char) -> Pointer, real behind dlsym_gate => looked_up(name, real());
+    // The last argument is variadic, which on these platforms is passed like any other.
+    Interpreter c"open64" fn open(path: *const c_char, flags: c_int, mode: u32) -> c_int, real => {
+        let descriptor = real();
+        // SAFETY: the call succeeded, so the path is a C string.
+        (descriptor >= 0).then(|| opened::note_opened(unsafe { CStr::from_ptr(path) }, flags));
+        descriptor
+    };
     // Workers leave through `os._exit`, which skips `atexit`.
     Interpreter c"_exit" fn exit(code: c_int) -> (), real => {
         callbacks::call(|it| (it.before_sudden_exit)(code));

@@ -11,6 +11,7 @@ use rustc_hash::FxHashSet;
 use crate::layout::cpython;
 use crate::layout::cpython::object::Object;
 use crate::platform::libraries;
+use crate::tracking::TRACKER;
 
 /// A program that makes up modules or libraries without end must not fill the recording with them.
 const MOST_NAMES: usize = 20_000;
@@ -101,7 +102,8 @@ impl Inventory {
         let absolute =
             folders.iter().filter_map(|it| std::path::absolute(it).ok()?.into_os_string().into_string().ok());
         let package_folders = absolute.filter(|folder| folder.trim_end_matches('/').ends_with("-packages")).collect();
-        Some(Software { packages, package_folders, complete, ..std::mem::take(&mut self.unwritten) })
+        let opened_configs = TRACKER.with(|tracker| tracker.mailbox.opened.take_news()).unwrap_or_default();
+        Some(Software { packages, package_folders, opened_configs, complete, ..std::mem::take(&mut self.unwritten) })
             .filter(|news| *news != Software::default())
     }
 }

@@ -19,8 +19,8 @@ const ROOM_FOR_ANSWER: usize = 32 << 20;
 const POLL: Duration = Duration::from_millis(2);
 /// Polls are counted rather than seconds, since the whole job may be stopped meanwhile.
 const MOST_IDLE_POLLS: u32 = 500;
-/// Before this, the pages that a device reads directly could end up with the copy rather than with the program.
-const OLDEST_KERNEL: [u32; 2] = [5, 12];
+/// Before 5.12 the pages that a device reads directly could end up with the copy, and before this a shared page cannot be watched.
+const OLDEST_KERNEL: [u32; 2] = [5, 14];
 
 /// A debugger would take the copy for a thread.
 pub fn is_safe() -> bool {

@@ -5,6 +5,7 @@ use memwhy_record::{FailedAllocation, Mark, Milestone};
 use crate::platform::alarm;
 
 pub struct Mailbox {
+    pub opened: super::opened::Opened,
     /// Only the latest matters: it is the one that the program may die of.
     pub failure: Option<FailedAllocation>,
     /// When shared memory first ran out, and whether that has been written.
@@ -21,6 +22,7 @@ pub struct Mailbox {
 impl Mailbox {
     pub const fn new() -> Self {
         Self {
+            opened: super::opened::Opened::new(),
             failure: None,
             shared_memory_failure: None,
             piled_up: false,

@@ -12,6 +12,7 @@ mod mailbox;
 mod marks;
 pub mod native_stack;
 mod noting;
+pub mod opened;
 pub mod reads;
 pub mod resizes;
 pub mod sampler;

@@ -49,6 +49,9 @@ pub struct Software {
     /// The folders on `sys.path` that packages are installed into.
     #[prost(string, repeated, tag = "30")]
     pub package_folders: Vec<String>,
+    /// The YAML, JSON and TOML files that it has read. The supervisor puts [`super::ConfigFile`]s in their place.
+    #[prost(string, repeated, tag = "31")]
+    pub opened_configs: Vec<String>,
 }
 
 /// An installed package that the program imported, as the supervisor read it.

@@ -1,5 +1,6 @@
 //! The Protocol Buffers messages. Sizes are bytes; times are seconds since the run began.
 
+mod config;
 mod environment;
 mod gpu;
 mod inside;
@@ -12,6 +13,7 @@ mod step;
 mod trace;
 mod walk;
 
+pub use config::*;
 pub use environment::*;
 pub use gpu::*;
 pub use inside::*;
@@ -33,7 +35,7 @@ pub struct Record {
     /// `None` for a kind of record that a later release added.
     #[prost(
         oneof = "Body",
-        tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 30, 31"
+        tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 30, 31, 32"
     )]
     pub body: Option<Body>,
 }
@@ -92,6 +94,8 @@ pub enum Body {
     Distribution(Distribution),
     #[prost(message, tag = "30")]
     LastSample(LastSample),
+    #[prost(message, tag = "32")]
+    ConfigFile(ConfigFile),
 }
 
 /// Where memory lives. In records it is a number: 0 for the host, N + 1 for `cuda:N`.

@@ -7,14 +7,13 @@ use anyhow::{Result, bail, ensure};
 use memwhy_fit::{Ending, Question, Run, Search};
 
 use super::output::{Form, Output};
+use super::reruns::PLACEHOLDER;
 use super::tracing::{RanksFlag, ending, host_room, take_recording};
-use super::{InPlaceFlag, last_lines, seconds, tell};
+use super::{InPlaceFlag, last_lines, seconds, sizes, tell};
 use crate::progress;
 use crate::render::{self, Stream};
 use crate::supervisor::privacy::Privacy;
-use crate::supervisor::{Halt, Program, Rerun, Stop, Tracing};
-
-const PLACEHOLDER: &str = "{}";
+use crate::supervisor::{Assignment, Halt, Program, Rerun, Stop, Tracing};
 
 /// Find the largest batch, length or other size that fits, from a few steps at small sizes
 #[derive(clap::Args)]
@@ -56,13 +55,13 @@ const EXAMPLES: &str = "\
 Examples:
   memwhy fit train.py --batch-size {}
   memwhy fit --limit 22GiB train.py data.max_length={}   for a card that you do not have
+  memwhy fit --set conf.yaml:data.batch_size={} train.py  where it is in a config file
   memwhy fit --at 512 --at 1024 --step 32 train.py --side {}
   memwhy fit --ranks 64 train.py --batch-size {}          for a cluster that you do not have
   memwhy fit -- env BATCH={} torchrun --nproc-per-node 8 train.py";
 
 fn size(text: &str) -> Result<u64, &'static str> {
-    let bytes = parse_size::parse_size(text).ok().filter(|bytes| (1 << 20..1 << 50).contains(bytes));
-    bytes.ok_or("expected a size with its unit, such as 24GiB")
+    sizes::with_unit(text).ok().filter(|&bytes| bytes >= 1 << 20).ok_or("expected a size with its unit, such as 24GiB")
 }
 
 fn count() -> clap::builder::RangedU64ValueParser {
@@ -73,7 +72,10 @@ pub fn main(arguments: Arguments, words: Vec<OsString>) -> Result<u8> {
     const EXAMPLE: &str = "as in `memwhy fit train.py --batch-size {}`";
     ensure!(!words.is_empty(), "nothing to run; give a script, `-m MODULE` or `-- COMMAND`, {EXAMPLE}");
     ensure!(words[0] != "-", "a script on stdin can be run only once; save it to a file");
-    ensure!(at_size(&words, 1) != words, "the command has no {{}}; write that where the size goes, {EXAMPLE}");
+    ensure!(
+        at_size(&words, 1) != words || arguments.in_place.assignments.iter().any(|it| it.value.contains(PLACEHOLDER)),
+        "the command has no {{}}; write that where the size goes, {EXAMPLE}, or give `--set FILE:KEY={{}}`"
+    );
     ensure!(arguments.max >= arguments.step, "--max is below --step, which leaves no size to run; raise --max");
     Program::from_words(at_size(&words, arguments.step), arguments.python.as_deref())?;
     let page = arguments.html.as_deref().map(|path| Output::new(path, "--html", &words, Form::PAGE)).transpose()?;
@@ -96,6 +98,9 @@ fn find_size(
         let title = render::fit::title(search.runs().len() + 1, size, purpose);
         progress::begin(&title, Duration::ZERO);
         let program = Program::from_words(at_size(words, size), arguments.python.as_deref())?;
+        let with_size =
+            |it: &Assignment| Assignment { value: it.value.replace(PLACEHOLDER, &size.to_string()), ..it.clone() };
+        rerun.assignments = arguments.in_place.assignments.iter().map(with_size).collect();
         let began = Instant::now();
         let (ran, halt, host_bytes) = rerun.traced(&program, Tracing::Allocations, search.cut_off())?;
         let (file, log) = (ran.recording, ran.stderr);

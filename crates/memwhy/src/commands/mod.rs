@@ -12,6 +12,7 @@ pub mod explain;
 pub mod export;
 pub mod fit;
 pub mod fix;
+mod gate;
 mod output;
 pub mod ps;
 pub mod report;
@@ -19,6 +20,7 @@ mod reruns;
 pub mod run;
 pub mod shrink;
 pub mod size;
+mod sizes;
 pub mod top;
 mod tracing;
 pub mod try_settings;
@@ -43,12 +45,12 @@ fn seconds(text: &str) -> Result<f64, &'static str> {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Thresholds")]
 pub struct ThresholdFlags {
-    /// Steady growth of this many MiB is a problem
-    #[arg(long, value_name = "MIB", default_value_t = 64)]
-    min_growth: u32,
-    /// Waste of this many MiB is a problem, if it is also --min-waste-percent of the total
-    #[arg(long, value_name = "MIB", default_value_t = 256)]
-    min_waste: u32,
+    /// Steady growth of this much is a problem; a bare number is in MiB
+    #[arg(long, value_name = "SIZE", default_value = "64MiB", value_parser = sizes::in_mib_or_with_unit)]
+    min_growth: u64,
+    /// Waste of this much is a problem, if it is also --min-waste-percent of the total
+    #[arg(long, value_name = "SIZE", default_value = "256MiB", value_parser = sizes::in_mib_or_with_unit)]
+    min_waste: u64,
     /// See --min-waste
     #[arg(long, value_name = "PERCENT", default_value_t = 20, value_parser = clap::value_parser!(u8).range(..=100))]
     min_waste_percent: u8,
@@ -57,8 +59,8 @@ pub struct ThresholdFlags {
 impl ThresholdFlags {
     fn thresholds(&self) -> Thresholds {
         Thresholds {
-            growth: u64::from(self.min_growth.max(1)) * MIB,
-            waste: u64::from(self.min_waste.max(1)) * MIB,
+            growth: self.min_growth.max(MIB),
+            waste: self.min_waste.max(MIB),
             waste_share: f64::from(self.min_waste_percent) / 100.0,
         }
     }

@@ -3,6 +3,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use memwhy_record::Recording;
 
+use super::gate::{FAILED_CHECK, GateFlags};
 use super::output::{Form, Output};
 use super::{AcceptFlags, ThresholdFlags, read_recording};
 use crate::render::{self, Stream};
@@ -23,6 +24,8 @@ pub struct Arguments {
     /// Write a page that works offline, with a timeline, the holders and the peak
     #[arg(long, value_name = "OUT", conflicts_with = "json")]
     html: Option<PathBuf>,
+    #[command(flatten)]
+    gate: GateFlags,
     #[command(flatten)]
     detail: super::DetailFlag,
     #[command(flatten)]
@@ -53,17 +56,14 @@ pub fn main(arguments: Arguments) -> Result<u8> {
         }
     }
     let report = judge(&recordings);
-    if let Some(page) = page {
-        page.write(render::html::report(&recordings, &report)?.as_bytes())?;
-        return Ok(0);
+    match page {
+        Some(page) => page.write(render::html::report(&recordings, &report)?.as_bytes())?,
+        None if arguments.json => Stream::Out.print(&arguments.gate.json(&report)?)?,
+        None => {
+            Stream::Out.print(&(index + &render::verdict(&report, Stream::Out.width(), arguments.detail.detail())))?
+        }
     }
-    let text = if arguments.json {
-        render::json(&report)?
-    } else {
-        index + &render::verdict(&report, Stream::Out.width(), arguments.detail.detail())
-    };
-    Stream::Out.print(&text)?;
-    Ok(0)
+    Ok(if arguments.gate.fails(&report) { FAILED_CHECK } else { 0 })
 }
 
 /// Newest first, and how many others there are.

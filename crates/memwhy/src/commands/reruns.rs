@@ -11,7 +11,10 @@ use memwhy_record::{Frame, Recording};
 use nix::sys::signal::Signal;
 
 use crate::render::{self, Stream};
-use crate::supervisor::{Program, Rerun};
+use crate::supervisor::{Assignment, Program, Rerun, changed_files};
+
+/// Stands for the size, under `fit`.
+pub const PLACEHOLDER: &str = "{}";
 
 /// An error that ends the command with the signal's exit code.
 #[derive(Debug, thiserror::Error)]
@@ -20,6 +23,9 @@ pub struct Interrupted(pub Signal);
 
 #[derive(clap::Args)]
 pub struct InPlaceFlag {
+    /// Change a dotted key of a YAML, JSON or TOML file, for these runs only; may be repeated
+    #[arg(long = "set", value_name = "FILE:KEY=VALUE", conflicts_with = "in_place")]
+    pub assignments: Vec<Assignment>,
     /// Let every run write to your files, rather than to a private copy that is dropped
     #[arg(long)]
     in_place: bool,
@@ -29,7 +35,10 @@ impl InPlaceFlag {
     /// Says `announcement` and what becomes of the runs' writes, calls `work`, and says what was dropped, also after an error.
     pub fn rerun(&self, seconds: f64, announcement: &str, work: impl FnOnce(&mut Rerun) -> Result<u8>) -> Result<u8> {
         let time_limit = Duration::try_from_secs_f64(seconds).ok().filter(|limit| !limit.is_zero());
+        let example = |it: &Assignment| Assignment { value: it.value.replace(PLACEHOLDER, "1"), ..it.clone() };
+        changed_files(&self.assignments.iter().map(example).collect::<Vec<_>>())?;
         let mut rerun = Rerun::new(time_limit, self.in_place)?;
+        rerun.assignments.clone_from(&self.assignments);
         tell(&render::reruns::announcement(announcement, time_limit, self.in_place, Stream::Err.width()));
         let outcome = work(&mut rerun);
         tell(&render::reruns::dropped(

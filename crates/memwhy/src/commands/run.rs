@@ -6,13 +6,12 @@ use anyhow::Result;
 use memwhy_analysis::Acceptance;
 use nix::unistd::dup2_stdout;
 
+use super::gate::{FAILED_CHECK, GateFlags};
 use super::watching::WatchFlags;
 use super::{AcceptFlags, ThresholdFlags};
 use crate::publish::Publisher;
 use crate::render::{self, Stream};
 use crate::supervisor::{self, Destination, Ended, Program};
-
-const FAILED_CHECK: u8 = 3;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum FailOn {
@@ -44,6 +43,8 @@ pub struct Arguments {
     /// Exit with 3 if the program succeeded and this is so
     #[arg(long, value_name = "WHAT")]
     fail_on: Option<FailOn>,
+    #[command(flatten)]
+    gate: GateFlags,
     #[command(flatten)]
     watching: WatchFlags,
     #[command(flatten)]
@@ -116,13 +117,13 @@ fn lend_stderr_as_stdout() -> Result<OwnedFd> {
 
 /// Prints the verdict, and gives the exit code.
 fn conclude(arguments: &Arguments, ended: Ended, acceptances: &[Acceptance]) -> u8 {
-    if arguments.quiet && !arguments.json && arguments.fail_on.is_none() {
+    if arguments.quiet && !arguments.json && arguments.fail_on.is_none() && !arguments.gate.is_set() {
         return ended.exit_code;
     }
     let thresholds = arguments.thresholds.thresholds();
     let mut report = ended.read().map(|recording| memwhy_analysis::analyse(&[recording], thresholds));
     report.iter_mut().for_each(|report| memwhy_analysis::accept(report, acceptances));
-    if let Some(text) = report.as_ref().filter(|_| arguments.json).and_then(|report| render::json(report).ok()) {
+    if let Some(text) = report.as_ref().filter(|_| arguments.json).and_then(|report| arguments.gate.json(report).ok()) {
         let _ = Stream::Out.print(&text);
     }
     if !arguments.quiet {
@@ -137,6 +138,10 @@ fn conclude(arguments: &Arguments, ended: Ended, acceptances: &[Acceptance]) -> 
                     ended.trouble.as_deref(),
                 )),
         );
+    }
+    // A program that was killed has a code from 128 on, at which `git bisect run` would give up.
+    if report.as_ref().is_some_and(|report| arguments.gate.fails(report)) {
+        return FAILED_CHECK;
     }
     let fails = match arguments.fail_on {
         None => false,

@@ -9,7 +9,7 @@ use memwhy_shrink::{Plan, Question, Target};
 use super::output::{Form, Output};
 use super::reruns::{Interrupted, check_command, own_sources};
 use super::tracing::{RanksFlag, ending, host_room, take_recording};
-use super::{InPlaceFlag, last_lines, seconds, tell};
+use super::{InPlaceFlag, last_lines, seconds, sizes, tell};
 use crate::progress;
 use crate::render::{self, Stream};
 use crate::supervisor::privacy::Privacy;
@@ -52,12 +52,8 @@ Examples:
   memwhy shrink --target 80% -- torchrun train.py";
 
 fn target(text: &str) -> Result<Target, &'static str> {
-    let target = match text.strip_suffix('%') {
-        Some(number) => {
-            number.parse().ok().filter(|it| (1.0..=100.0).contains(it)).map(|it: f64| Target::Share(it / 100.0))
-        }
-        None => parse_size::parse_size(text).ok().filter(|&bytes| bytes >= 1 << 20).map(Target::Bytes),
-    };
+    let share = sizes::share(text).filter(|it| (0.01..=1.0).contains(it)).map(Target::Share);
+    let target = share.or(sizes::with_unit(text).ok().filter(|&bytes| bytes >= 1 << 20).map(Target::Bytes));
     target.ok_or("expected a size with its unit, such as 20GiB, or a percentage from 1% to 100%")
 }
 

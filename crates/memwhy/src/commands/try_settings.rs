@@ -12,7 +12,7 @@ use super::{InPlaceFlag, ThresholdFlags, last_lines, read_recording, seconds, te
 use crate::progress;
 use crate::render::{self, Stream};
 use crate::supervisor::privacy::Privacy;
-use crate::supervisor::{Program, Rerun, Stop, Variation};
+use crate::supervisor::{Assignment, Program, Rerun, Stop, Variation};
 
 /// Run a program again under each setting that its findings suggest, and show what each saves and costs
 #[derive(clap::Args)]
@@ -41,6 +41,7 @@ pub struct Arguments {
 
 const EXAMPLES: &str = "\
 The program runs several times, with no input, its output hidden and its writes dropped.
+It exits with 1 if the program runs out of memory under every setting.
 
 Examples:
   memwhy try train.py --epochs 1
@@ -68,7 +69,13 @@ fn try_settings(rerun: &mut Rerun, program: &Program, arguments: &Arguments) -> 
         let title = render::trials::title(number, done.len() + waiting.len(), setting.as_ref());
         progress::begin(&title, Duration::ZERO);
         let variables = setting.iter().flat_map(Setting::environment).collect();
-        let (ran, stop) = rerun.once(program, Variation { variables, ..Variation::default() })?;
+        let settings = setting.as_ref().map_or(&[][..], |it| &it.settings);
+        let assign = |it: &memwhy_report::Setting| {
+            Some(Assignment { file: it.file.as_ref()?.into(), key: it.key.clone(), value: it.value_text() })
+        };
+        let variation =
+            Variation { variables, assignments: settings.iter().filter_map(assign).collect(), ..Variation::default() };
+        let (ran, stop) = rerun.once(&program.with_flags(settings), variation)?;
         rerun.discard_writes();
         let (file, log) = (ran.recording, ran.stdout);
         if let Some(folder) = &arguments.keep {
@@ -89,9 +96,10 @@ fn try_settings(rerun: &mut Rerun, program: &Program, arguments: &Arguments) -> 
                 tell(&render::trials::last_words(&last_lines(&log)));
                 anyhow::bail!("the program fails as it is, so there is nothing to compare; make it run first");
             }
-            waiting.extend(
-                trials::suggest(&recording, &report, &surroundings(program), arguments.all).into_iter().map(Some),
-            );
+            let suggested = trials::suggest(&recording, &report, &surroundings(program), arguments.all).into_iter();
+            // The user's own files are never changed.
+            let can_run = |it: &Setting| !rerun.is_in_place() || it.settings.iter().all(|it| it.file.is_none());
+            waiting.extend(suggested.filter(can_run).map(Some));
         }
         done.push(trial);
         if waiting.is_empty() && std::mem::take(&mut may_combine) {
@@ -100,13 +108,15 @@ fn try_settings(rerun: &mut Rerun, program: &Program, arguments: &Arguments) -> 
     }
     let comparison = trials::compare(done, waiting.into_iter().flatten().collect());
     let is_harmless = !Privacy::of_command(&program.words).command().iter().any(|word| word.contains(REMOVED));
-    let command = is_harmless.then_some(&program.words[..]);
+    let best = comparison.best.and_then(|best| comparison.trials[best].setting.as_ref());
+    let adopted = program.with_flags(best.map_or(&[], |it| &it.settings));
+    let command = is_harmless.then_some(&adopted.words[..]);
     let text = match arguments.json {
         true => render::json(&comparison)?,
         false => render::trials::table(&comparison, command, Stream::Out.width()),
     };
     Stream::Out.print(&text)?;
-    Ok(interruption.map_or(0, |signal| 128 + signal as u8))
+    Ok(interruption.map_or(u8::from(comparison.is_still_failing()), |signal| 128 + signal as u8))
 }
 
 fn prepare(folder: &Path) -> Result<()> {

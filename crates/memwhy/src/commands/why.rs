@@ -16,6 +16,9 @@ pub struct Arguments {
     /// Say why each large holder was or was not reported
     #[arg(long)]
     reasons: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
     #[command(flatten)]
     thresholds: ThresholdFlags,
 }
@@ -27,9 +30,15 @@ Examples:
   memwhy why train.memwhy train.py:41   what that line allocated
   memwhy why train.memwhy --reasons     why the verdict is what it is";
 
-pub fn main(Arguments { file, pattern, reasons, thresholds }: Arguments) -> Result<u8> {
+pub fn main(Arguments { file, pattern, reasons, json, thresholds }: Arguments) -> Result<u8> {
     let (recording, pattern, width) = (read_recording(&file)?, pattern.as_deref(), Stream::Out.width());
-    let text = if reasons {
+    let text = if json {
+        let holders = render::holders_as_data(&memwhy_analysis::list_holders(&recording, pattern));
+        let report = memwhy_analysis::analyse(&[recording], thresholds.thresholds());
+        let reasons = reasons.then(|| render::reasons_as_data(&report, pattern));
+        let processes = pattern.is_none().then_some(&report.processes);
+        render::json(&serde_json::json!({"holders": holders, "reasons": reasons, "processes": processes}))?
+    } else if reasons {
         render::reasons(&memwhy_analysis::analyse(&[recording], thresholds.thresholds()), pattern, width)
     } else {
         let holders = render::holders(&memwhy_analysis::list_holders(&recording, pattern), pattern, width);

@@ -18,6 +18,10 @@ impl LiveFile {
         Self { path: path.to_owned(), is_stream: streams::is_stream(path), written: String::new() }
     }
 
+    pub fn stem(&self) -> String {
+        self.path.file_stem().unwrap_or_default().to_string_lossy().into_owned()
+    }
+
     /// A stream cannot be rewritten, so it gets only the last text.
     pub fn is_stream(&self) -> bool {
         self.is_stream

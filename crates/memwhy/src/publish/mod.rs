@@ -36,8 +36,8 @@ impl Outlet {
 
     fn tell(&mut self, report: &Report, gauges: &Gauges) -> io::Result<()> {
         match self {
-            Self::Endpoint(endpoint) => endpoint.serve(render::metrics(gauges)),
-            Self::MetricsFile(file) => file.replace(render::metrics(gauges))?,
+            Self::Endpoint(endpoint) => endpoint.serve(render::metrics(gauges, None)),
+            Self::MetricsFile(file) => file.replace(render::metrics(gauges, Some(&file.stem())))?,
             Self::StatusFile(file) => file.overwrite(render::status(report, gauges))?,
             Self::Listener(listen) => listen(report),
         }
@@ -97,7 +97,12 @@ impl Publisher {
         let mut files = std::mem::take(&mut *self.outlets());
         files.retain(|outlet| matches!(outlet, Outlet::MetricsFile(_) | Outlet::StatusFile(_)));
         if let Some((report, gauges)) = (!files.is_empty()).then(read).flatten().map(|it| self.analyse(it)) {
-            files.iter_mut().for_each(|outlet| _ = outlet.tell(&report, &gauges));
+            let (mut metrics, mut others): (Vec<_>, Vec<_>) =
+                files.into_iter().partition(|it| matches!(it, Outlet::MetricsFile(_)));
+            others.iter_mut().for_each(|outlet| _ = outlet.tell(&report, &gauges));
+            // An alert on the time that is left would never clear.
+            let gauges = Gauges { seconds_to_limit: Default::default(), ..gauges };
+            metrics.iter_mut().for_each(|outlet| _ = outlet.tell(&report, &gauges));
         }
     }
 }

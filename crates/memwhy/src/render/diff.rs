@@ -1,7 +1,9 @@
-//! What `diff` prints: the verdict, the findings, the memory, then the suspects in the environment.
+//! What `diff` prints: the peaks, the verdict, the findings, the memory, then the suspects in the environment.
 
 use anstyle::Style;
-use memwhy_analysis::diff::{Diff, Difference, Fate, FindingChange, RowChange, Side, TotalChange, Verdict, is_notable};
+use memwhy_analysis::diff::{
+    BriefDiff, Diff, Difference, Fate, FindingChange, PeakChange, RowChange, Side, TotalChange, Verdict, is_notable,
+};
 use memwhy_analysis::environment::Subject;
 use memwhy_report::units::{self, MIB, bytes, signed_bytes};
 use memwhy_report::{Finding, Severity};
@@ -23,6 +25,7 @@ pub fn diff(diff: &Diff, all: bool, width: usize) -> String {
         Verdict::Fixed => (GREEN, "fixed"),
         Verdict::NoProblem => (BOLD, "no problem found in either"),
     };
+    write_peaks(&mut page, &diff.peaks);
     page.wrapped(&format!("{}: ", paint(style, verdict)), 2, &diff.summary);
     if !diff.before.is_snapshot || !diff.after.is_snapshot {
         page.field("before", &ending(&diff.before));
@@ -39,6 +42,34 @@ pub fn diff(diff: &Diff, all: bool, width: usize) -> String {
     }
     diff.caveats.iter().for_each(|caveat| page.wrapped(&format!("{}: ", paint(YELLOW, "caveat")), 2, caveat));
     page.finish()
+}
+
+pub fn brief_diff(diff: &BriefDiff, width: usize) -> String {
+    let mut page = Page::new(width);
+    write_peaks(&mut page, &diff.peaks);
+    diff.out_of_memory
+        .iter()
+        .for_each(|device| page.line(paint(RED, &format!("The later run ran out of memory ({device})."))));
+    for (style, fate, problems) in [(RED, "new", &diff.new_problems), (GREEN, "gone", &diff.gone_problems)] {
+        for problem in problems {
+            page.gap();
+            page.wrapped(
+                &format!("{}: ", paint(style, &format!("{fate} problem[{}]", problem.cause))),
+                2,
+                &problem.summary,
+            );
+            problem.holder.iter().for_each(|holder| page.field("held by", holder));
+            problem.kept_at.iter().for_each(|place| page.field("kept", &format!("at {place}")));
+        }
+    }
+    diff.caveats.iter().for_each(|caveat| page.wrapped(&format!("{}: ", paint(YELLOW, "caveat")), 2, caveat));
+    page.finish()
+}
+
+/// Of many GPUs, those that changed.
+fn write_peaks(page: &mut Page, peaks: &[PeakChange]) {
+    let shown = peaks.iter().enumerate().filter(|(index, peak)| *index < 2 || peak.is_notable());
+    shown.for_each(|(_, peak)| page.wrapped("", 2, &peak.in_words()));
 }
 
 fn ending(side: &Side) -> String {

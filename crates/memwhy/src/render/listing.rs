@@ -59,6 +59,20 @@ pub fn holders(listings: &[Listing], pattern: Option<&str>, width: usize) -> Str
     page.finish().trim_start_matches('\n').to_owned()
 }
 
+/// One list for all processes and devices, in the order of the text.
+pub fn as_data(listings: &[Listing]) -> Vec<serde_json::Value> {
+    let of_listing = |listing: &Listing| {
+        let entry = |holder: &Listed| {
+            let mut entry = serde_json::json!(holder);
+            (entry["pid"], entry["rank"]) = (listing.pid.into(), listing.rank.into());
+            (entry["device"], entry["seconds"]) = (listing.device.to_string().into(), listing.seconds.into());
+            entry
+        };
+        listing.holders.iter().map(entry).collect::<Vec<_>>()
+    };
+    listings.iter().flat_map(of_listing).collect()
+}
+
 fn why_none(has_walk: bool, pattern: Option<&str>) -> String {
     match (has_walk, pattern) {
         (false, _) => {

@@ -8,8 +8,10 @@ pub fn is_own_text(start: &[u8]) -> bool {
     start.starts_with(b"# HELP memwhy_")
 }
 
-pub fn metrics(gauges: &Gauges) -> String {
-    let registry = Registry::new();
+/// node_exporter joins all of a folder's files, and drops a series that two have. So each file's has its `run` as a label.
+pub fn metrics(gauges: &Gauges, run: Option<&str>) -> String {
+    let labels = run.map(|run| [("run".to_owned(), run.to_owned())].into());
+    let registry = Registry::new_custom(None, labels).unwrap_or_default();
     let add = |name: &str, help: &str, labels: &[&str], values: Vec<(Vec<String>, f64)>| {
         let Ok(family) = GaugeVec::new(Opts::new(name, help), labels) else { return };
         values.into_iter().for_each(|(labels, value)| family.with_label_values(&labels).add(value));

@@ -1,6 +1,7 @@
 //! Turns reports into text. Nothing else in memwhy prints.
 
 pub mod answer;
+mod brief;
 mod diff;
 pub mod doctor;
 mod excerpt;
@@ -10,6 +11,7 @@ pub mod html;
 mod ledger;
 mod listing;
 pub mod live;
+mod markdown;
 pub mod metrics;
 mod page;
 pub mod perfetto;
@@ -34,11 +36,13 @@ use memwhy_record::Device;
 use memwhy_report::{HostLimit, SCHEMA, units};
 use page::{DIM, Page, RED, paint};
 
-pub use diff::diff;
-pub use listing::{holders, holders_now};
+pub use brief::brief;
+pub use diff::{brief_diff, diff};
+pub use listing::{as_data as holders_as_data, holders, holders_now};
+pub use markdown::markdown;
 pub use metrics::metrics;
 pub use page::plain;
-pub use reasons::reasons;
+pub use reasons::{as_data as reasons_as_data, reasons};
 pub use status::{news, status};
 pub use verdict::{Detail, jobs, ledgers, processes, verdict};
 pub use warning::warning;
@@ -94,7 +98,7 @@ pub fn signal_name(signal: i32) -> String {
     nix::sys::signal::Signal::try_from(signal).map_or_else(|_| format!("signal {signal}"), |signal| signal.to_string())
 }
 
-fn place_of(device: Device) -> String {
+pub fn place_of(device: Device) -> String {
     if device == Device::HOST { "RAM".to_owned() } else { device.to_string() }
 }
 

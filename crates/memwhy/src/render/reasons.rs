@@ -13,14 +13,37 @@ fn name(judgement: &Judgement) -> String {
     judgement.holder.as_deref().map_or_else(unheld, str::to_owned)
 }
 
-pub fn reasons(report: &Report, pattern: Option<&str>, width: usize) -> String {
+fn wanted<'a>(report: &'a Report, pattern: Option<&str>) -> Vec<&'a Judgement> {
     let is_wanted = |judgement: &&Judgement| match pattern {
         Some(pattern) => memwhy_analysis::is_match(pattern, &name(judgement), judgement.allocated_at.as_ref()),
         None => judgement.bytes >= LEAST_BYTES || judgement.keeping.is_some(),
     };
     let mut judgements: Vec<&Judgement> = report.judgements.iter().filter(is_wanted).collect();
     judgements.sort_by_key(|judgement| (judgement.pid, std::cmp::Reverse((judgement.device, judgement.bytes))));
-    let mut page = Page::new(width);
+    judgements
+}
+
+pub fn as_data(report: &Report, pattern: Option<&str>) -> Vec<serde_json::Value> {
+    let entry = |it: &Judgement| {
+        serde_json::json!({
+            "pid": it.pid,
+            "device": it.device.to_string(),
+            "holder": it.holder,
+            "library": it.library,
+            "bytes": it.bytes,
+            "allocated_at": it.allocated_at,
+            "iteration": it.pace.as_ref().map(|(iteration, _)| iteration),
+            "bytes_per_iteration": it.pace.as_ref().map(|(_, each)| each),
+            "cause": it.reported.map(|(_, cause)| cause.name),
+            "severity": it.reported.map(|(severity, _)| severity),
+            "reasons": it.reasons,
+        })
+    };
+    wanted(report, pattern).into_iter().map(entry).collect()
+}
+
+pub fn reasons(report: &Report, pattern: Option<&str>, width: usize) -> String {
+    let (judgements, mut page) = (wanted(report, pattern), Page::new(width));
     for group in judgements.chunk_by(|a, b| (a.pid, a.device) == (b.pid, b.device)) {
         let process = if report.processes.len() > 1 { format!(" in pid {}", group[0].pid) } else { String::new() };
         page.gap();

@@ -144,14 +144,31 @@ fn write_best(page: &mut Page, comparison: &Comparison, best: &Trial, command: O
     } else if best.setting.iter().flat_map(|it| it.variables.keys()).any(|name| name.contains("MALLOC_")) {
         story += ". Its cost in time was not measured, and it can more than double the CPU time";
     }
-    let how = if command.is_some() { "" } else { ", put this before your command" };
+    let (variables, settings) =
+        best.setting.as_ref().map(|it| (it.variables.clone(), &it.settings[..])).unwrap_or_default();
+    let edits = settings.iter().filter(|it| it.file.is_some() || command.is_none()).map(|it| {
+        let place = it.file.as_ref().zip(it.line).map_or(String::new(), |(file, line)| format!(" at {file}:{line}"));
+        format!("`{}` to {}{place}", it.key, it.value_text())
+    });
+    let edits = Some(units::list(edits)).filter(|it| !it.is_empty()).map_or(String::new(), |it| format!(", set {it}"));
+    let how = match command {
+        None if variables.is_empty() => {
+            return page.wrapped(
+                &format!("{}: ", paint(GREEN, "best")),
+                2,
+                &format!("{} {story}. To use it{edits}.", name(best.setting.as_ref())),
+            );
+        }
+        None => format!("{edits}, put this before your command"),
+        Some(_) if edits.is_empty() => String::new(),
+        Some(_) => format!("{edits}, and run"),
+    };
     page.wrapped(
         &format!("{}: ", paint(GREEN, "best")),
         2,
         &format!("{} {story}. To use it{how}:", name(best.setting.as_ref())),
     );
-    let variables = best.setting.iter().flat_map(|setting| &setting.variables);
-    let assignments = variables.map(|(name, value)| format!("{name}={}", memwhy_report::shell::quoted(value)));
+    let assignments = variables.iter().map(|(name, value)| format!("{name}={}", memwhy_report::shell::quoted(value)));
     let words = assignments.chain(command.into_iter().flatten().map(memwhy_report::shell::quoted));
     page.gap();
     page.line(format!("  {}", paint(BOLD, &words.collect::<Vec<_>>().join(" "))));

@@ -237,8 +237,9 @@ impl Destination {
     /// Few recordings have native functions to name, and only those take a second pass.
     fn join(&mut self, recording: &Path) -> io::Result<()> {
         let (mut wanted, sources) = (naming::Wanted::default(), &mut self.sources.wanted);
-        let mut libraries = memwhy_source::Libraries::default();
+        let (mut libraries, mut configs) = (memwhy_source::Libraries::default(), super::configs::Configs::default());
         memwhy_record::join(recording, |body| {
+            configs.take_from(body);
             libraries.note(body);
             wanted.note(body);
             sources.note(body);
@@ -246,6 +247,7 @@ impl Destination {
         // The recording is whole without the outlines and the names.
         let outlines = sources.outlines().into_iter().map(Body::Outline);
         let outlines = outlines.chain(crate::input::read_distributions(&libraries).into_iter().map(Body::Distribution));
+        let outlines = outlines.chain(configs.read().map(Body::ConfigFile));
         let _ = Writer::resume(recording, SUPERVISOR_STREAM).and_then(|mut writer| writer.append(outlines));
         let _ = wanted.look_up().map(|names| memwhy_record::join(recording, |body| names.fill_in(body)));
         Ok(())

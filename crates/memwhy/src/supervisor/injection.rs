@@ -9,25 +9,10 @@ use std::process::Command;
 
 use memwhy_record::{BlindSpot, Clock};
 
+use super::installation::find_boot_folder;
+
 fn blind(why: String) -> BlindSpot {
     BlindSpot { what: "inside the program".to_owned(), why }
-}
-
-/// The wheel puts the binary in `bin` and the package wherever that installation keeps packages.
-pub fn find_boot_folder() -> Option<PathBuf> {
-    let prefix = std::env::current_exe().ok()?.parent()?.parent()?.to_owned();
-    let libraries =
-        ["lib", "lib64"].into_iter().flat_map(|lib| fs::read_dir(prefix.join(lib)).into_iter().flatten().flatten());
-    let versions = libraries
-        .map(|entry| entry.path())
-        .filter(|path| path.file_name().is_some_and(|name| name.to_string_lossy().starts_with("python")));
-    let installed =
-        versions.flat_map(|version| ["site-packages", "dist-packages"].map(|packages| version.join(packages)));
-    // `pip install --target` puts `bin` among the packages.
-    installed
-        .chain([prefix.clone()])
-        .map(|packages| packages.join("memwhy/_boot"))
-        .find(|boot| boot.join("sitecustomize.py").is_file())
 }
 
 /// When the probes walk, and for how long.

@@ -3,10 +3,12 @@
 pub mod attach;
 mod backup;
 mod claim;
+mod configs;
 mod destination;
 pub mod enlist;
 mod failures;
 mod injection;
+mod installation;
 mod launch;
 mod lookout;
 mod naming;
@@ -28,7 +30,7 @@ pub use injection::Walking;
 pub use launch::{die_of_interrupt, run};
 use nix::time::{ClockId, clock_gettime};
 pub use program::{Program, find_python, title_of};
-pub use rerun::{Dropped, Halt, Rerun, Stop, Tracing, Variation};
+pub use rerun::{Assignment, Dropped, Halt, Rerun, Stop, Tracing, Variation, changed_files};
 pub use signals::serve_if_witness;
 pub use walk_request::WalkRequest;
 

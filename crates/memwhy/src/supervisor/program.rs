@@ -11,6 +11,9 @@ use std::process::Command;
 use anyhow::{Result, anyhow, bail, ensure};
 use nix::unistd::{AccessFlags, access};
 
+use super::installation;
+
+#[derive(Clone)]
 pub struct Program {
     executable: PathBuf,
     /// The whole command line.
@@ -48,8 +51,22 @@ impl Program {
         Ok(Self { executable, words, title })
     }
 
+    /// With new values for those of `settings` that are in the command.
+    pub fn with_flags(&self, settings: &[memwhy_report::Setting]) -> Self {
+        let mut changed = self.clone();
+        for setting in settings {
+            if let Some(word) = setting.word.and_then(|index| changed.words.get_mut(index)) {
+                let name =
+                    &word.as_bytes()[..word.as_bytes().iter().rposition(|&it| it == b'=').map_or(0, |at| at + 1)];
+                *word = OsStr::from_bytes(&[name, setting.value_text().as_bytes()].concat()).to_owned();
+            }
+        }
+        changed
+    }
+
     pub fn command(&self) -> Command {
         let mut command = Command::new(&self.executable);
+        command.envs(installation::search_path().map(|path| ("PATH", path)));
         command.arg0(&self.words[0]).args(&self.words[1..]);
         command
     }
@@ -133,7 +150,7 @@ fn find_executable(name: &OsStr) -> Option<PathBuf> {
     if name.as_bytes().contains(&b'/') {
         return Some(name.into()).filter(runs);
     }
-    let folders = std::env::var_os("PATH").unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into());
+    let folders = installation::search_path().unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into());
     std::env::split_paths(&folders).map(|folder| Path::new(".").join(folder).join(name)).find(runs)
 }
 
@@ -150,7 +167,9 @@ pub fn find_python(chosen: Option<&Path>) -> Result<PathBuf> {
     }
     let active =
         ["VIRTUAL_ENV", "CONDA_PREFIX"].into_iter().filter_map(std::env::var_os).filter(|prefix| !prefix.is_empty());
-    let beside = std::env::current_exe().ok().and_then(|memwhy| Some(memwhy.parent()?.to_owned()));
+    let here = std::env::current_dir().unwrap_or_default();
+    let of_project = || here.ancestors().map(|folder| folder.join(".venv/bin")).find(|folder| folder.is_dir());
+    let beside = installation::bin_folder().filter(|folder| !installation::is_a_tools_own(folder)).or_else(of_project);
     let folders = active.map(|prefix| Path::new(&prefix).join("bin")).chain(beside);
     let candidates =
         folders.flat_map(|folder| ["python3", "python"].map(|name| folder.join(name))).chain(["python3".into()]);

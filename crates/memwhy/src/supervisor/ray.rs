@@ -34,6 +34,8 @@ pub fn is_news(known: &str, title: &str) -> bool {
 pub struct Ray {
     /// `None` if its memory monitor is off.
     threshold: Option<f64>,
+    /// Ray takes the higher of the threshold and what leaves this much free.
+    least_free: Option<u64>,
     /// The latest headrooms under the threshold, and the threshold in bytes.
     readings: VecDeque<(u64, u64)>,
 }
@@ -50,6 +52,7 @@ impl Ray {
         let threshold = number("RAY_memory_usage_threshold").unwrap_or(DEFAULT_THRESHOLD);
         Some(Self {
             threshold: (is_on && (0.0..1.0).contains(&threshold)).then_some(threshold),
+            least_free: number("RAY_min_memory_free_bytes").filter(|&bytes| bytes >= 0.0).map(|bytes| bytes as u64),
             readings: VecDeque::new(),
         })
     }
@@ -58,6 +61,7 @@ impl Ray {
     pub fn limit(&mut self, limits: &Limits) -> Option<Limit> {
         let node = limits.outermost().tightest_in_ram()?;
         let bytes = (self.threshold? * node.bytes as f64) as u64;
+        let bytes = bytes.max(self.least_free.map_or(0, |free| node.bytes.saturating_sub(free)));
         let headroom = node.headroom.saturating_sub(node.bytes - bytes);
         self.readings.push_back((headroom, bytes));
         self.readings.drain(..self.readings.len().saturating_sub(READINGS_KEPT));

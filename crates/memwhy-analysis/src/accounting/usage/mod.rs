@@ -1,5 +1,6 @@
 //! Each device's peak against its limit, and what took the most of it. Judgements only lend their pace.
 
+mod allocated;
 mod consumers;
 
 use std::cmp::Reverse;
@@ -16,6 +17,8 @@ const MOST_LARGEST: usize = 8;
 const MOST_GROWERS: usize = 4;
 /// What has not grown is listed from one part in this many of the peak.
 const LEAST_PART: u64 = 100;
+/// Allocations that come to more than this many times the peak say little about it.
+const MOST_UNTOUCHED: u64 = 2;
 
 /// One of a node's processes, with its ledgers.
 type Described<'a> = (&'a Observed<'a>, &'a ProcessReport);
@@ -32,6 +35,13 @@ pub fn of_node(run: &Run, processes: &[Observed], reports: &[ProcessReport], jud
         };
         let workers = forked_workers(run).filter(|_| usage.device == Device::HOST);
         usage.largest = largest(processes.iter().flat_map(of_process).chain(workers).collect(), usage.peak_bytes);
+        let observed: Vec<&Observed> = processes.iter().map(|it| it.0).collect();
+        let ledgers = processes.iter().filter_map(|it| highest_ledger(it.1, usage.device));
+        usage.idle_bytes = ledgers.map(allocated::idle_bytes).fold(0, u64::saturating_add).min(usage.peak_bytes);
+        // Pages that are never touched take no room, and what is done within them is not seen.
+        let allocated = allocated::bytes(&observed, usage.device);
+        usage.allocated_bytes = allocated.filter(|&bytes| bytes / MOST_UNTOUCHED <= usage.peak_bytes);
+        usage.lines = allocated::lines(&observed, usage.device);
     }
     all
 }
@@ -53,13 +63,12 @@ fn of_host(run: &Run) -> Option<Usage> {
     Some(Usage {
         device: Device::HOST,
         node: run.recording.start.host_name.clone(),
-        nvidia_smi_index: None,
         peak_bytes: peak.bytes,
         processes: peak.processes,
         mapped_file_bytes: samples.map(ProcessSample::file_backed).max().unwrap_or(0),
         limit_bytes: limit.map(|limit| limit.bytes),
         limit_kind: limit.map(|limit| limit.kind),
-        largest: Vec::new(),
+        ..Usage::default()
     })
 }
 
@@ -120,10 +129,9 @@ fn of_gpu(processes: &[Described], device: Device) -> Option<Usage> {
             nvidia_smi_index: index_of(observed),
             peak_bytes,
             processes,
-            mapped_file_bytes: 0,
             limit_bytes,
             limit_kind: limit_bytes.map(|_| limit_kind),
-            largest: Vec::new(),
+            ..Usage::default()
         })
     };
     processes.iter().filter_map(at_peak_of).max_by_key(|usage| usage.peak_bytes)

@@ -124,7 +124,7 @@ fn detect(observed: &Observed, verdict: &Verdict) -> Vec<Found> {
             .to_owned(),
     };
     peak.and_then(|peak| copy::Copy::at(observed, peak)?.advise(observed, &mut finding));
-    step.iter().for_each(|step| explain_step(observed, step, &mut finding));
+    step.iter().for_each(|step| explain_step(step, &mut finding));
     if let Some(census) = observed.models_at_failure(device) {
         failure::add(observed, census, refused, step.as_ref(), &mut finding);
         let lacking = step.as_ref().map(Step::shortfall).or(refused.map(|it| it.bytes));
@@ -151,7 +151,7 @@ fn is_explained(verdict: &Verdict, device: Device, step: Option<&Step>) -> bool 
             && step.is_none_or(|step| causes.by_ref().map(freed).sum::<u64>() >= step.shortfall())
 }
 
-fn explain_step(observed: &Observed, step: &Step, finding: &mut Finding) {
+fn explain_step(step: &Step, finding: &mut Finding) {
     const MOST_PARTS: usize = 4;
     let (mut parts, remedies) = (step.parts(), step.remedies());
     parts.retain(|part| 30 * part.bytes >= step.needs());
@@ -171,7 +171,7 @@ fn explain_step(observed: &Observed, step: &Step, finding: &mut Finding) {
             .to_owned(),
     };
     (finding.needs_bytes, finding.largest_batch) = (Some(step.needs_of_limit()), step.largest_batch());
-    (finding.remedies, finding.next_step) = (Some(remedies), step.how_to_settle(&observed.run.recording.start.command));
+    (finding.remedies, finding.next_step) = (Some(remedies), step.how_to_settle());
 }
 
 /// The largest few that had at least `least` bytes.

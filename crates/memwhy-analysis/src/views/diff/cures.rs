@@ -6,6 +6,7 @@ use memwhy_report::{Finding, Iteration, Judgement, Keeping, Report};
 use super::Analysed;
 use super::libraries::lasting_name;
 use crate::evidence::{ANY_WORK, Counter};
+use crate::rules::growing_holder;
 
 /// Two runs of one program differ by less than this in their bytes per iteration.
 const SAME_PACE_SHARE: f64 = 0.8;
@@ -36,7 +37,8 @@ pub(super) fn of(problem: &Finding, after: &Report) -> Cure {
         Cure::Unknown
     } else if *each >= SAME_PACE_SHARE * each_then {
         Cure::Unchanged(unit.pace(*each))
-    } else if now.keeping == Some(Keeping::Collected) {
+    } else if now.keeping == Some(Keeping::Collected) && *problem.cause != growing_holder::CAUSE {
+        // What its items dragged along is gone. A cache whose items are merely smaller still has no bound.
         Cure::Whole
     } else {
         Cure::SmallerLeak(unit.pace(*each), memwhy_report::units::bytes(each_then as u64))

@@ -1,5 +1,6 @@
 //! What changed between two runs. Serialized, [`Diff`] is the public JSON: fields may be added, never renamed or removed.
 
+mod briefs;
 mod culprits;
 mod cures;
 mod differences;
@@ -7,6 +8,7 @@ mod findings;
 mod holders;
 mod libraries;
 mod pairing;
+mod peaks;
 mod rows;
 mod summary;
 
@@ -14,17 +16,19 @@ use std::collections::BTreeMap;
 
 use memwhy_record::{Device, Recording};
 use memwhy_report::units::MIB;
-use memwhy_report::{Moment, Outcome, ProcessReport, Report};
+use memwhy_report::{Brief, Moment, Outcome, ProcessReport, Report};
 use serde::Serialize;
 
 use crate::Thresholds;
 use crate::accounting::analyse;
 use crate::evidence::{Observed, Run};
 
+pub use self::briefs::BriefDiff;
 pub use self::culprits::Difference;
 pub use self::findings::{Fate, FindingChange};
 pub use self::holders::HolderChange;
 pub use self::pairing::ProcessChange;
+pub use self::peaks::{Increase, PeakChange};
 pub use self::rows::{RowChange, TotalChange};
 
 #[derive(Debug, Serialize)]
@@ -33,6 +37,9 @@ pub struct Diff {
     pub verdict: Verdict,
     /// The verdict and the main change, in a sentence or two.
     pub summary: String,
+    /// Of the whole job, largest change first.
+    #[cfg_attr(feature = "typescript", ts(skip))]
+    pub peaks: Vec<PeakChange>,
     pub before: Side,
     pub after: Side,
     /// Problems first; of those the new, then those that remain, then those that are gone.
@@ -121,14 +128,17 @@ struct DevicePair {
     after: Device,
 }
 
-pub fn diff(before: &Recording, after: &Recording, thresholds: Thresholds) -> Diff {
+/// In full, and as two brief reports would have it.
+pub fn diff(before: &Recording, after: &Recording, thresholds: Thresholds) -> (Diff, BriefDiff) {
     let runs = [before, after].map(|recording| Run::new(recording, thresholds));
     let reports = [before, after].map(|recording| analyse(std::slice::from_ref(recording), thresholds));
     let (before, after) = (Analysed::new(&runs[0], &reports[0]), Analysed::new(&runs[1], &reports[1]));
     let pairs = pairing::pair(&before, &after);
+    let briefs = reports.each_ref().map(Brief::of);
     let mut diff = Diff {
         verdict: Verdict::NoProblem,
         summary: String::new(),
+        peaks: peaks::compare_peaks(&briefs[0], &briefs[1]),
         before: before.side(),
         after: after.side(),
         findings: findings::compare(before.report, after.report),
@@ -151,5 +161,5 @@ pub fn diff(before: &Recording, after: &Recording, thresholds: Thresholds) -> Di
     }
     diff.environment = culprits::rank(before.recording, after.recording, &diff, &peaks_by_package);
     summary::conclude(&mut diff, &before, &after);
-    diff
+    (diff, BriefDiff::of(&briefs[0], &briefs[1]))
 }

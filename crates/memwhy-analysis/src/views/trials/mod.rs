@@ -175,6 +175,13 @@ pub fn combination(trials: &[Trial]) -> Option<Setting> {
     Some(winners.collect::<Vec<_>>()).filter(|winners| winners.len() > 1).map(|winners| Setting::together(&winners))
 }
 
+impl Comparison {
+    /// The command runs out of memory, and no setting kept it from that.
+    pub fn is_still_failing(&self) -> bool {
+        self.best.is_none() && self.trials.first().is_some_and(|baseline| baseline.ending == Ending::OutOfMemory)
+    }
+}
+
 pub fn compare(trials: Vec<Trial>, untried: Vec<Setting>) -> Comparison {
     let best = trials.first().and_then(|baseline| best_of(baseline, trials.iter().enumerate().skip(1)));
     let saving = best.and_then(|best| trials[best].saving(&trials[0]));
@@ -189,7 +196,7 @@ mod tests {
     fn trial(target: Option<Target>, ending: Ending, seconds: f64, [peak, last]: [u64; 2]) -> Trial {
         let variables = [(format!("{target:?}"), "1".to_owned())].into();
         Trial {
-            setting: target.map(|_| Setting { name: format!("{target:?}"), variables, target }),
+            setting: target.map(|_| Setting { name: format!("{target:?}"), variables, settings: Vec::new(), target }),
             ending,
             exit_code: None,
             signal: None,

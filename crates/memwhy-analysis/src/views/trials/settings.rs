@@ -5,7 +5,7 @@ use std::ffi::OsString;
 
 use memwhy_record::{Device, Recording, cache};
 use memwhy_report::units::MIB;
-use memwhy_report::{Cause, EAGER_MODULE_LOADING, Report, Row, RowKind, Severity};
+use memwhy_report::{Cause, EAGER_MODULE_LOADING, Remedy, Report, Row, RowKind, Severity};
 use serde::Serialize;
 
 use crate::rules::{cuda_cache, cuda_fragmentation, malloc_retention};
@@ -16,16 +16,19 @@ pub(super) enum Target {
     Malloc,
     Kernels,
     Segments,
+    Step,
 }
 
 impl Target {
-    pub const ALL: [Self; 3] = [Self::Malloc, Self::Kernels, Self::Segments];
+    pub const ALL: [Self; 4] = [Self::Malloc, Self::Kernels, Self::Segments, Self::Step];
 }
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Setting {
     pub name: String,
     pub variables: BTreeMap<String, String>,
+    /// Of a remedy: the keys of files, and the flags, that it changes.
+    pub settings: Vec<memwhy_report::Setting>,
     #[serde(skip)]
     pub(super) target: Option<Target>,
 }
@@ -49,8 +52,18 @@ impl Setting {
         Self {
             name: format!("{variable}={value}"),
             variables: [(variable.to_owned(), value)].into(),
+            settings: Vec::new(),
             target: Some(target),
         }
+    }
+
+    /// `None` unless its main setting was found. One that goes with it, such as the accumulation, is changed if it was.
+    fn of_remedy(remedy: &Remedy) -> Option<Self> {
+        let main = remedy.setting.as_ref().filter(|it| it.is_found())?;
+        let settings: Vec<_> =
+            [main].into_iter().chain(&remedy.other_settings).filter(|it| it.is_found()).cloned().collect();
+        let name = settings.iter().map(|it| format!("{}={}", it.key, it.value_text())).collect::<Vec<_>>().join(" ");
+        Some(Self { name, variables: BTreeMap::new(), settings, target: Some(Target::Step) })
     }
 
     pub fn environment(&self) -> impl Iterator<Item = (OsString, OsString)> {
@@ -59,7 +72,8 @@ impl Setting {
 
     pub(super) fn together(settings: &[&Self]) -> Self {
         let variables = settings.iter().flat_map(|setting| setting.variables.clone()).collect();
-        Self { name: "those that helped, together".to_owned(), variables, target: None }
+        let settings = settings.iter().flat_map(|setting| setting.settings.clone()).collect();
+        Self { name: "those that helped, together".to_owned(), variables, settings, target: None }
     }
 }
 
@@ -181,7 +195,12 @@ pub fn suggest(recording: &Recording, report: &Report, surroundings: &Surroundin
     // A variable that the command sets for itself, as with `env`, would override the trial's.
     let sets = |name: &String| recording.start.command.iter().any(|word| word.contains(&format!("{name}=")));
     settings.retain(|setting| !setting.variables.keys().any(sets));
-    settings
+    let remedies = report.findings.iter().flat_map(|finding| finding.remedies.iter().flatten());
+    remedies
+        .filter(|remedy| everything || remedy.fits != Some(false))
+        .filter_map(Setting::of_remedy)
+        .chain(settings)
+        .collect()
 }
 
 #[cfg(test)]

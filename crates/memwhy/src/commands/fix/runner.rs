@@ -70,7 +70,8 @@ impl Runner<'_> {
         let also = setting.map_or(String::new(), |it| format!(" and {}", it.name));
         let (title, began) = (format!("run {number}, {purpose}{also}"), SystemTime::now());
         progress::begin(&title, Duration::ZERO);
-        let (run, stop) = self.rerun.once(self.program, Variation { variables, has_own_stderr: true })?;
+        let (run, stop) =
+            self.rerun.once(self.program, Variation { variables, has_own_stderr: true, ..Variation::default() })?;
         if let Some(Stop::Interrupted(signal)) = stop {
             return Err(Interrupted(signal).into());
         }

@@ -18,7 +18,7 @@ use self::guest::Guest;
 use self::landing::Landing;
 use self::mirror::Mirror;
 use super::watch::{self, Watch};
-use super::{Destination, Ended, Walking, injection};
+use super::{Destination, Ended, Walking};
 
 /// A new process is left alone for this many seconds. By then a brief one has gone, and a forked one shows its probe.
 const SETTLING: f64 = 2.0;
@@ -51,7 +51,7 @@ impl Tree {
             let (pid, refusal) = telling.unwrap_or((root, Refusal::Gone));
             return Err(anyhow!("process {pid} {refusal}"));
         }
-        let boot = injection::find_boot_folder().ok_or_else(|| {
+        let boot = super::installation::find_boot_folder().ok_or_else(|| {
             anyhow!("this is the memwhy binary alone, which has no probe; install the wheel to attach")
         })?;
         Ok(Self { root, members, boot })

@@ -102,7 +102,7 @@ impl Job {
     }
 
     fn start_supervisor(&self, pid: u32) -> Result<Vec<u8>> {
-        let mut command = Command::new(std::env::current_exe()?);
+        let mut command = Command::new(super::installation::own_executable().context("cannot find memwhy's own file")?);
         command
             .args(["enlist", "--supervise", &pid.to_string()])
             .env("MEMWHY_JOB", &self.name)

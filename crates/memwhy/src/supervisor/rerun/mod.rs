@@ -1,5 +1,6 @@
 //! The one way to run the user's command again: under `memwhy run`, in a sandbox, for a limited time.
 
+mod assignments;
 mod dropped;
 mod host_meter;
 mod one_rank;
@@ -16,6 +17,7 @@ use memwhy_sandbox::{Changes, Job, Method, Sandbox};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 
+pub use self::assignments::{Assignment, changed_files};
 pub use self::dropped::Dropped;
 use self::saves::Saves;
 pub use self::traced::{Halt, Tracing};
@@ -41,6 +43,7 @@ pub enum Stop {
 #[derive(Default)]
 pub struct Variation {
     pub variables: Vec<(OsString, OsString)>,
+    pub assignments: Vec<Assignment>,
     /// Or else its stderr goes into the file of its stdout.
     pub has_own_stderr: bool,
 }
@@ -53,6 +56,8 @@ pub struct Run {
     /// `None` for as long as it runs.
     changes: Option<Changes>,
     supervisor: u32,
+    /// memwhy's own changes to config files are none of the program's.
+    replaced: Vec<PathBuf>,
 }
 
 impl Run {
@@ -65,6 +70,8 @@ pub struct Rerun {
     pub time_limit: Option<Duration>,
     /// A traced run is then one rank of so many.
     pub ranks: Option<u32>,
+    /// For every run that follows.
+    pub assignments: Vec<Assignment>,
     pub dropped: Dropped,
     sandbox: Sandbox,
     incoming: SignalFd,
@@ -84,7 +91,15 @@ impl Rerun {
                  change them in every run, pass --in-place"
             ),
         };
-        Ok(Self { time_limit, ranks: None, dropped: Dropped::default(), sandbox, incoming, runs: 0 })
+        Ok(Self {
+            time_limit,
+            ranks: None,
+            assignments: Vec::new(),
+            dropped: Dropped::default(),
+            sandbox,
+            incoming,
+            runs: 0,
+        })
     }
 
     pub fn is_in_place(&self) -> bool {
@@ -119,17 +134,19 @@ impl Rerun {
         let file = |end: &str| self.folder().join(format!("run-{}.{end}", self.runs));
         let (recording, stdout) = (file("memwhy"), file("log"));
         let stderr = if variation.has_own_stderr { file("err") } else { stdout.clone() };
-        let memwhy = std::env::current_exe().context("cannot find memwhy's own file")?;
+        let memwhy = super::installation::own_executable().context("cannot find memwhy's own file")?;
         let own_words =
             [memwhy.into(), "run".into(), "--quiet".into(), "-o".into(), recording.clone().into(), "--".into()];
         let varied = variation.variables.into_iter().map(|(name, value)| (name, Some(value)));
+        let replaced = changed_files(self.assignments.iter().chain(&variation.assignments))?;
         let supervisor = self.sandbox.start(Job {
+            replaced: replaced.iter().map(|(path, text)| (path.into(), text.clone())).collect(),
             words: own_words.into_iter().chain(program.words.iter().cloned()).collect(),
             variables: trackers::switches(&file("mlflow")).into_iter().chain(varied).collect(),
             stdout: stdout.clone().into(),
             stderr: stderr.clone().into(),
         })?;
-        Ok(Run { recording, stdout, stderr, changes: None, supervisor })
+        Ok(Run { recording, stdout, stderr, changes: None, supervisor, replaced: replaced.into_keys().collect() })
     }
 
     /// `None` if the run ended. `enough` is asked at each interval, and cuts the time short.
@@ -148,7 +165,11 @@ impl Rerun {
             if longest.is_some_and(|longest| began.elapsed() >= longest) || enough() {
                 return Ok(Some(Stop::TimeLimit));
             }
-            run.changes = self.sandbox.wait(interval)?.inspect(|changes| self.dropped.add(changes));
+            run.changes = self.sandbox.wait(interval)?;
+            if let Some(changes) = &mut run.changes {
+                changes.written.retain(|change| !run.replaced.contains(&change.path));
+                self.dropped.add(changes);
+            }
         }
         Ok(None)
     }
