@@ -1,3 +1,4 @@
+# shellcheck shell=bash
 # Sourced by the other scripts. Everything that they install goes under .venvs.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."

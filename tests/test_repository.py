@@ -1,5 +1,6 @@
 """Rules of the source tree that no compiler checks."""
 
+import json
 import re
 
 import pytest
@@ -43,3 +44,17 @@ def test_the_lock_has_no_address_but_cargos_name_for_its_registry():
     standard = "registry+https://github.com/rust-lang/crates.io-index"
     assert {package.get("source") for package in tomli.loads(text)["package"]} == {None, standard}
     assert "://" not in text.replace(standard, "")
+
+
+def test_the_pages_packages_are_all_pinned_and_have_no_address():
+    text = (ROOT / "web/package-lock.json").read_text()
+    # npm also copies in links for funding. Delete those.
+    assert re.findall(r'.*(?:://|"resolved").*', text) == []
+    assert "://" not in (ROOT / "web/.npmrc").read_text()
+    locked, wanted = json.loads(text)["packages"], json.loads((ROOT / "web/package.json").read_text())
+    del locked[""]
+    for name, version in (wanted["dependencies"] | wanted["devDependencies"]).items():
+        assert locked[f"node_modules/{name}"]["version"] == version
+    for name, package in locked.items():
+        assert package["integrity"].startswith("sha512-"), name
+        assert {f"node_modules/{other}" for other in package.get("dependencies", [])} <= set(locked), name
