@@ -195,4 +195,6 @@ pub struct TreeTotal {
     pub node: String,
     pub processes: usize,
     pub proportional_bytes: u64,
+    /// When that was. `None` for a single reading.
+    pub seconds: Option<f64>,
 }

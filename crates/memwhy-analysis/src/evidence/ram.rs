@@ -101,10 +101,16 @@ impl Run<'_> {
             let measured: Option<u64> = samples().map(|it| it.proportional).sum();
             last_reading = measured.map(|pss| (pss, bytes)).or(last_reading);
             let (pss, bytes_then) = last_reading?;
-            Some(((pss + bytes).saturating_sub(bytes_then), processes))
+            Some(((pss + bytes).saturating_sub(bytes_then), processes, sweep.time))
         };
-        let (proportional_bytes, processes) = self.recording.sweeps.iter().filter_map(total).max()?;
-        Some(TreeTotal { node: self.recording.start.host_name.clone(), processes, proportional_bytes })
+        let totals = self.recording.sweeps.iter().filter_map(total);
+        let (proportional_bytes, processes, time) = totals.max_by_key(|&(bytes, processes, _)| (bytes, processes))?;
+        Some(TreeTotal {
+            node: self.recording.start.host_name.clone(),
+            processes,
+            proportional_bytes,
+            seconds: Some(time),
+        })
     }
 
     /// `None` if no process was ever sampled, as in a snapshot.

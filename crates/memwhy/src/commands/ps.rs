@@ -60,6 +60,7 @@ pub fn main(arguments: Arguments) -> Result<u8> {
         node,
         processes,
         proportional_bytes,
+        seconds: None,
     }));
     add_gpus(&mut report);
     report.caveats.push(from_outside(arguments.pid));
