@@ -9,7 +9,7 @@ use crate::scaling::Scaling;
 use crate::sequence::Block;
 
 /// The host's peak differs from run to run, and the program's code needs pages too.
-const HOST_SHARE_TO_PLAN_FOR: f64 = 0.95;
+pub const HOST_SHARE_TO_PLAN_FOR: f64 = 0.95;
 pub const HOST_SHARE_THAT_FITS: f64 = 0.97;
 /// Another card's context and workspaces are not quite this one's, and its driver keeps some of it.
 pub const SHARE_OF_GIVEN_CARD: f64 = 0.98;

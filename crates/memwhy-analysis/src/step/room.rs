@@ -100,6 +100,11 @@ impl Room {
         request.saturating_add(self.overhead + self.reserved)
     }
 
+    /// The cap that was met, if it was one, and whether it was read or inferred.
+    pub fn cap(&self) -> Option<(u64, bool)> {
+        if let Bound::Cap { is_read } = self.bound { Some((self.bytes, is_read)) } else { None }
+    }
+
     /// The card's or the limit's own size.
     pub fn whole(&self) -> u64 {
         match self.bound {
