@@ -12,6 +12,10 @@ use crate::run::{Ending, Run, Unseen};
 use crate::search::{Comparison, Search};
 
 const MOST_LINES: usize = 5;
+/// A model whose total misses a real run's by more than this share is only a rough guide.
+const ROUGH_TOTAL: f64 = 0.1;
+/// Real runs have found the answer if a size within this share above it did not fit.
+const NEAR_FAILURE: f64 = 0.1;
 
 #[derive(Serialize)]
 #[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
@@ -23,11 +27,14 @@ pub struct Answer {
     pub rank: Option<u32>,
     pub limit_bytes: u64,
     pub limit_kind: LimitKind,
+    /// The limit less its margin: the most that a run may take and still fit.
+    pub usable_bytes: u64,
+    /// The same for a prediction of a larger size than has fitted.
+    pub planned_bytes: u64,
     /// The largest size was asked for.
     #[serde(skip)]
     pub is_search: bool,
     /// No larger size was considered.
-    #[serde(skip)]
     pub is_at_max: bool,
     /// `None` with `--at`, and if no size fits.
     pub largest: Option<u64>,
@@ -40,8 +47,14 @@ pub struct Answer {
     pub unseen: Option<Unseen>,
     pub method: Method,
     pub runs: Vec<Need>,
+    /// In a search, only those that no run contradicts, and none if real runs overruled the model.
     pub predictions: Vec<Need>,
+    /// Real runs found the answer, and the model disagrees with them.
+    #[serde(skip)]
+    pub is_overruled: bool,
     pub checks: Vec<Check>,
+    /// The model's worst error in `total_bytes`, among the sizes that were run.
+    pub total_error: Option<f64>,
     /// The size that the next two are for. Each is largest first.
     pub peak_size: u64,
     pub peak_by_role: Vec<Part>,
@@ -100,6 +113,8 @@ pub struct Check {
     pub predicted_bytes: u64,
     pub measured_bytes: u64,
     pub error: f64,
+    /// The figures are the peak of tensors, or in a program that has none, the total.
+    pub is_of_tensors: bool,
 }
 
 /// Why there is no answer.
@@ -109,6 +124,13 @@ pub enum Refusal<'a> {
     NoEffect(u64, u64),
     /// Only this size could be run, which gives no slope.
     OneRun(u64),
+}
+
+impl Answer {
+    /// `total_error`, if it is too large to go by the model's totals.
+    pub fn rough_error(&self) -> Option<f64> {
+        self.total_error.filter(|error| error.abs() > ROUGH_TOTAL)
+    }
 }
 
 impl Need {
@@ -148,21 +170,18 @@ impl Search {
         let largest = if self.is_proved(model.as_ref(), expected) { fitting } else { expected };
         let sizes = if is_search { self.sizes_around(largest) } else { self.question.at.clone() };
         let peak_size = if is_search { largest.max(self.question.step) } else { *sizes.iter().max()? };
-        let luck_at = |size| if size <= fitting { Luck::Good } else { Luck::Bad };
-        let predict = |size| Some(model.as_ref()?.predict_with(luck_at(size), size, self.bounds()));
+        let predict = |size| Some(self.predict(model.as_ref()?, size));
         // At the answer all fit, so the next size shows which device it is that runs out.
         let usage = predict(peak_size + u64::from(is_search) * (self.question.step + peak_size / 16));
         let usage = usage.unwrap_or_else(|| model::measured(whole, self.bounds()));
         let (peak_by_role, peak_by_line) =
             model.as_ref().map(|model| break_down(model, &usage, peak_size)).unwrap_or_default();
-        let has_failed = |size| failing.is_some_and(|failing| size >= failing);
-        let prediction =
-            |size| predict(size).map(|it| Need::predicted(size, Usage { fits: it.fits && !has_failed(size), ..it }));
         let check = |it: &Comparison| Check {
             size: it.size,
             predicted_bytes: it.predicted,
             measured_bytes: it.measured,
             error: it.error(),
+            is_of_tensors: self.runs.iter().any(|run| run.size == it.size && self.need_of(run).allocated_bytes > 0),
         };
         let proof = self.runs.iter().find(|run| is_search && run.size == largest && largest == fitting);
         let basis = proof.map_or(Basis::Prediction, |run| self.basis_in(run));
@@ -170,11 +189,14 @@ impl Search {
         let telling = proof.or(model.as_ref().map(|model| model.largest)).unwrap_or(whole);
         let mut caveats = self.caveats(telling, largest, is_search && usage.device() == Device::HOST);
         caveats.extend(self.on_given_card(model.as_ref(), &usage, largest));
-        Some(Ok(Answer {
+        let (usable_bytes, planned_bytes) = less_margins(&usage);
+        let mut answer = Answer {
             device: usage.device(),
             rank: usage.track.and_then(|track| track.rank),
             limit_bytes: usage.limit,
             limit_kind: usage.kind,
+            usable_bytes,
+            planned_bytes,
             is_search,
             is_at_max: self.is_at_max(largest),
             largest: Some(largest).filter(|&size| is_search && size > 0),
@@ -183,28 +205,67 @@ impl Search {
             unseen: telling.unseen,
             method: if self.lines_up() { Method::Replay } else { Method::RealRuns },
             runs: self.runs.iter().map(|run| self.need_of(run)).collect(),
-            predictions: sizes.into_iter().filter_map(prediction).collect(),
+            predictions: Vec::new(),
+            is_overruled: false,
+            total_error: model.as_ref().and_then(|model| self.total_error(model)),
             checks: self.comparisons.iter().map(check).collect(),
             peak_size,
             peak_by_role,
             peak_by_line,
             caveats,
-        }))
+        };
+        if let Some(model) = &model {
+            answer.is_overruled = proof.is_some() && self.overrules(model, &answer);
+            answer.predictions = sizes.into_iter().filter_map(|size| self.prediction(model, &answer, size)).collect();
+        }
+        Some(Ok(answer))
+    }
+
+    /// Up to a size that has fitted, the allocator is known to have had luck enough.
+    fn predict(&self, model: &Model, size: u64) -> Usage {
+        model.predict_with(if size <= self.known_range().0 { Luck::Good } else { Luck::Bad }, size, self.bounds())
+    }
+
+    fn total_error(&self, model: &Model) -> Option<f64> {
+        let error = |run: &Run| {
+            let (predicted, measured) = (self.predict(model, run.size), model::measured(run, self.bounds()));
+            (predicted.track == measured.track).then(|| predicted.total as f64 / measured.total.max(1) as f64 - 1.0)
+        };
+        self.runs.iter().filter(|run| run.is_whole()).filter_map(error).max_by(|a, b| a.abs().total_cmp(&b.abs()))
+    }
+
+    /// Whether real runs leave the model nothing to decide, and show it to be wrong. The answer must have been run.
+    fn overrules(&self, model: &Model, answer: &Answer) -> bool {
+        let (fitting, failing) = self.known_range();
+        let is_near = |size: u64| (size - self.question.step) as f64 <= (1.0 + NEAR_FAILURE) * fitting as f64;
+        let is_wrong = answer.rough_error().is_some()
+            || self.predict(model, fitting).total > answer.usable_bytes
+            || failing.is_some_and(|size| self.predict(model, size).fits);
+        let is_bounded = answer.is_at_max || failing.is_some_and(|size| is_near(size) || !self.lines_up());
+        is_bounded && (is_wrong || !self.lines_up())
+    }
+
+    /// `None` in a search, where the real runs say otherwise.
+    fn prediction(&self, model: &Model, answer: &Answer, size: u64) -> Option<Need> {
+        let ((fitting, failing), usage) = (self.known_range(), self.predict(model, size));
+        let (has_fitted, has_failed) = (size <= fitting, failing.is_some_and(|failing| size >= failing));
+        // A size that is known to fit needs only a run's margin.
+        let fits = usage.fits || has_fitted && usage.total <= less_margins(&usage).0;
+        let is_contradicted = answer.is_overruled || if fits { has_failed } else { has_fitted };
+        (!answer.is_search || !is_contradicted)
+            .then(|| Need::predicted(size, Usage { fits: fits && !has_failed, ..usage }))
     }
 
     /// Predictions at even steps across all the sizes that `answer` speaks of, and its own, by size.
     pub fn curve(&self, answer: &Answer) -> Vec<Need> {
         const POINTS: u64 = 40;
         let Some(model) = Model::fit(&self.runs) else { return Vec::new() };
-        let (step, (fitting, failing)) = (self.question.step, self.known_range());
+        let step = self.question.step;
         let named = answer.runs.iter().chain(&answer.predictions).map(|need| need.size);
         let most = named.clone().max().unwrap_or(step);
         let even = (1..=POINTS).map(|point| (most * point / POINTS / step * step).max(step));
-        let predict = |size: u64| {
-            let usage = model.predict_with(if size <= fitting { Luck::Good } else { Luck::Bad }, size, self.bounds());
-            Need::predicted(size, Usage { fits: usage.fits && failing.is_none_or(|failing| size < failing), ..usage })
-        };
-        named.chain(even).collect::<BTreeSet<u64>>().into_iter().map(predict).collect()
+        let sizes: BTreeSet<u64> = named.chain(even).collect();
+        sizes.into_iter().filter_map(|size| self.prediction(&model, answer, size)).collect()
     }
 
     /// Whether real runs have come as near to the answer as they are meant to.
@@ -310,6 +371,16 @@ impl Search {
         }
         caveats
     }
+}
+
+/// The most that fits: of a run, and of a prediction.
+fn less_margins(usage: &Usage) -> (u64, u64) {
+    let (of_run, of_prediction) = match (usage.track, usage.kind) {
+        (None, _) => (model::HOST_SHARE_THAT_FITS, model::HOST_SHARE_TO_PLAN_FOR),
+        (_, LimitKind::Given) => (model::SHARE_OF_GIVEN_CARD, model::SHARE_OF_GIVEN_CARD),
+        _ => return (usage.limit, usage.limit),
+    };
+    ((of_run * usage.limit as f64) as u64, (of_prediction * usage.limit as f64) as u64)
 }
 
 fn break_down(model: &Model, usage: &Usage, size: u64) -> (Vec<Part>, Vec<Part>) {

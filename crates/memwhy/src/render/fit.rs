@@ -21,22 +21,69 @@ pub fn title(number: usize, size: u64, purpose: Purpose) -> String {
     format!("run {number}: size {size}, {why}")
 }
 
-fn outcome(need: &Need) -> &'static str {
-    match need.ending {
-        Some(Ending::OutOfMemory) => "ran out of memory",
-        Some(Ending::Failed) => "failed",
-        _ if need.fits => "fits",
-        _ => "does not fit",
+/// What ended a run before its figures were whole.
+fn mishap(need: &Need) -> Option<&'static str> {
+    match need.ending? {
+        Ending::OutOfMemory => Some("ran out of memory"),
+        Ending::Failed => Some("failed"),
+        _ => None,
     }
 }
 
 fn is_cut_short(need: &Need) -> bool {
-    matches!(need.ending, Some(Ending::OutOfMemory | Ending::Failed))
+    mishap(need).is_some()
+}
+
+/// Below the limit, but not by its margin.
+fn is_too_near(answer: &Answer, need: &Need) -> bool {
+    !need.fits && !is_cut_short(need) && (answer.planned_bytes + 1..=answer.limit_bytes).contains(&need.total_bytes)
+}
+
+/// The page has the same words, in `web/src/fit.ts`.
+fn outcome(answer: &Answer, need: &Need) -> &'static str {
+    let is_untried = need.ending.is_none() && answer.largest.is_some_and(|largest| need.size > largest);
+    mishap(need).unwrap_or(match need.fits {
+        true if is_untried => "may fit",
+        true => "fits",
+        false if is_too_near(answer, need) => "too near the limit",
+        false => "does not fit",
+    })
+}
+
+pub(super) fn margin(answer: &Answer) -> Option<String> {
+    let free = |most: u64| 100.0 * (1.0 - most as f64 / answer.limit_bytes as f64);
+    let (usable, planned) = (answer.usable_bytes, answer.planned_bytes);
+    let of_predictions = if planned < usable && !answer.predictions.is_empty() {
+        format!("; a size that was not run must leave {:.0}%", free(planned))
+    } else {
+        String::new()
+    };
+    (usable < answer.limit_bytes).then(|| {
+        format!(
+            "to fit is to leave {:.0}% of the limit free, so at most {}{of_predictions}",
+            free(usable),
+            bytes(usable)
+        )
+    })
+}
+
+pub(super) fn checked(answer: &Answer) -> Option<String> {
+    let check = answer.checks.last()?;
+    let (size, error) = (check.size, 100.0 * check.error);
+    let what = if check.is_of_tensors { "peak of tensors" } else { "total" };
+    // The last check may be good where an earlier one made `fit` give up on the model.
+    let worst = answer.checks.iter().max_by(|a, b| a.error.abs().total_cmp(&b.error.abs()))?;
+    let earlier = if answer.method == Method::RealRuns && worst.size != size {
+        format!(", and at {} by {:+.1}%", worst.size, 100.0 * worst.error)
+    } else {
+        String::new()
+    };
+    Some(format!("at {size}, which the model had not seen, its {what} was off by {error:+.1}%{earlier}"))
 }
 
 pub fn step(title: &str, run: &Need, width: usize) -> String {
     let mut page = Page::new(width);
-    let result = if is_cut_short(run) { outcome(run).to_owned() } else { bytes(run.total_bytes) };
+    let result = mishap(run).map_or_else(|| bytes(run.total_bytes), str::to_owned);
     page.with_aside("", 2, title, &format!("{result}, {}", units::duration(run.seconds.unwrap_or(0.0))));
     page.finish()
 }
@@ -95,7 +142,7 @@ pub fn answer(answer: &Answer, width: usize) -> String {
         let figure = |count| if is_cut_short(need) { "-".to_owned() } else { bytes(count) };
         let source = paint(DIM, if need.ending.is_some() { "run      " } else { "predicted" });
         let (size, tensors, total) = (need.size, figure(need.allocated_bytes), figure(need.total_bytes));
-        page.line(format!("{size:>10}  {tensors:>9}  {total:>9}  {source}  {}", outcome(need)));
+        page.line(format!("{size:>10}  {tensors:>9}  {total:>9}  {source}  {}", outcome(answer, need)));
     }
     page.gap();
     if let Some(formula) = formula(answer) {
@@ -113,9 +160,12 @@ pub fn answer(answer: &Answer, width: usize) -> String {
             page.field(label, &(lead + &listed(parts)));
         }
     }
-    if let Some(check) = answer.checks.last() {
-        let (size, error) = (check.size, 100.0 * check.error);
-        page.field("checked", &format!("at {size}, which the model had not seen, it was off by {error:+.1}%"));
+    if let Some(checked) = checked(answer) {
+        page.field("checked", &checked);
+    }
+    let has_near_miss = answer.runs.iter().chain(&answer.predictions).any(|need| is_too_near(answer, need));
+    if let Some(margin) = margin(answer).filter(|_| has_near_miss) {
+        page.field("margin", &margin);
     }
     page.gap();
     caveats(answer).iter().for_each(|caveat| page.wrapped(&format!("{}: ", paint(YELLOW, "caveat")), 2, caveat));
@@ -123,10 +173,15 @@ pub fn answer(answer: &Answer, width: usize) -> String {
 }
 
 pub(super) fn caveats(answer: &Answer) -> Vec<String> {
-    let rest = if answer.verified { "real runs found the answer" } else { "the predictions are rough" };
-    let of_method =
-        (answer.method == Method::RealRuns).then(|| format!("The runs' allocations do not line up, so {rest}."));
-    of_method.into_iter().chain(answer.caveats.iter().cloned()).collect()
+    let fault = match answer.rough_error() {
+        _ if answer.method == Method::RealRuns => Some("The runs' allocations do not line up".to_owned()),
+        Some(error) => {
+            Some(format!("The model's total is off by up to {:.0}% at the sizes that were run", 100.0 * error.abs()))
+        }
+        None => answer.is_overruled.then(|| "The model disagrees with the runs near the limit".to_owned()),
+    };
+    let rest = if answer.is_overruled { "real runs found the answer" } else { "the predictions are rough" };
+    fault.map(|fault| format!("{fault}, so {rest}.")).into_iter().chain(answer.caveats.iter().cloned()).collect()
 }
 
 fn basis_in_words(answer: &Answer) -> String {
@@ -162,20 +217,24 @@ pub(super) fn write_headline(page: &mut Page, answer: &Answer) {
     match answer.largest {
         Some(size) => {
             let (style, fits) = if answer.verified { (GREEN, "fits") } else { (YELLOW, "should fit") };
-            let text = format!("that {fits} in {limit}. {}", basis_in_words(answer));
-            let bound = if answer.is_at_max { " up to --max" } else { "" };
-            page.wrapped(
-                &format!("{} ", paint(style, &format!("{size} is the largest size{bound}"))),
-                2,
-                text.trim_end(),
-            );
+            let (lead, link) = match answer.is_at_max {
+                true => (format!("At least {size}"), ""),
+                false => (format!("{size} is the largest size"), "that "),
+            };
+            let text = format!("{link}{fits} in {limit}. {}", basis_in_words(answer));
+            page.wrapped(&format!("{} ", paint(style, &lead)), 2, text.trim_end());
         }
         None if answer.is_search => {
             page.wrapped(&format!("{} ", paint(RED, "No size")), 2, &format!("fits in {limit}."))
         }
         None => {
             for need in &answer.predictions {
-                let verdict = if need.fits { "which fits in" } else { "more than" };
+                let verdict = match need.fits {
+                    true => "which fits in",
+                    false if need.total_bytes > answer.limit_bytes => "more than",
+                    false if is_too_near(answer, need) => "which leaves too little of",
+                    false => "but a real run that was no larger did not fit in",
+                };
                 let lead =
                     format!("{} ", paint(BOLD, &format!("Size {} needs {}", need.size, bytes(need.total_bytes))));
                 page.wrapped(&format!("{}, ", lead.trim_end()), 2, &format!("{verdict} {limit}."));

@@ -5,7 +5,7 @@ use memwhy_fit::{Answer, Need};
 use serde::Serialize;
 
 use super::{data_element, document, lines_of};
-use crate::render::fit::{caveats, formula, write_headline};
+use crate::render::fit::{caveats, checked, formula, margin, write_headline};
 
 #[derive(Serialize)]
 #[cfg_attr(test, derive(ts_rs::TS))]
@@ -16,9 +16,11 @@ pub(super) struct Fit<'a> {
     /// The terminal's first lines.
     opening: Vec<String>,
     formula: Option<String>,
+    checked: Option<String>,
+    margin: Option<String>,
     caveats: Vec<String>,
     answer: &'a Answer,
-    /// Predictions, by size. Empty if the runs gave no model.
+    /// Predictions, by size. Empty if the runs gave no model, or overruled it.
     curve: Vec<Need>,
 }
 
@@ -28,6 +30,8 @@ pub fn fit(answer: &Answer, curve: Vec<Need>, command: Vec<String>) -> Result<St
         command,
         opening: lines_of(|page| write_headline(page, answer)),
         formula: formula(answer),
+        checked: checked(answer),
+        margin: margin(answer),
         caveats: caveats(answer),
         answer,
         curve,
