@@ -151,6 +151,16 @@ def test_a_finding_has_its_count_its_pace_and_the_line_that_keeps_in_a_diff_too(
         expect(card.locator(".figures")).to_contain_text("for no purpose that memwhy can see")
 
 
+def test_a_finding_has_one_forecast(work, show):
+    killed = RECORDINGS / "cpu/killed.memwhy"
+    finding = work.report(killed)["findings"][0]
+    assert finding["final_bytes"] > finding["bytes"]
+    card = show("report", killed).locator(".finding").first
+    assert "until" in fields(card)["time left"]
+    expect(card).not_to_contain_text(re.compile("will (reach|be)"))
+    expect(show("report", OUT_OF_MEMORY).locator(".figures").first).to_contain_text("will reach 3.5 GiB")
+
+
 def test_a_step_that_ran_out_has_its_need_and_its_remedies(work, show):
     recording = RECORDINGS / "mock/step_vit_batch.memwhy"
     finding = work.report(recording)["findings"][0]

@@ -68,6 +68,11 @@ def test_the_flame_graph_opens_a_sequential_by_layer(show):
     numbers = [int(re.search(r"\d+", layer.get_attribute("title"))[0]) for layer in layers.all()]
     assert len(numbers) > 10
     assert numbers == sorted(set(numbers))
+    names = layers.locator(".name").evaluate_all(
+        "all => all.map(it => [it.innerText, it.scrollWidth > it.clientWidth])"
+    )
+    assert len(names) > 10
+    assert all(re.fullmatch(r"\[\d+\]", name) and not is_cut for name, is_cut in names), names
     page.keyboard.press("Escape")
     expect(layers).to_have_count(0)
 
@@ -82,7 +87,9 @@ def test_the_treemap_opens_a_sequential_by_layer(work, show):
     page.locator("#holders .cell[title^='net[*]']").first.click()
     page.get_by_role("button", name="Open the layers").click()
     for number, mib in enumerate([4, 16, 8]):
-        page.locator(f"#holders .cell[title^='net[{number}]']").click()
+        box = page.locator(f"#holders .cell[title^='net[{number}]']")
+        expect(box.locator(".name")).to_have_text(f"[{number}]")
+        box.click()
         expect(page.locator("#holders .details .holder")).to_have_text(f"net[{number}]")
         assert bytes_of(page.locator("#holders .details .title .size")) == pytest.approx(mib * MIB, rel=0.01)
 

@@ -35,10 +35,8 @@ def test_the_timeline_zooms_and_gives_each_column(show):
     columns = timeline.locator(".column")
     expect(timeline.locator(".flag.death").first).to_contain_text("out of memory: failed allocation of")
     expect(title).to_contain_text("2.6 GiB by nvidia-smi's count")
-    expect(timeline.locator(".limit")).to_have_count(0)
-    page.get_by_label("Show the card's limit").check()
-    expect(timeline.locator(".limit")).to_have_text("the card's limit, 79.6 GiB")
-    page.get_by_label("Show the card's limit").uncheck()
+    expect(timeline.locator(".limit")).to_have_count(1)
+    page.get_by_label("Show PyTorch's cap").uncheck()
 
     holders_then = page.get_by_label("Heap walk").input_value()
     columns.nth(2).click()
@@ -61,6 +59,56 @@ def test_the_timeline_zooms_and_gives_each_column(show):
     page.keyboard.press("+")
     page.get_by_role("button", name="Whole run").click()
     expect(page.get_by_role("button", name="Whole run")).to_be_disabled()
+
+
+@pytest.mark.parametrize(
+    ("name", "label"),
+    [
+        ("gpu/cuda_out_of_memory", "PyTorch's cap, about 2.0 GiB without the context"),
+        ("h200/oom_vit_batch", "PyTorch's cap, 12.0 GiB without the context"),
+        ("gpu/healthy_training", "the card's limit, 79.6 GiB"),
+    ],
+)
+def test_a_gpus_limit_is_the_one_that_would_be_met(show, name, label):
+    page = show("report", RECORDINGS / f"{name}.memwhy")
+    expect(page.locator(".limit")).to_have_count(int("cap" in label))
+    page.locator("#timeline").get_by_role("checkbox").check()
+    expect(page.locator(".limit")).to_have_text(label)
+
+
+def test_a_column_under_the_pointer_gives_its_own_total_and_the_rulers_names_are_whole(work, show):
+    page = show("report", OUT_OF_MEMORY)
+    chart = page.get_by_role("group", name="The ledger")
+    columns = data_of(work.folder / "page.html")["process-0"]["devices"][0]["columns"]
+    for index in (1, 2):
+        chart.locator(".column").nth(index).hover()
+        assert bytes_of(chart.locator(".tooltip .size")) == columns[index]["total"]
+    name = chart.locator(".ruler b", has_text="iteration").bounding_box()
+    assert chart.bounding_box()["x"] <= name["x"]
+    assert name["x"] + name["width"] <= chart.locator(".ruler span").first.bounding_box()["x"]
+
+
+def test_a_finger_zooms_by_dragging_sideways_and_scrolls_by_dragging_up(browser, show):
+    if browser.browser_type.name != "chromium":
+        pytest.skip("only Chromium can be given a finger's moves")
+    page = show("report", OUT_OF_MEMORY, viewport=PHONE, has_touch=True)
+    screen, whole = page.context.new_cdp_session(page), page.get_by_role("button", name="Whole run")
+
+    def drag(right, down):
+        x, y = point_at(page.get_by_role("group", name="The ledger"), 0.3, 0.5)
+        top = page.evaluate("scrollY")
+        for step, kind in enumerate(["touchStart", *["touchMove"] * 4]):
+            points = [{"x": x + step * right / 4, "y": y + step * down / 4}]
+            screen.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
+        screen.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
+        return top
+
+    drag(100, 0)
+    expect(whole).to_be_enabled()
+    page.get_by_role("group", name="The ledger").press("0")
+    top = drag(20, -120)
+    page.wait_for_function("top => scrollY > top", arg=top)
+    expect(whole).to_be_disabled()
 
 
 def test_the_chart_of_lines_follows_the_pointer_and_shows_a_line_alone(show):
@@ -196,6 +244,19 @@ def test_the_curves_and_bars_of_the_processes_have_a_key(show):
     parts = section.locator(".bar i").evaluate_all("all => all.filter(it => it.offsetWidth > 1).map(it => it.title)")
     assert len(parts) > 4
     assert {title.split()[0] for title in parts} <= set(section.locator(".key li").all_inner_texts())
+
+
+def test_the_total_of_the_processes_says_when_it_is_from_and_is_no_row_of_a_diff(work, show):
+    (tree,) = work.report(RANKS)["trees"]
+    total = show("report", RANKS).locator("#processes > .hint")
+    when = re.match(r"At their peak, at ([\d.]+) s, all", total.inner_text())[1]
+    assert float(when) == pytest.approx(tree["seconds"], abs=0.01)
+    assert bytes_of(total.locator(".size")) == tree["proportional_bytes"]
+
+    section = show("diff", RANKS, RANKS).locator("#processes")
+    expect(section.locator("tbody tr")).to_have_count(len(work.report(RANKS)["processes"]))
+    expect(section.locator("> .hint")).to_contain_text("At their peak")
+    assert bytes_of(section.locator("> .hint .size").first) == tree["proportional_bytes"]
 
 
 def test_several_nodes_stand_side_by_side(show):

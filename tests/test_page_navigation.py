@@ -1,7 +1,9 @@
 """Finding one's way about a page: search, links, keys, and a narrow screen."""
 
+import re
+
 import pytest
-from browser import OUT_OF_MEMORY, PHONE, RANKS, RECORDINGS, browser, opened, show  # noqa: F401
+from browser import OUT_OF_MEMORY, PHONE, RANKS, RECORDINGS, TOO_LARGE, browser, double_click_on, opened, show  # noqa: F401
 from support import TESTS
 
 expect = pytest.importorskip("playwright.sync_api").expect
@@ -117,6 +119,97 @@ def test_a_reload_and_a_copied_link_keep_the_process_the_device_and_the_place(wo
         expect(copy.locator("#holders h2")).to_be_in_viewport()
 
 
+def on_show(page):
+    """What the reader has chosen, as it is drawn."""
+    page.evaluate(DRAWN)
+    texts = page.locator(".ledger .title, .notice, .details, .trail, .limit, [aria-pressed=true]").all_inner_texts()
+    boxes = page.locator(".column, .cell").evaluate_all("all => all.map(it => [it.className, parseInt(it.style.left)])")
+    return texts, boxes, page.get_by_label("Search").input_value()
+
+
+def assert_comes_back(page, work, browser):
+    before, scrolled = on_show(page), page.evaluate("scrollY")
+    page.reload()
+    page.wait_for_selector("body.ready")
+    assert (on_show(page), page.evaluate("scrollY")) == (before, pytest.approx(scrolled, abs=1))
+    with opened(browser, work.folder / "page.html", page.evaluate("location.hash")) as copy:
+        assert on_show(copy) == before
+
+
+def test_a_reload_and_a_copied_link_keep_the_zoom_the_column_the_search_and_the_holder(work, browser, show):
+    page = show("report", RECORDINGS / "gp_prediction_cache.memwhy")
+    title = page.locator(".ledger .title")
+    last = title.inner_text()
+    page.get_by_role("group", name="The ledger").press("+")
+    page.locator(".column").first.dispatch_event("click")
+    expect(title).not_to_have_text(last, use_inner_text=True)
+    go_to_result(page, "surrogates", "holder")
+    assert_comes_back(page, work, browser)
+
+
+def test_a_reload_and_a_copied_link_keep_the_layers_the_line_and_the_limit(work, browser, show):
+    page = show("report", TOO_LARGE)
+    page.locator("#timeline").get_by_role("checkbox").click()
+    page.locator(".lines button.row").last.click()
+    page.get_by_role("button", name="Modules").click()
+    double_click_on(page.locator("#peak .cell[title^='Sequential[*]']"))
+    page.locator("#peak .cell[title^='Sequential[2]']").click()
+    expect(page).to_have_url(re.compile(r"frame=.*-.*layers\.\d"))
+    assert_comes_back(page, work, browser)
+
+
+def test_an_address_that_names_nothing_gives_a_whole_page(show):
+    junk = "&".join(
+        f"{key}=x"
+        for key in ["process", "device", "zoom", "column", "walk", "holder", "frame", "grouping", "line", "sort"]
+    )
+    page = show("report", RANKS, fragment=f"#holders?{junk}")
+    expect(page.locator("#holders .cell[aria-selected=true]")).to_have_count(1)
+    expect(page.locator(".column.chosen")).to_have_count(1)
+
+
+def test_back_undoes_each_jump_and_forward_does_it_again(show):
+    page = show("report", RANKS)
+    jumps = [
+        page.get_by_role("button", name="Show the holder").first,
+        page.get_by_role("link", name="Processes"),
+        page.locator("#processes tr[aria-current=false] .link", has_text="rank 0").first,
+    ]
+    seen, focus = [], ["#holders .cell:focus", "#processes:focus", "#timeline:focus"]
+    for jump, focused in zip(jumps, focus, strict=True):
+        seen.append((on_show(page), page.evaluate("scrollY")))
+        # Playwright's own click would scroll first.
+        jump.dispatch_event("click")
+        expect(page.locator(focused)).to_have_count(1)
+    seen.append((on_show(page), page.evaluate("scrollY")))
+    assert len({top for _, top in seen}) == len(seen)
+    for move, (shown, top) in [*(("back", state) for state in seen[-2::-1]), ("forward", seen[1])]:
+        page.evaluate(f"history.{move}()")
+        page.wait_for_function("top => Math.abs(scrollY - top) <= 1", arg=top)
+        assert on_show(page) == shown
+
+
+def test_typing_a_search_does_not_scroll(show):
+    page = show("report", OUT_OF_MEMORY)
+    page.keyboard.press("3")
+    page.evaluate(DRAWN)
+    top = page.evaluate("scrollY")
+    page.keyboard.type("/losses")
+    page.evaluate(DRAWN)
+    assert page.evaluate("scrollY") == top > 0
+    page.keyboard.press("Enter")
+    bar = page.locator(".scope").bounding_box()
+    assert page.locator("#holders h2").bounding_box()["y"] >= bar["y"] + bar["height"]
+
+
+def test_an_exact_match_comes_first(show):
+    page = show("report", RANKS)
+    current = page.locator("#processes tr[aria-current=true]")
+    expect(current).to_contain_text("rank 1")
+    page.keyboard.type("/rank 0\n")
+    expect(current).to_contain_text("rank 0")
+
+
 @pytest.mark.parametrize("focused", ["#timeline .chart", "#holders .cell[tabindex='0']", ".scope [aria-pressed=true]"])
 def test_the_keys_for_devices_and_processes_keep_the_focus(show, focused):
     page = show("report", OUT_OF_MEMORY, RECORDINGS / "gpu/healthy_training.memwhy")
@@ -158,4 +251,5 @@ def test_a_snapshot_on_a_narrow_screen(show, name):
     expect(page.locator("#timeline")).to_contain_text("A snapshot has no clock")
     expect(page.locator(".ledger .title")).to_contain_text("reserved")
     expect(page.locator("#holders .details")).to_contain_text("blocks from")
+    expect(page.locator("main")).not_to_contain_text(re.compile(r"\d block(?!s)"))
     assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]

@@ -12,9 +12,11 @@ const BYTE_STEPS = Array.from({ length: 56 }, (_, power) => 1024 * 2 ** power);
 const FONT = "12px Inter, system-ui, sans-serif";
 /** In pixels. A press that moves less is a click. */
 const SHORTEST_DRAG = 4;
+const SHORTEST_TOUCH_DRAG = 16;
 /** How long a click waits to see whether it is the first of two. */
 const DOUBLE_CLICK_MS = 400;
 const TOOLTIP_GAP = 14;
+const AXIS_WIDTH = 66;
 
 export interface Series {
   colour: string;
@@ -66,7 +68,9 @@ export class Chart {
     const data: uPlot.AlignedData = [seconds, ...series.map((each) => each.values)];
     this.plot = new uPlot(this.settings(), data, this.element);
     this.plot.over.append(this.overlay, this.tooltip);
+    styled(this.overlay, { "--axis-width": `${AXIS_WIDTH}px` });
     this.listen();
+    this.listenToTouch();
     const refresh = () => this.refresh();
     const observer = new ResizeObserver(() => this.plot.setSize({ width: this.element.clientWidth, height }));
     observer.observe(this.element);
@@ -121,7 +125,7 @@ export class Chart {
       scales: { x: { time: false, range: () => [view.from, view.until] }, y: { range: () => [0, this.top()] } },
       axes: [
         { ...axis, size: 28 + footroom, space: 100, incrs: view.axis.steps, values: times },
-        { ...axis, size: 66, space: 34, incrs: BYTE_STEPS, values: (_, splits) => splits.map(roundBytes) },
+        { ...axis, size: AXIS_WIDTH, space: 34, incrs: BYTE_STEPS, values: (_, splits) => splits.map(roundBytes) },
       ],
       series: [{}, ...series.map(draw)],
       cursor: { y: false, points: { show: false }, drag: { setScale: false, dist: SHORTEST_DRAG }, bind },
@@ -158,6 +162,26 @@ export class Chart {
       ArrowLeft: () => view.pan(-0.2),
       ArrowRight: () => view.pan(0.2),
     });
+  }
+
+  /** uPlot follows only a mouse. */
+  private listenToTouch(): void {
+    const { over } = this.plot;
+    const across = ({ clientX }: PointerEvent) =>
+      Math.max(0, Math.min(clientX - over.getBoundingClientRect().left, over.clientWidth));
+    const select = (left: number, width: number) =>
+      this.plot.setSelect({ left, width, top: 0, height: over.clientHeight }, false);
+    const onTouch = (type: "pointerdown" | "pointermove" | "pointerup" | "pointercancel", act: (at: number) => void) =>
+      over.addEventListener(type, (event) => event.pointerType === "touch" && event.isPrimary && act(across(event)));
+    let began = 0;
+    onTouch("pointerdown", (at) => (began = at));
+    onTouch("pointermove", (at) => {
+      const width = Math.abs(at - began);
+      select(Math.min(at, began), width < SHORTEST_TOUCH_DRAG ? 0 : width);
+    });
+    onTouch("pointerup", () => this.zoom());
+    // The browser has taken the gesture, to scroll the page.
+    onTouch("pointercancel", () => select(0, 0));
   }
 
   private zoom(): void {

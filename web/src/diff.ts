@@ -1,6 +1,6 @@
 // The page of `memwhy diff --html`.
 
-import { followAddress } from "./address";
+import { followAddress, rememberChoice } from "./address";
 import { align, Chart, valueAt } from "./chart";
 import { highest } from "./data";
 import { type Child, choice, el, excerpt, fields, fill, goTo, heading, hint, legend, path, prose } from "./dom";
@@ -84,7 +84,7 @@ function verdictPart({ diff, files, cards }: Comparison): Part {
   return { title: "Verdict", element, search: searchParts("verdict", [top, ...rest]) };
 }
 
-function overlaidRuns({ diff, curves }: Comparison, { device }: TotalChange, position: number): Child {
+function overlaidRuns({ diff, curves }: Comparison, { device }: TotalChange, position: number, moment: number): Child {
   const { is_snapshot } = diff.after;
   // The runs may have numbered their GPUs differently.
   const points = curves.map((all) => {
@@ -94,6 +94,7 @@ function overlaidRuns({ diff, curves }: Comparison, { device }: TotalChange, pos
   const { seconds, values } = align(points);
   if (seconds.length < 2 || is_snapshot !== diff.before.is_snapshot) return null;
   const view = new View(0, seconds.at(-1) ?? 0, is_snapshot ? PROGRESS : TIME);
+  view.remember(`zoom-${moment}-${device}`);
   const series = SIDES.map((colour, side) => ({ colour, width: 2, values: values[side] ?? [] }));
   const hover = (index: number | null) =>
     index !== null && [
@@ -114,6 +115,7 @@ function deviceCard(
   comparison: Comparison,
   total: TotalChange,
   all: RowChange[],
+  moment: number,
 ): Searchable & { element: HTMLElement } {
   const rows = all.filter((row) => row.device === total.device);
   const kinds = SIDES.map((side) => byKind(rows.map((row) => ({ ...row, bytes: row[`${side}_bytes`] ?? 0 }))));
@@ -144,22 +146,23 @@ function deviceCard(
   const title = el("h2", {}, `${total.device} `, signed(after - before), el("span.hint", {}, ` ${total.measure}`));
   const summary = el("div.totals", {}, title, fields(...bars), stackKey(kinds));
   const gpus = comparison.diff.totals.filter(({ device }) => device !== "host");
-  const top = el("div.charts", {}, summary, overlaidRuns(comparison, total, gpus.indexOf(total)));
+  const top = el("div.charts", {}, summary, overlaidRuns(comparison, total, gpus.indexOf(total), moment));
   return { element: el("div.card.device", {}, top, grid.element), search: grid.search };
 }
 
 function ledgersPart(comparison: Comparison, onChange: () => void): Part {
   const { totals, ledger, peak_ledger, processes } = comparison.diff;
-  const moments = [ledger, peak_ledger].map((rows) => {
+  const moments = [ledger, peak_ledger].map((rows, moment) => {
     const measured = totals.filter((total) => rows.some((row) => row.device === total.device));
     measured.sort((a, b) => Math.abs(change(b)) - Math.abs(change(a)));
-    const cards = measured.map((total) => deviceCard(comparison, total, rows));
+    const cards = measured.map((total) => deviceCard(comparison, total, rows, moment));
     return { cards, element: el("div", {}, ...cards.map((card) => card.element)) };
   });
   let moment = moments[0];
   const body = el("div", {}, moment?.element);
   const choose = (index: number) => (fill(body, (moment = moments[index])?.element), onChange());
   const switcher = peak_ledger.length > 0 && choice("Moment", ["At the last reading", "At the peak"], 0, choose);
+  if (switcher) rememberChoice("moment", switcher);
   const whose = processes.length > 1 ? `Of ${processes[0]?.name}, which changed most. ` : "";
   const subtitle = totals.length > 0 ? `${whose}Largest change first.` : "One of the runs has no ledger to compare.";
   return {
@@ -196,10 +199,14 @@ function holdersPart({ diff, holder_places }: Comparison): Part {
 
 function processesPart({ diff }: Comparison): Part {
   const lines: Line[] = diff.processes.map((process) => ({ ...process, text: process.name }));
-  const [before_bytes, after_bytes] = [diff.before.tree_bytes, diff.after.tree_bytes];
-  const name = "RAM of all together, shared pages counted once";
-  if (before_bytes !== null && after_bytes !== null) lines.push({ name, text: name, before_bytes, after_bytes });
-  return listPart("Processes", "process", "RAM and the GPUs together, at the last reading.", lines);
+  const part = listPart("Processes", "process", "RAM and the GPUs together, at the last reading.", lines);
+  // It is another measure at another moment, so among the rows it would pass for their sum.
+  const [before, after] = [diff.before.tree_bytes, diff.after.tree_bytes];
+  if (before !== null && after !== null) {
+    const lead = "At their peak, with shared pages counted once (PSS), all processes together had ";
+    part.element.append(hint(lead, size(before), " of RAM before and ", size(after), " after."));
+  }
+  return part;
 }
 
 function environmentPart({ diff }: Comparison): Part {

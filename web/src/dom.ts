@@ -120,6 +120,8 @@ export function afterLayout(action: () => void): void {
   requestAnimationFrame(() => requestAnimationFrame(() => setTimeout(action)));
 }
 
+export const laidOut = (): Promise<void> => new Promise(afterLayout);
+
 /** Replaces what is in `parent`. If that had the keyboard's focus, its counterpart in the new content gets it. */
 export function keepingFocus(parent: HTMLElement, replace: () => void): void {
   const focused = document.activeElement;
@@ -138,8 +140,9 @@ export function keepingFocus(parent: HTMLElement, replace: () => void): void {
 
 export function goTo(id: string): void {
   const target = document.getElementById(id);
-  target?.scrollIntoView();
+  // The room that is left for the bars depends on where the focus is.
   target?.focus({ preventScroll: true });
+  target?.scrollIntoView();
 }
 
 export const shortPlace = (place: Sourced): string => `${place.file.split("/").at(-1)}:${place.line}`;

@@ -1,5 +1,6 @@
 // Where the program ran, and with what.
 
+import { remember } from "./address";
 import { groupBy } from "./data";
 import { el, fields, fill, goTo, heading, hint, menu, section } from "./dom";
 import { filterRows, type Searchable } from "./search";
@@ -86,6 +87,10 @@ export function environmentSection(job: Job): Searchable & { element: HTMLElemen
   show(job.nodes[0]);
   const names = job.nodes.map((node) => node.name);
   const nodes = names.length > 1 && menu("Node", names, 0, (index) => show(job.nodes[index]));
+  if (nodes) {
+    const write = (index: string) => job.nodes[Number(index)] && show(job.nodes[(nodes.selectedIndex = Number(index))]);
+    remember("node", () => String(nodes.selectedIndex), write);
+  }
   const subtitle = "Only switches, and variables that bear on memory, have their values recorded.";
   return {
     element: section("environment", "Environment", heading("Environment", subtitle, nodes), body),

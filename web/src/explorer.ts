@@ -1,10 +1,13 @@
 // What the treemap and the flame graph share: boxes to choose, zoom into, search and walk with the keyboard.
 
+import { remember } from "./address";
 import { type Child, el, fill, goTo, onKeys, size, styled } from "./dom";
 import type { Matcher, Result } from "./search";
 import { bytes, percent } from "./units";
 
 const MOST_LISTED = 8;
+/** In a route, the step from a box to the same box split by layer. */
+const LAYERS = "layers";
 
 export interface Box<T> {
   name: string;
@@ -43,12 +46,19 @@ export interface Picture<T> {
 export const ancestry = <T>(box: Box<T>): Box<T>[] => [...(box.parent ? ancestry(box.parent) : []), box];
 export const everyBox = <T>(box: Box<T>): Box<T>[] => [box, ...box.children.flatMap(everyBox)];
 
+/** The way from the root, by the positions of children: `0.2.layers.1`. */
+function routeTo<T>(box: Box<T>): string {
+  const positions = ancestry(box).flatMap((each) => each.parent?.children.indexOf(each) ?? []);
+  return positions.map((position) => (position < 0 ? LAYERS : position)).join(".");
+}
+
 export class Explorer<T> {
   readonly element: HTMLElement;
   private readonly trail = el("nav.trail", { "aria-label": "Zoom" });
   private readonly field: HTMLElement;
   private readonly details = el("aside.details", { "aria-live": "polite" });
   private cells = new Map<Box<T>, HTMLElement>();
+  private readonly layers = new WeakMap<Box<T>, Box<T>>();
   private top: Box<T>;
   private chosen: Box<T>;
   private matches: Matcher | null = null;
@@ -87,6 +97,16 @@ export class Explorer<T> {
     this.draw();
   }
 
+  /** Keeps the zoom and the chosen box in the address. */
+  remember(key: string, signal: AbortSignal): void {
+    const write = (routes: string) => {
+      const [top = this.root, chosen = top] = routes.split("-").map((route) => this.follow(route));
+      [this.top, this.chosen] = [top, chosen];
+      this.draw();
+    };
+    remember(key, () => [this.top, this.chosen].map(routeTo).join("-"), write, signal);
+  }
+
   /** Zooms as far as it takes for the box to be seen. */
   moveTo(box: Box<T> | null | undefined): void {
     if (!box) return;
@@ -112,8 +132,21 @@ export class Explorer<T> {
     }));
   }
 
+  private follow(route: string): Box<T> {
+    const next = (box: Box<T>, step: string) => (step === LAYERS ? this.byLayer(box) : box.children[Number(step)]);
+    return route
+      .split(".")
+      .filter(Boolean)
+      .reduce((box, step) => next(box, step) ?? box, this.root);
+  }
+
+  private byLayer(box: Box<T>): Box<T> | undefined {
+    if (box.layers && !this.layers.has(box)) this.layers.set(box, box.layers());
+    return this.layers.get(box);
+  }
+
   private open(box: Box<T>): void {
-    this.zoom(box.layers?.() ?? box);
+    this.zoom(this.byLayer(box) ?? box);
   }
 
   private zoom(top: Box<T>): void {

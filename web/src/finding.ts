@@ -20,19 +20,28 @@ interface Setting {
   action?: Child;
 }
 
-function timeLeft({ seconds_to_limit: seconds, device }: Card, limit?: HostLimit | null): Child {
+/** The size that it is expected to stop at, where the terminal gives one. */
+const finalBytes = ({ evidence, final_bytes }: Card) =>
+  evidence.some(({ label }) => label === "will be") ? final_bytes : null;
+
+function timeLeft(card: Card, limit?: HostLimit | null): Child {
+  const { seconds_to_limit: seconds, bytes_per_second: rate, device } = card;
+  if (seconds === null) return null;
+  const final = finalBytes(card);
+  const stopsSooner = final !== null && rate !== null && final - card.bytes < rate * seconds;
   const what = device !== "host" ? "the card" : limit ? `the ${limit.kind}'s ${bytes(limit.bytes)}` : "RAM";
-  return seconds !== null && `about ${duration(seconds)} at this rate, until ${what} is full`;
+  return `${stopsSooner ? "if it does not stop there, " : ""}about ${duration(seconds)} at this rate, until ${what} is full`;
 }
 
 /** The numbers that the sentences are made from, to take in at a glance. */
 function figures(card: Card): Child {
-  const { pace, iteration, iterations, final_bytes, keeping, needs_bytes, largest_batch } = card;
+  const { pace, iteration, iterations, keeping, needs_bytes, largest_batch } = card;
+  const final = card.seconds_to_limit === null ? finalBytes(card) : null;
   const repeats = ["step", "request", "item"].includes(iteration ?? "") ? iteration : "iteration";
   const all: [string, Child][] = [
     ["grows by", pace !== null && !card.summary.includes(pace) && pace],
     ["grew for", iterations !== null && `${count(iterations)} ${repeats}${iterations === 1 ? "" : "s"}`],
-    ["will reach", final_bytes !== null && bytes(final_bytes) !== bytes(card.bytes) && size(final_bytes)],
+    ["will reach", final !== null && size(final)],
     ["piles up", keeping && KEEPING[keeping]],
     ["the step needs", needs_bytes !== null && size(needs_bytes)],
     ["largest batch that should fit", largest_batch !== null && count(largest_batch)],

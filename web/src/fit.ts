@@ -8,7 +8,7 @@ import { commandLine } from "./environment";
 import { flags, limitLine } from "./overlays";
 import { mount } from "./shell";
 import type { Answer, Fit, Need, Part } from "./types";
-import { count } from "./units";
+import { bytes, count } from "./units";
 import { caveat, headline } from "./verdict";
 import { SIZE, View } from "./view";
 
@@ -22,9 +22,11 @@ const CURVES = [
 /** Its figures are only those that it had reached. */
 const isCutShort = ({ ending }: Need) => ending === "out-of-memory" || ending === "failed";
 
-function outcome(need: Need): string {
+/** The terminal has the same words, in `render/fit.rs`. */
+function outcome({ largest, planned_bytes, limit_bytes }: Answer, need: Need): string {
   if (isCutShort(need)) return need.ending === "failed" ? "failed" : "ran out of memory";
-  return need.fits ? "fits" : "does not fit";
+  if (need.fits) return !need.ending && largest !== null && need.size > largest ? "may fit" : "fits";
+  return planned_bytes < need.total_bytes && need.total_bytes <= limit_bytes ? "too near the limit" : "does not fit";
 }
 
 /** By size. Where a size was run, the run speaks. */
@@ -45,7 +47,7 @@ function verdictSection({ answer, opening, caveats }: Fit): HTMLElement {
 function sizesTable(answer: Answer): { element: HTMLElement; markNearest(wanted: number): void } {
   const rows = withRuns(answer, answer.predictions).map((need) => {
     const figures = [need.allocated_bytes, need.total_bytes].map((amount) => !isCutShort(need) && size(amount));
-    const cells = [count(need.size), ...figures, need.ending ? "run" : "predicted", outcome(need)];
+    const cells = [count(need.size), ...figures, need.ending ? "run" : "predicted", outcome(answer, need)];
     return { need, row: el("tr", {}, ...cells.map((cell) => el("td", {}, cell))) };
   });
   const grid = table(
@@ -53,7 +55,7 @@ function sizesTable(answer: Answer): { element: HTMLElement; markNearest(wanted:
     rows.map(({ row }) => row),
   );
   return {
-    element: el("div.scroller", {}, grid),
+    element: el("div.sizes", {}, grid),
     markNearest(wanted) {
       const [first] = rows.toSorted((a, b) => Math.abs(a.need.size - wanted) - Math.abs(b.need.size - wanted));
       rows.forEach(({ row }) => row.setAttribute("aria-current", String(row === first?.row)));
@@ -65,23 +67,39 @@ function runDots({ runs }: Answer, view: View, scale: Scale): Child {
   return runs
     .filter((run) => view.has(run.size))
     .map((run) => {
-      const dot = el(`div.dot.${run.fits && !isCutShort(run) ? "healthy" : "problem"}`);
+      const dot = el(`div.dot.${isCutShort(run) ? "problem.cut-short" : run.fits ? "healthy" : "problem"}`);
       return styled(dot, { left: scale.x(run.size), bottom: scale.y(run.total_bytes) });
     });
 }
 
-function curveSection({ answer, curve, formula }: Fit): HTMLElement {
-  const needs = withRuns(answer, curve);
+/** What must stay free below the limit: for a run, and below that for a prediction, where there are any. */
+function marginsOf({ answer, curve }: Fit) {
+  const { limit_bytes, usable_bytes, planned_bytes } = answer;
+  return [
+    { name: "the margin", style: "margin", from: usable_bytes, until: limit_bytes },
+    {
+      name: "a prediction's margin",
+      style: "margin.planned",
+      from: curve.length > 0 ? planned_bytes : usable_bytes,
+      until: usable_bytes,
+    },
+  ].filter(({ from, until }) => from < until);
+}
+
+function curveSection(fit: Fit): HTMLElement {
+  const { answer, curve, formula, checked, margin } = fit;
+  const [needs, margins] = [withRuns(answer, curve), marginsOf(fit)];
   const points = CURVES.map(({ bytes }) => curve.map((need): [number, number] => [need.size, need[bytes]]));
   const { seconds: sizes, values } = align([...points, needs.map((need) => [need.size, 0])]);
   const view = new View(0, sizes.at(-1) ?? 0, SIZE);
+  view.remember("zoom");
   const grid = sizesTable(answer);
   const hover = (index: number | null): Child => {
     const need = index !== null && needs.find((each) => each.size === sizes[index]);
     if (!need) return null;
     const row = ({ name, colour, bytes }: (typeof CURVES)[number]) =>
       el("div.row", {}, swatch(colour), el("span.name", {}, name), size(need[bytes]));
-    const title = `size ${count(need.size)}, ${need.ending ? "run" : "predicted"}: ${outcome(need)}`;
+    const title = `size ${count(need.size)}, ${need.ending ? "run" : "predicted"}: ${outcome(answer, need)}`;
     return [el("strong.row", {}, title), !isCutShort(need) && CURVES.map(row)];
   };
   const reach = () => {
@@ -89,8 +107,9 @@ function curveSection({ answer, curve, formula }: Fit): HTMLElement {
     return answer.limit_bytes <= NEAR_LIMIT * most ? Math.max(most, answer.limit_bytes) : most;
   };
   const { largest } = answer;
+  const lead = answer.is_at_max ? "at least" : "largest:";
   const marks =
-    largest === null ? [] : [{ kind: "mark" as const, seconds: largest, label: `largest: ${count(largest)}` }];
+    largest === null ? [] : [{ kind: "mark" as const, seconds: largest, label: `${lead} ${count(largest)}` }];
   const chart = new Chart(
     {
       name: "Memory by size",
@@ -100,7 +119,11 @@ function curveSection({ answer, curve, formula }: Fit): HTMLElement {
       series: CURVES.map(({ colour }, index) => ({ colour, width: 2, values: values[index] ?? [] })),
       reach,
       overlay: (scale) => [
-        limitLine("the limit", answer.limit_bytes, scale),
+        answer.limit_bytes <= scale.top &&
+          margins.map(({ style, from, until }) =>
+            styled(el(`div.${style}`), { bottom: scale.y(from), height: scale.y(until - from) }),
+          ),
+        limitLine(`the limit, ${bytes(answer.limit_bytes)}`, answer.limit_bytes, scale),
         flags(marks, view, scale, true),
         runDots(answer, view, scale),
       ],
@@ -115,17 +138,19 @@ function curveSection({ answer, curve, formula }: Fit): HTMLElement {
     el("li", {}, el("span.dot.healthy"), "a run that fitted"),
     el("li", {}, el("span.dot.problem"), "a run that did not"),
   );
-  const check = answer.checks.at(-1);
-  const error = check && `${check.error < 0 ? "−" : "+"}${Math.abs(100 * check.error).toFixed(1)}%`;
-  const notes = fields(
-    ["tensors", formula],
-    ["checked", check && `at ${count(check.size)}, which the model had not seen, it was off by ${error}`],
-  );
+  if (answer.runs.some(isCutShort))
+    key.append(el("li", {}, el("span.dot.problem.cut-short"), "a run that was cut short, at what it had reached"));
+  key.append(...margins.map(({ name, style }) => el("li", {}, el(`span.swatch.${style}`), name)));
+  const notes = fields(["tensors", formula], ["checked", checked], ["margin", margin]);
   const where = answer.device === "host" ? "in RAM" : `on ${answer.device}`;
   return section(
     "curve",
     "Curve",
-    heading("Curve", `What each size needs ${where}. Drag to zoom.`, view.buttons()),
+    heading(
+      "Curve",
+      `What each ${curve.length > 0 ? "size needs" : "run took"} ${where}. Drag to zoom.`,
+      view.buttons(),
+    ),
     el("div.card", {}, el("div.charts", {}, el("div", {}, key, chart.element, notes)), grid.element),
   );
 }

@@ -1,5 +1,6 @@
 // The flame graph of what was alive at the peak, with callers on top.
 
+import { rememberChoice } from "./address";
 import { groupBy, type Scope, sum } from "./data";
 import { type Child, choice, el, excerpt, fields, heading, hint, legend, placeText, section } from "./dom";
 import { shortPlace, size, swatch } from "./dom";
@@ -18,6 +19,8 @@ interface Step {
   place?: Sourced;
   /** For a module: its name with the numbers that `name` leaves out. */
   layer?: string;
+  /** For one layer among its fellows: its number alone, as in `[3]`. */
+  number?: string;
 }
 
 type Frame = Box<Step & { shares: Share[] }>;
@@ -80,7 +83,9 @@ function build(step: Step, stacks: [Step[], Share][], depth: number, parent: Fra
   if (byLayer.size > 1) {
     frame.layers = () => {
       const opened: Frame = { ...frame, name: "by layer", parent: frame, children: [], layers: undefined };
-      opened.children = [...byLayer].map(([name, group]) => build({ name }, group, depth, opened));
+      opened.children = [...byLayer].map(([name, group]) => {
+        return build({ name, number: name.slice(name.indexOf("[")) }, group, depth, opened);
+      });
       opened.children.sort((a, b) => a.name.localeCompare(b.name, "en", { numeric: true }));
       return opened;
     };
@@ -89,16 +94,16 @@ function build(step: Step, stacks: [Step[], Share][], depth: number, parent: Fra
 }
 
 function label(box: Frame, width: number, isTall: boolean): Child {
-  const { place } = box.item;
+  const { place, number } = box.item;
   const called = place && !place.function.startsWith("<") && `${place.function}()`;
   const detail = place?.source ?? called;
   // Where a file's name would be cut, the line says more.
-  const text = place?.own && width < 7 * box.name.length ? `:${place.line}` : box.name;
+  const text = place?.own && width < 7 * box.name.length ? `:${place.line}` : (number ?? box.name);
   const name = (...more: Child[]) => el("span.name", {}, text, more);
-  if (width < 34) return null;
+  if (width < (number ? 8 * number.length : 34)) return null;
   if (!isTall) return el("div", {}, name(detail && el("code", {}, detail)), width > 130 && size(box.bytes));
   const isWide = width > 220 && detail;
-  const below = isWide ? el("code", {}, detail) : width > 52 && size(box.bytes);
+  const below = isWide ? el("code", {}, detail) : width > 70 && size(box.bytes);
   return [el("div", {}, name(), isWide && size(box.bytes)), el("div.more", {}, below)];
 }
 
@@ -178,5 +183,7 @@ export function peakSection(scope: Scope, signal: AbortSignal): Searchable & { e
   const groupings = choice("Group by", [...GROUPINGS], 0, regroup);
   const element = section("peak", "Peak", heading("Peak", subtitle, groupings), explorer.element);
   explorer.show(root, root);
+  rememberChoice("grouping", groupings, signal);
+  explorer.remember("frame", signal);
   return { element, search: (matches) => explorer.search(matches) };
 }

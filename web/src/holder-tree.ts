@@ -79,7 +79,7 @@ function byLayer(box: Chain, link: Link): Chain {
     // A recording has no more of one layer than its size.
     const unknown = { exclusive: null, also_held_by: [], places: [], born: null, layers: [], finding: undefined };
     const layer: Link = { ...link, ...unknown, step, path, bytes, members: 1, description: "one layer's tensors" };
-    return { ...opened, name: path, title: path, text: path, bytes, parent: opened, children: [], item: [layer] };
+    return { ...opened, name: step, title: path, text: path, bytes, parent: opened, children: [], item: [layer] };
   });
   return opened;
 }

@@ -22,7 +22,7 @@ const PLURALS: Partial<Record<HolderKind, string>> = {
 /** A description is of the largest member alone, and the others may be of any other shape or class. */
 function what({ members, kind, description }: Link, isSnapshot: boolean): string {
   if (members <= 1) return description;
-  if (isSnapshot) return `${count(members)} ${description}`;
+  if (isSnapshot) return `${count(members)} ${description === "block" ? "blocks" : description}`;
   const largest = description.replace(/^(Tensor|ndarray) (?=\w+\[)/, "");
   return `${count(members)} ${PLURALS[kind] ?? "objects"}, the largest ${largest}`;
 }
@@ -115,7 +115,7 @@ export class HoldersSection implements Searchable {
   /** Says so while the chosen column is from another moment. */
   readonly notice = el("p.notice");
   walk: Walk | undefined;
-  private readonly explorer: Explorer<Link[]> | undefined;
+  readonly explorer: Explorer<Link[]> | undefined;
   private readonly trees: Chain[];
   private readonly menu: HTMLSelectElement | undefined;
   private readonly key = el("div");
@@ -181,7 +181,7 @@ export class HoldersSection implements Searchable {
     this.onPick(this.scope.device.walks[index]?.seconds ?? 0);
   }
 
-  private show(index: number): void {
+  show(index: number): void {
     const root = this.trees[index];
     if (!root) return;
     this.walk = this.scope.device.walks[index];

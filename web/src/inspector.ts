@@ -1,5 +1,6 @@
 // The part of a report's page that is about one device of one process.
 
+import { jump, remember } from "./address";
 import { type Scope, unpack } from "./data";
 import { afterLayout, choice, el, fill, hint, keepingFocus, menu, size } from "./dom";
 import { peakSection } from "./flame";
@@ -35,7 +36,7 @@ export class Inspector {
     const names = job.processes.map((process, index) => {
       return processName(job, process) + (problemsOf(job, index).length > 0 ? " (problem)" : "");
     });
-    this.menu = menu("Process", names, 0, (index) => void this.open(index));
+    this.menu = menu("Process", names, 0, (index) => jump(() => this.open(index)));
     this.element = el("div", {}, el("div.scope", {}, this.devices, names.length > 1 && this.menu), this.body);
   }
 
@@ -55,7 +56,7 @@ export class Inspector {
       " ",
       size(last ?? peak),
     ]);
-    const buttons = choice("Device", labels, first, (device) => this.show(timeline, device));
+    const buttons = choice("Device", labels, first, (device) => jump(() => this.show(timeline, device)));
     keepingFocus(this.devices, () => fill(this.devices, buttons));
     this.show(timeline, first);
   }
@@ -94,6 +95,11 @@ export class Inspector {
     );
     this.holders = holders;
     compare();
+    const column = () => String(device.columns.findIndex((each) => each === overTime.chosen));
+    remember("column", column, (index) => (overTime.show(Number(index)), compare()), signal);
+    const walk = () => String(device.walks.findIndex((each) => each === holders.walk));
+    remember("walk", walk, (index) => (holders.show(Number(index)), compare()), signal);
+    holders.explorer?.remember("holder", signal);
     const sections = [overTime, holders, peakSection(scope, signal)];
     this.sections = sections;
     // The page must not jump while the new sections find their heights.

@@ -1,5 +1,6 @@
 // Live bytes over time, by the line that allocated them.
 
+import { remember } from "./address";
 import { Chart } from "./chart";
 import { highest, type Scope, sum } from "./data";
 import { type Child, el, fill, goTo, hint, placeText, size, swatch } from "./dom";
@@ -127,6 +128,8 @@ export function linesPanel(scope: Scope, view: View, signal: AbortSignal): Panel
 
   signal.addEventListener("abort", () => life?.abort());
   isolate(null);
+  const shown = () => String(bands.findIndex((band) => band === alone));
+  remember("line", shown, (index) => isolate(bands[Number(index)] ?? null), signal);
   const note = device === "host" ? " Sizes are as requested, whether or not their pages are resident." : "";
   const caption = el("p.legend", {}, el("span", {}, el("strong", {}, "By the line that allocated it."), note));
   const side = el("aside.lines", {}, el("header", {}, title), el("div.rows", {}, ...rows.map((row) => row.button)));

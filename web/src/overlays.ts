@@ -3,7 +3,7 @@
 import type { Scale } from "./chart";
 import { type Child, el, styled } from "./dom";
 import type { Moment } from "./types";
-import { bytes, count } from "./units";
+import { count } from "./units";
 import type { View } from "./view";
 
 export const RULER_HEIGHT = 18;
@@ -31,8 +31,8 @@ export function flags(moments: Moment[], view: View, scale: Scale, isLabelled: b
   });
 }
 
-export function limitLine(name: string, limit: number, scale: Scale): Child {
-  const line = el("div.limit", {}, el("span", {}, `${name}, ${bytes(limit)}`));
+export function limitLine(label: string, limit: number, scale: Scale): Child {
+  const line = el("div.limit", {}, el("span", {}, label));
   return limit <= scale.top && styled(line, { bottom: scale.y(limit) });
 }
 
@@ -48,8 +48,10 @@ export function ruler({ name, points }: Ruler, row: number, view: View, scale: S
   let free = Infinity;
   const marks = points.toReversed().map(([seconds, amount]) => {
     const at = scale.width * view.shareAt(seconds);
-    if (!view.has(seconds) || at > free) return null;
-    free = at - Math.max(RULER_SPACING, 8 * count(amount).length + 12);
+    // A count lies to the left of its mark, and must keep clear of the ruler's name.
+    const width = 8 * count(amount).length;
+    if (!view.has(seconds) || at > free || at < width) return null;
+    free = at - Math.max(RULER_SPACING, width + 12);
     return styled(el("span", {}, count(amount)), { left: scale.x(seconds) });
   });
   const element = el("div.ruler", {}, el("b", {}, name), marks.reverse());

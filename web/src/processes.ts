@@ -1,18 +1,21 @@
 // Processes and ranks side by side, on shared scales.
 
+import { jump, remember } from "./address";
 import { align, Chart, valueAt } from "./chart";
 import { highest } from "./data";
 import { type Child, el, fill, heading, hint, legend, section, size, styled, table } from "./dom";
 import { stack, stackKey } from "./ledger";
 import { filterRows, type Searchable } from "./search";
 import type { Job, Outline, Process } from "./types";
-import { count } from "./units";
+import { clock, count } from "./units";
 import { TIME, View } from "./view";
 
 /** More curves than this are a blur. Those with problems and the largest are drawn. */
 const MOST_CURVES = 128;
 const MOST_TREES = 2;
 const GRID_STEPS = 600;
+
+type Opener = (index: number, device?: string) => Promise<void>;
 
 interface Side {
   name: string;
@@ -50,7 +53,7 @@ function onGrid(curve: [number, number][], step: number): [number, number][] {
   return [...points];
 }
 
-function overlaidCurves(job: Job, side: Side, view: View, open: (index: number, device: string) => void): HTMLElement {
+function overlaidCurves(job: Job, side: Side, view: View, open: Opener): HTMLElement {
   const all = job.processes.flatMap((process, index) => {
     const outline = outlineOn(process, side);
     const isBlamed = problemsOf(job, index).some((finding) => side.has(finding.device));
@@ -80,7 +83,7 @@ function overlaidCurves(job: Job, side: Side, view: View, open: (index: number, 
   }));
   const click = (index: number, bytes: number) => {
     const found = nearest(index, bytes);
-    if (found) open(found.index, found.outline.device);
+    if (found) void jump(() => open(found.index, found.outline.device));
   };
   const name = `${side.name}, ${side.measure}`;
   const chart = new Chart({ name, view, height: 200, seconds, series, hover, click }, new AbortController().signal);
@@ -96,7 +99,7 @@ function overlaidCurves(job: Job, side: Side, view: View, open: (index: number, 
 
 export function processesSection(
   job: Job,
-  open: (index: number, device?: string) => void,
+  open: Opener,
 ): Searchable & { element: HTMLElement; markCurrent(index: number): void } {
   const sides = [GPU, HOST].filter((side) => job.processes.some((process) => outlineOn(process, side)));
   const widest = sides.map((side) => highest(job.processes.map((process) => outlineOn(process, side)?.last ?? 0)));
@@ -111,13 +114,15 @@ export function processesSection(
     });
     const name = processName(job, process);
     const badges = problems.map((finding) => el("span.badge.problem", {}, finding.cause));
-    const first = el("td", {}, el("button.link", { click: () => open(index) }, name), badges);
+    const first = el("td", {}, el("button.link", { click: () => jump(() => open(index)) }, name), badges);
     const row = el("tr", { title: process.examined ? undefined : "Seen from outside only" }, first, cells);
     const keys = [problems.length, ...outlines.flatMap((outline) => [outline?.last ?? 0, outline?.peak ?? 0])];
     return { row, index, keys, name, text: [name, ...problems.map((finding) => finding.cause)].join(" ") };
   });
   const rank = (index: number) => job.processes[index]?.rank ?? Number.MAX_SAFE_INTEGER;
+  let sorted = 0;
   const sortBy = (key: number) => {
+    sorted = key;
     rows.sort((a, b) => (b.keys[key] ?? 0) - (a.keys[key] ?? 0) || rank(a.index) - rank(b.index) || a.index - b.index);
     fill(grid.lastElementChild ?? grid, ...rows.map(({ row }) => row));
     const headers = grid.querySelectorAll("th");
@@ -129,15 +134,22 @@ export function processesSection(
     [],
   );
   sortBy(0);
+  remember(
+    "sort",
+    () => String(sorted),
+    (key) => sortBy(Number(key)),
+  );
   const hasPss = job.processes.some((process) => outlineOn(process, PSS)?.proportional.length);
   const charted = hasPss ? [...sides, PSS] : sides;
   const view = new View(0, job.outcome.seconds, TIME);
+  view.remember("processes-zoom");
   // Of many nodes, the fullest is the one to worry about.
   const fullest = job.trees.toSorted((a, b) => b.proportional_bytes - a.proportional_bytes).slice(0, MOST_TREES);
-  const trees = fullest.map(({ node, processes, proportional_bytes }) =>
+  const trees = fullest.map(({ node, processes, proportional_bytes, seconds }) =>
     hint(
+      `At their peak${seconds === null ? "" : `, at ${clock(seconds)}`}, all ${processes} processes on ${node} had `,
       size(proportional_bytes),
-      ` for all ${processes} processes on ${node} together, shared pages counted once (PSS)`,
+      " of RAM together, shared pages counted once (PSS).",
     ),
   );
   const element = section(

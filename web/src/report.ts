@@ -1,7 +1,7 @@
 // The page of `memwhy report --html`.
 
-import { type Address, followAddress, noteAddress } from "./address";
-import { afterLayout, goTo } from "./dom";
+import { followAddress, jump } from "./address";
+import { goTo, laidOut } from "./dom";
 import { commandLine, ending, environmentSection } from "./environment";
 import { Inspector } from "./inspector";
 import { processesSection } from "./processes";
@@ -27,18 +27,20 @@ function mainProcess({ processes }: Job): number {
 }
 
 export async function showReport(job: Job): Promise<void> {
-  let isFollowingAddress = false;
   const inspector = new Inspector(job, () => {
-    if (!isFollowingAddress) noteAddress({ process: String(inspector.index), device: inspector.device });
     processes?.markCurrent(inspector.index);
     search.refresh();
   });
-  const verdict = verdictSection(job, async (finding) => {
-    await inspector.open(finding.processes[0] ?? 0, finding.device);
-    const proof = proofOf(finding);
-    afterLayout(() => (proof === "holder" ? inspector.holders?.reveal(finding) : goTo(proof)));
-  });
-  const open = (index: number, device?: string) => void inspector.open(index, device).then(() => goTo("timeline"));
+  const verdict = verdictSection(job, (finding) =>
+    jump(async () => {
+      await inspector.open(finding.processes[0] ?? 0, finding.device);
+      await laidOut();
+      const proof = proofOf(finding);
+      if (proof === "holder") inspector.holders?.reveal(finding);
+      else goTo(proof);
+    }),
+  );
+  const open = (index: number, device?: string) => inspector.open(index, device).then(() => goTo("timeline"));
   const processes = job.processes.length > 1 ? processesSection(job, open) : undefined;
   const environment = environmentSection(job);
   const search = new Search("Search holders, lines, shapes…  /", () => {
@@ -56,8 +58,8 @@ export async function showReport(job: Job): Promise<void> {
       keyHelp: KEY_HELP,
       keys: {
         d: () => inspector.nextDevice(),
-        n: () => void inspector.open(inspector.index + 1),
-        p: () => void inspector.open(inspector.index - 1),
+        n: () => jump(() => inspector.open(inspector.index + 1)),
+        p: () => jump(() => inspector.open(inspector.index - 1)),
       },
     },
     verdict.element,
@@ -66,14 +68,12 @@ export async function showReport(job: Job): Promise<void> {
     environment.element,
   );
   const problem = job.findings.find((finding) => finding.severity === "problem");
-  await followAddress(async ({ process, device }: Address) => {
-    const index = process && job.processes[Number(process)] ? Number(process) : undefined;
-    const isOpen = inspector.device !== "";
-    const isOnShow =
-      (index ?? inspector.index) === inspector.index && (device ?? inspector.device) === inspector.device;
-    if (isOpen && isOnShow) return;
-    isFollowingAddress = true;
-    await inspector.open(index ?? problem?.processes[0] ?? mainProcess(job), device ?? problem?.device);
-    isFollowingAddress = false;
+  await followAddress({
+    read: () => ({ process: String(inspector.index), device: inspector.device }),
+    async open({ process, device = problem?.device ?? "" }) {
+      const isNamed = process && job.processes[Number(process)];
+      const index = isNamed ? Number(process) : (problem?.processes[0] ?? mainProcess(job));
+      if (!device || index !== inspector.index || device !== inspector.device) await inspector.open(index, device);
+    },
   });
 }

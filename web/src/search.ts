@@ -1,5 +1,6 @@
 // One box that searches every section. Each section marks or filters its own content, and offers places to go.
 
+import { jump, remember } from "./address";
 import { el, fill, goTo, onKeys, size } from "./dom";
 import { count } from "./units";
 
@@ -9,7 +10,7 @@ export interface Result {
   where: string;
   text: string;
   bytes?: number;
-  go(): void;
+  go(): unknown;
 }
 
 /** With nothing typed, it matches nothing. */
@@ -17,6 +18,14 @@ export type Matcher = ((text: string) => boolean) & { isEmpty: boolean };
 
 export interface Searchable {
   search(matches: Matcher): Result[];
+}
+
+/** 2 if the text is named so, as `rank 0, pid 7` is by `rank 0`; 1 if it has the phrase in whole words; else 0. */
+function closeness(text: string, phrase: string): number {
+  const wordsOf = (each: string) => ` ${each.toLowerCase().match(/\w+/g)?.join(" ")} `;
+  const [name = ""] = text.split(", ");
+  if (text.toLowerCase() === phrase || name.toLowerCase() === phrase) return 2;
+  return Number(wordsOf(text).includes(wordsOf(phrase)));
 }
 
 export class Search {
@@ -44,10 +53,15 @@ export class Search {
     this.list.addEventListener("mousedown", (event) => event.preventDefault());
     this.element = el("div.search", { role: "search" }, this.input, this.list);
     this.setOpen(false);
+    remember(
+      "search",
+      () => this.input.value,
+      (text) => ((this.input.value = text), refresh()),
+    );
     onKeys(this.input, {
       ArrowDown: () => this.activate(this.active + 1),
       ArrowUp: () => this.activate(this.active - 1),
-      Enter: () => this.results[this.active]?.go(),
+      Enter: () => jump(() => this.results[this.active]?.go()),
       Escape: () => {
         this.input.value = "";
         this.refresh();
@@ -56,17 +70,19 @@ export class Search {
     });
   }
 
-  /** Every word must be found, in any case and any order. */
+  /** Every word must be found, in any case and any order. The closest matches come first, and of those the largest. */
   refresh(): void {
     const words = this.input.value.toLowerCase().split(/\s+/).filter(Boolean);
     const isEmpty = words.length === 0;
     const test = (text: string) => !isEmpty && words.every((word) => text.toLowerCase().includes(word));
     const found = this.sections().flatMap((section) => section.search(Object.assign(test, { isEmpty })));
-    this.results = found.sort((a, b) => Math.abs(b.bytes ?? 0) - Math.abs(a.bytes ?? 0)).slice(0, MOST_RESULTS);
+    const ranked = found.map((result) => ({ ...result, rank: closeness(result.text, words.join(" ")) }));
+    ranked.sort((a, b) => b.rank - a.rank || Math.abs(b.bytes ?? 0) - Math.abs(a.bytes ?? 0));
+    this.results = ranked.slice(0, MOST_RESULTS);
     const option = ({ where, text, bytes, go }: Result, index: number) =>
       el(
         "div.row",
-        { role: "option", id: `result-${index}`, click: go },
+        { role: "option", id: `result-${index}`, click: () => jump(go) },
         el("span.where", {}, where),
         el("code.name", {}, text),
         bytes !== undefined && size(bytes),

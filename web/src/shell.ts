@@ -1,6 +1,6 @@
 // What is around the sections: the bar with its links and search, and the keys that work anywhere.
 
-import { hashWith, noteAddress } from "./address";
+import { hashOf, jump } from "./address";
 import { type Child, el, fields, goTo, onKeys, plain } from "./dom";
 import type { Search } from "./search";
 import { themeButton } from "./theme";
@@ -39,13 +39,17 @@ export function mount(
     el("header", {}, el("h2", {}, "Keys"), close),
     fields(...KEYS.filter(([key]) => search || key !== "/"), ...keyHelp),
   ) as HTMLDialogElement;
-  const visit = (section: string) => (noteAddress({ section }), goTo(section));
+  const visit = (section: string) => void jump(() => goTo(section));
   const links = sections.map((name) => {
     const section = name.toLowerCase();
-    // It leads to that section of the process and the device that are on show by then.
-    const aim = () => link.setAttribute("href", hashWith({ section }));
+    // In a new tab it leads to that section of what is on show by then.
+    const aim = () => link.setAttribute("href", hashOf(section));
     const link = el("a", { href: `#${section}`, pointerenter: aim, focus: aim }, name);
-    link.addEventListener("click", () => (aim(), goTo(section)));
+    link.addEventListener("click", (event) => {
+      if (event.ctrlKey || event.metaKey || event.shiftKey || event.altKey) return aim();
+      event.preventDefault();
+      visit(section);
+    });
     return link;
   });
   const bar = el(

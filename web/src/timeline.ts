@@ -1,6 +1,7 @@
 // The ledger over time. A column is a heap walk or a reading, the only moments at which the split is known; the area
 // behind the columns is what was measured in between.
 
+import { remember } from "./address";
 import { Chart, type Scale, type Series } from "./chart";
 import { highest, nearest, type Scope } from "./data";
 import { type Child, el, fill, heading, hint, legend, onKeys, section, size, styled, swatch } from "./dom";
@@ -9,7 +10,7 @@ import { byKind, ledgerRows, stack } from "./ledger";
 import { linesPanel } from "./lines";
 import { flags, limitLine, ruler, RULER_HEIGHT } from "./overlays";
 import type { Searchable } from "./search";
-import type { Column } from "./types";
+import type { Column, Limit } from "./types";
 import { bytes, clock, count } from "./units";
 import { sentence } from "./verdict";
 import { PROGRESS, TIME, View } from "./view";
@@ -42,6 +43,15 @@ function backdrop({ device, timeline }: Scope): Backdrop {
   return { seconds: allocated.seconds, bands, total: "allocated at most", isStepped: true };
 }
 
+function limitInWords({ kind, bytes: amount, is_inferred }: Limit): { name: string; size: string; remark: string } {
+  const size = `${is_inferred ? "about " : ""}${bytes(amount)}`;
+  if (kind !== "cap") return { name: `the ${kind}'s limit`, size, remark: "Other processes may share it" };
+  const source = is_inferred
+    ? "Inferred from a refusal on a card that had room"
+    : "From set_per_process_memory_fraction";
+  return { name: "PyTorch's cap", size, remark: `${source}. It counts tensors and the cache, and not the context` };
+}
+
 export class TimelineSection implements Searchable {
   readonly element: HTMLElement;
   readonly search: Searchable["search"];
@@ -58,6 +68,7 @@ export class TimelineSection implements Searchable {
     el("button", { click: () => this.step(-1), "aria-label": "Earlier column", title: "Earlier column ([)" }, "‹"),
     el("button", { click: () => this.step(1), "aria-label": "Later column", title: "Later column (])" }, "›"),
   ];
+  private readonly drawn = new WeakMap<Element, Column>();
   private showsLimit: boolean;
 
   constructor(
@@ -73,6 +84,7 @@ export class TimelineSection implements Searchable {
     const roles = last?.rows.filter((row) => row.kind === "tensors" && row.bytes > last.total / 200) ?? [];
     if (roles.some((row) => row.label !== "other")) this.opened.add("tensors");
     this.view = new View(timeline.began, timeline.ended, job.is_snapshot ? PROGRESS : TIME);
+    this.view.remember("zoom", signal);
     const rulers = rulersOf(scope);
     const footroom = rulers.length * RULER_HEIGHT;
     this.chart = new Chart(
@@ -90,7 +102,7 @@ export class TimelineSection implements Searchable {
           this.columns(scale),
           rulers.map((each, row) => ruler(each, row, this.view, scale)),
         ],
-        hover: (index) => index !== null && this.tooltip(behind, index),
+        hover: (index) => index !== null && (this.columnTooltip() || this.tooltip(behind, index)),
       },
       signal,
     );
@@ -121,13 +133,17 @@ export class TimelineSection implements Searchable {
     this.element = section(
       "timeline",
       "Timeline",
-      heading("Timeline", subtitle, this.limitSwitch(), this.view.buttons()),
+      heading("Timeline", subtitle, this.limitSwitch(signal), this.view.buttons()),
       el("div.card", {}, el("div.split", {}, el("div", {}, key, this.chart.element), side), this.lines.element),
       timeline.marks_left_out > 0 &&
         hint(`${count(timeline.marks_left_out)} more marks are left out. A Perfetto export has them all.`),
     );
     onKeys(this.element, { "[": () => this.step(-1), "]": () => this.step(1) });
     this.choose(last);
+  }
+
+  show(index: number): void {
+    this.choose(this.scope.device.columns[index] ?? this.chosen);
   }
 
   showNearest(seconds: number): void {
@@ -180,6 +196,7 @@ export class TimelineSection implements Searchable {
     return shown.map((column) => {
       const classes = `${column === this.chosen ? "chosen" : ""}.${column.is_estimate ? "estimate" : ""}`;
       const element = el(`div.column.${classes}`, { click: () => this.pick(column) }, stack(byKind(column.rows)));
+      this.drawn.set(element, column);
       if (column === this.chosen) element.append(el("b", {}, bytes(column.total)));
       return styled(element, { left: scale.x(column.seconds), height: scale.y(column.total), width: `${width}px` });
     });
@@ -187,18 +204,40 @@ export class TimelineSection implements Searchable {
 
   private limit(scale: Scale): Child {
     const { limit } = this.scope.device;
-    return limit && limitLine(`the ${limit.kind}'s limit`, limit.bytes, scale);
+    if (!limit) return null;
+    const { name, size } = limitInWords(limit);
+    // A column stands above the cap by its context.
+    return limitLine(`${name}, ${size}${limit.kind === "cap" ? " without the context" : ""}`, limit.bytes, scale);
   }
 
-  private limitSwitch(): Child {
+  private limitSwitch(signal: AbortSignal): Child {
     const { limit } = this.scope.device;
+    if (!limit) return null;
     const change = () => {
       this.showsLimit = !this.showsLimit;
       this.chart.refresh();
     };
     const box = el("input", { type: "checkbox", checked: this.showsLimit ? "" : undefined, change });
-    const title = "Other processes may share it";
-    return limit && el("label", { title }, box, `Show the ${limit.kind}'s limit of ${bytes(limit.bytes)}`);
+    remember(
+      "limit",
+      () => (this.showsLimit ? "shown" : "hidden"),
+      () => box.click(),
+      signal,
+    );
+    const { name, size, remark } = limitInWords(limit);
+    return el("label", { title: remark }, box, `Show ${name} of ${size}`);
+  }
+
+  private columnTooltip(): Child {
+    const element = this.chart.element.querySelector(".column:hover");
+    const column = element && this.drawn.get(element);
+    if (!column) return null;
+    const name = el("span.name", {}, `${this.view.format(column.seconds)}, ${column.measure}`);
+    return [
+      el("strong", {}, el("div.row", {}, name, size(column.total))),
+      hint(column.occasion),
+      column.steps > 0 && hint(stepsText(column.steps)),
+    ];
   }
 
   private tooltip({ seconds, bands, total }: Backdrop, index: number): Child {

@@ -5,13 +5,13 @@ export type AlivePeak = { seconds: number | null, bytes: number, stacks: Array<S
 
 export type Allocated = { seconds: Array<number>, lowest: Array<number>, highest: Array<number>, lines: Array<Line>, at_walks: Array<[number, Array<number>]>, };
 
-export type Answer = { device: string, rank: number | null, limit_bytes: number, limit_kind: LimitKind, largest: number | null, verified: boolean, method: Method, runs: Array<Need>, predictions: Array<Need>, checks: Array<Check>, peak_size: number, peak_by_role: Array<Part>, peak_by_line: Array<Part>, caveats: Array<string>, };
+export type Answer = { device: string, rank: number | null, limit_bytes: number, limit_kind: LimitKind, usable_bytes: number, planned_bytes: number, is_at_max: boolean, largest: number | null, verified: boolean, method: Method, runs: Array<Need>, predictions: Array<Need>, checks: Array<Check>, total_error: number | null, peak_size: number, peak_by_role: Array<Part>, peak_by_line: Array<Part>, caveats: Array<string>, };
 
 export type Card = { head_count: string | null, owner_in_full: string | null, pace: string | null, excerpts: Array<[string, Sourced]>, further_advice: Array<Evidence>, cause: Cause, severity: Severity, pid: number, node: string, device: string, bytes: number, error_bytes: number | null, holder: HolderPath | null, kept_at: Place | null, kept_from: Array<Place>, allocated_at: Place | null, owner: Owner | null, library_at: Place | null, library_from: Array<Place>, upstream: string | null, summary: string, why: string, fix: string, library: string | null, iteration: Iteration | null, iterations: number | null, bytes_per_iteration: number | null, final_bytes: number | null, keeping: Keeping | null, needs_bytes: number | null, largest_batch: number | null, remedies: Array<Remedy> | null, next_step: string | null, caused_failure: boolean, bytes_per_second: number | null, seconds_to_limit: number | null, members: number | null, members_are: string | null, counted_at_seconds: number | null, evidence: Array<Evidence>, also_in: Array<number>, };
 
 export type Cause = string;
 
-export type Check = { size: number, predicted_bytes: number, measured_bytes: number, error: number, };
+export type Check = { size: number, predicted_bytes: number, measured_bytes: number, error: number, is_of_tensors: boolean, };
 
 export type Column = { seconds: number, pause: number, occasion: string, is_walk: boolean, loops: Array<LoopPosition>, steps: number, is_last: boolean, is_estimate: boolean, total: number, measure: string, rows: Array<Row>, };
 
@@ -37,7 +37,7 @@ export type Finding = { cause: Cause, severity: Severity, pid: number, node: str
 
 export type FindingChange = { fate: Fate, severity: Severity, before: Finding | null, after: Finding | null, };
 
-export type Fit = { version: string, command: Array<string>, opening: Array<string>, formula: string | null, caveats: Array<string>, answer: Answer, curve: Array<Need>, };
+export type Fit = { version: string, command: Array<string>, opening: Array<string>, formula: string | null, checked: string | null, margin: string | null, caveats: Array<string>, answer: Answer, curve: Array<Need>, };
 
 export type Holder = { parent: number | null, step: string, kind: HolderKind, description: string, members: number, bytes: number, exclusive: number | null, also_held_by: Array<string>, places: Array<[number, number]>, born: [number, number] | null, native_stack: Array<string>, library: string | null, layers: Array<[number, number]>, };
 
@@ -59,7 +59,7 @@ export type Largest = { title: string, rows: Array<LargestRow>, };
 
 export type LargestRow = { bytes: number, name: string, is_holder: boolean, remarks: string, };
 
-export type Limit = { kind: string, bytes: number, };
+export type Limit = { kind: string, bytes: number, is_inferred: boolean, };
 
 export type LimitKind = "card" | "cap" | "cgroup" | "machine" | "given";
 
@@ -129,7 +129,7 @@ export type Timeline = { began: number, ended: number, events: Array<Moment>, ma
 
 export type TotalChange = { device: string, measure: string, before_bytes: number, after_bytes: number, before_peak_bytes: number | null, after_peak_bytes: number | null, before_bytes_per_second: number | null, after_bytes_per_second: number | null, };
 
-export type TreeTotal = { node: string, processes: number, proportional_bytes: number, };
+export type TreeTotal = { node: string, processes: number, proportional_bytes: number, seconds: number | null, };
 
 export type Verdict = "new-problem" | "not-fixed" | "partly-fixed" | "fixed" | "unconfirmed" | "no-problem";
 

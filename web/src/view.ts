@@ -1,5 +1,6 @@
 // The horizontal axis of a chart, and its zoom. Charts that share a `View` zoom together.
 
+import { remember } from "./address";
 import { el } from "./dom";
 import { clock, count, progress } from "./units";
 
@@ -62,6 +63,17 @@ export class View {
 
   reset(): void {
     this.show(this.first, this.last);
+  }
+
+  /** Keeps the zoom in the address. */
+  remember(key: string, signal?: AbortSignal): void {
+    const read = () => (this.isZoomed ? [this.from, this.until].map((end) => Number(end.toFixed(3))).join("_") : "");
+    const write = (ends: string) => {
+      const [from = NaN, until = NaN] = ends.split("_").map(Number);
+      if (Number.isFinite(until - from)) this.show(from, until);
+      else this.reset();
+    };
+    remember(key, read, write, signal);
   }
 
   format(value: number, step?: number): string {

@@ -20,6 +20,7 @@ use serde::Serialize;
 
 use crate::Thresholds;
 use crate::evidence::{Observed, Run};
+use crate::step::Room;
 
 pub use curves::{Allocated, Line, Resident};
 pub use events::{Event, EventKind};
@@ -71,13 +72,15 @@ pub struct DeviceTimeline {
     pub peak: Option<AlivePeak>,
 }
 
-/// Other processes may share it.
+/// Other processes may share it, unless it is a cap.
 #[derive(Serialize)]
 #[cfg_attr(feature = "typescript", derive(ts_rs::TS))]
 pub struct Limit {
-    /// `machine`, `cgroup` or `card`.
+    /// `machine`, `cgroup`, `card`, or `cap`, which counts only what PyTorch has reserved.
     pub kind: &'static str,
     pub bytes: u64,
+    /// A cap that was not read, and shows only in a refusal on a card that had room.
+    pub is_inferred: bool,
 }
 
 pub struct Drawn<'a> {
@@ -142,11 +145,24 @@ fn devices(observed: &Observed) -> Vec<Device> {
 
 fn limit(observed: &Observed, device: Device) -> Option<Limit> {
     if device == Device::HOST {
-        return observed.run.outcome.limit.as_ref().map(|limit| Limit { kind: limit.kind, bytes: limit.bytes });
+        let limit = observed.run.outcome.limit.as_ref()?;
+        return Some(Limit { kind: limit.kind, bytes: limit.bytes, is_inferred: false });
+    }
+    let cap = Room::of_gpu(observed, device).map_or_else(|| cap_in_force(observed, device), |room| room.cap());
+    if let Some((bytes, is_read)) = cap {
+        return Some(Limit { kind: "cap", bytes, is_inferred: !is_read });
     }
     let gpus = observed.process.looks.iter().flat_map(|look| &look.gpus);
     let bytes = gpus.filter(|gpu| gpu.device == device.0).find_map(|gpu| gpu.card_bytes)?;
-    Some(Limit { kind: "card", bytes })
+    Some(Limit { kind: "card", bytes, is_inferred: false })
+}
+
+/// As [`Room::cap`], where no allocation failed: the latest that was read, if it would be met before the card is full.
+fn cap_in_force(observed: &Observed, device: Device) -> Option<(u64, bool)> {
+    let mut cards = observed.process.models.iter().flat_map(|census| &census.cards);
+    let card = cards.rfind(|card| card.device == device.0 && card.cap.is_some())?;
+    let cap = card.cap.filter(|cap| card.card_bytes.is_none_or(|whole| cap.saturating_add(card.context()) < whole))?;
+    Some((cap, true))
 }
 
 /// To the millisecond, which halves the text that a time takes.
