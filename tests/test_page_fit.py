@@ -78,9 +78,9 @@ def test_an_answer_that_the_maximum_stopped_is_a_least_size(work, browser):
 
 
 def test_a_size_within_the_margin_is_not_said_to_need_more_than_the_limit(work, browser):
-    text, _ = fit(work, PLAIN, "--limit=400MiB", "--at=376")
+    text, _ = fit(work, PLAIN, "--limit=400MiB", "--at=382")
     with opened(browser, work.folder / "page.html") as page:
         expect(page.locator("h1")).to_contain_text("which leaves too little of 400 MiB")
-        assert rows_of(page, text)[-1] == (376, "predicted", "too near the limit")
+        assert rows_of(page, text)[-1] == (382, "predicted", "too near the limit")
         assert "must leave 5%" in fields(page.locator("#curve"))["margin"]
         expect(page.locator(".overlay .margin")).to_have_count(2)
