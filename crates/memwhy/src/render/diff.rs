@@ -208,7 +208,7 @@ fn write_processes(page: &mut Page, diff: &Diff, most: usize) {
     }
     write_rest(page, diff.processes.len(), most);
     if let Some((before, after)) = diff.before.tree_bytes.zip(diff.after.tree_bytes) {
-        write_change(page, before as i64, after as i64, "all together", "shared pages counted once");
+        write_change(page, before as i64, after as i64, "all together", "at their peak, shared pages counted once");
     }
 }
 
