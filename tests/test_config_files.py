@@ -46,7 +46,9 @@ def test_the_runs_see_the_value_and_the_users_file_stays(work, method):
 
 def test_fit_puts_the_size_into_the_file(work):
     work.write(CONFIG, "conf/job.json")
-    result = work.memwhy("fit", "--json", "--at", 100, "--at", 500, "--set", "conf/job.json:data.rows={}", work.write(READS))
+    result = work.memwhy(
+        "fit", "--json", "--at", 100, "--at", 500, "--set", "conf/job.json:data.rows={}", work.write(READS)
+    )
     small, large = (each["total_bytes"] for each in json.loads(result.stdout)["predictions"])
     assert large - small == pytest.approx(400 << 20, rel=0.1)
 

@@ -49,7 +49,9 @@ def test_the_endpoint_is_on_loopback_and_follows_the_program_between_walks(work)
 def test_the_files_end_with_the_verdict(work):
     for _ in range(2):
         assert work.run("--metrics", "job.prom", "--status-file", "status", work.write(SHORT_LEAK)).returncode == 0
-    assert samples((work.folder / "job.prom").read_text())[PROBLEM] == pytest.approx(100 * MIB, rel=0.05)
+    written = samples((work.folder / "job.prom").read_text())
+    assert written[PROBLEM.replace("}", ',run="job"}')] == pytest.approx(100 * MIB, rel=0.05)
+    assert not any("time_to_limit" in name for name in written)
     assert re.match(
         r"memwhy, after .*exited with 0.*problem\[growing-holder\]", (work.folder / "status").read_text(), re.S
     )

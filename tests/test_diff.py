@@ -102,7 +102,7 @@ def test_a_fix_is_confirmed_with_the_holder_that_went(diff):
     assert [(change["fate"], change["before"]["cause"]) for change in found["findings"]] == [("gone", "growing-holder")]
     assert (found["holders"][0]["holder"][:8], found["holders"][0]["after_bytes"]) == ("history[", 0)
     text = diff("keeping", "healthy", flags=["--all"])
-    assert text.startswith("fixed: ")
+    assert (text.startswith("The peak in RAM went from"), "\nfixed: " in text) == (True, True)
     assert "history[" in text
     assert "\x1b" not in text
 

@@ -109,6 +109,15 @@ struct Open {
     name: String,
 }
 
+/// A node's span begins with its anchor and its tag, which must stay.
+fn after_properties(text: &str, span: Range<usize>) -> Range<usize> {
+    let mut rest = text.get(span.clone()).unwrap_or_default();
+    while rest.starts_with(['&', '!']) {
+        rest = rest.trim_start_matches(|letter: char| !letter.is_whitespace()).trim_start();
+    }
+    span.end - rest.len()..span.end
+}
+
 fn of_yaml(text: &str) -> Result<Vec<Entry>> {
     // The parser counts letters.
     let starts: Vec<usize> = text.char_indices().map(|(at, _)| at).collect();
@@ -116,7 +125,7 @@ fn of_yaml(text: &str) -> Result<Vec<Entry>> {
     let (mut entries, mut open) = (Vec::new(), Vec::<Open>::new());
     for event in Parser::new_from_str(text) {
         let (event, span) = event?;
-        let span = offset(span.start.index())..offset(span.end.index());
+        let span = after_properties(text, offset(span.start.index())..offset(span.end.index()));
         if matches!(event, Event::MappingEnd | Event::SequenceEnd) {
             open.pop();
         }
@@ -143,6 +152,10 @@ fn of_yaml(text: &str) -> Result<Vec<Entry>> {
             }),
             (Event::Scalar(value, style, ..), Some(key)) if style != ScalarStyle::Plain => {
                 entries.push(entry(text, &key, span, Some(&value)));
+            }
+            // A missing value has the span of its colon.
+            (Event::Scalar(value, ..), Some(key)) if value.is_empty() && text[span.start..].starts_with(':') => {
+                entries.push(entry(text, &key, span.start + 1..span.start + 1, None));
             }
             (_, Some(key)) => entries.push(entry(text, &key, span, None)),
             (_, None) => {}

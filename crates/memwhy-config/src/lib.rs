@@ -79,7 +79,9 @@ impl Config {
     pub fn with(self, key: &str, value: &str) -> Result<Self> {
         let entry = self.find(key)?;
         let with_text = |written: &str| {
-            let text = [&self.text[..entry.span.start], written, &self.text[entry.span.end..]].concat();
+            // `key:` with no value has no space after it either.
+            let gap = if entry.span.is_empty() && matches!(self.format, Format::Yaml) { " " } else { "" };
+            let text = [&self.text[..entry.span.start], gap, written, &self.text[entry.span.end..]].concat();
             let changed = Self::parse(self.name.clone(), self.format, &text).ok()?;
             let is_it =
                 changed.entries.len() == self.entries.len() && changed.find(key).is_ok_and(|it| it.value == value);

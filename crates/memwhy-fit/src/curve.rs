@@ -27,17 +27,14 @@ impl Curve {
         Self::Power { through, exponent: 1.0 }
     }
 
-    /// `points` are in order of size. The curve goes through the last. It is exact if it goes through all, and they are
-    /// three, or two of a constant or a proportion.
+    /// `points` are in order of size. The curve goes through the last, and is exact if it goes through three and all.
     pub fn fit(points: &[Point]) -> (Self, bool) {
         let &[.., (x1, y1), (x2, y2)] = points else { return (Self::proportional(points[0]), false) };
         let slope = (y2 - y1) / (x2 - x1);
         let line = Self::Polynomial([y2 - slope * x2, slope, 0.0]);
         let exponent = (y2 / y1).ln() / (x2 / x1).ln();
         let power = Self::Power { through: (x2, y2), exponent: exponent.round().clamp(1.0, STEEPEST_EXPONENT) };
-        let is_plain = y1 == y2 || y1 * x2 == y2 * x1;
-        let is_exact =
-            |curve: &Self| (points.len() > 2 || is_plain) && points.iter().all(|&(x, y)| (curve.at(x) - y).abs() < 0.5);
+        let is_exact = |curve: &Self| points.len() > 2 && points.iter().all(|&(x, y)| (curve.at(x) - y).abs() < 0.5);
         // Some parabola goes through any three points, so it comes last.
         let candidates = [Some(line).filter(|_| slope >= 0.0), Some(power), Self::parabola(points)];
         match candidates.into_iter().flatten().find(is_exact) {
@@ -95,12 +92,6 @@ mod tests {
             assert_eq!(at_1000(&[2, 3, 4], bytes), (bytes(1000).into(), true));
             assert_eq!(at_1000(&[2, 3, 4, 100], bytes), (bytes(1000).into(), true));
         }
-    }
-
-    #[test]
-    fn two_points_settle_only_a_constant_or_a_proportion() {
-        let shapes: [fn(u32) -> u32; 4] = [|_| 4096, |n| 768 * n, |n| 40 * (n - 1), |n| 12 * n * n];
-        assert_eq!(shapes.map(|bytes| at_1000(&[2, 3], bytes).1), [true, true, false, false]);
     }
 
     #[test]

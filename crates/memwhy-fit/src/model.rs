@@ -175,11 +175,6 @@ impl<'a> Model<'a> {
         Some(Self { largest, tracks: largest.tracks.iter().map(scale).collect(), untraced_slope })
     }
 
-    /// Whether one more small run would tell nothing new.
-    pub fn is_settled(&self) -> bool {
-        !self.tracks.is_empty() && self.tracks.iter().all(|(.., scaling)| scaling.is_settled())
-    }
-
     pub fn predict(&self, size: u64, bounds: Bounds) -> Usage {
         self.predict_with(Luck::Bad, size, bounds)
     }

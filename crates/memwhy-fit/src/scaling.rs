@@ -14,8 +14,6 @@ use crate::sequence::Sequence;
 
 /// With this many steps, what comes after the last is not needed to see a whole one.
 const ENOUGH_STEPS: usize = 3;
-/// Smaller blocks, such as the offsets of a batch's items, are taken to grow in a line.
-const LEAST_TO_MATTER: u64 = 1024;
 
 #[derive(Clone, Copy)]
 pub struct Scaled {
@@ -103,14 +101,6 @@ impl<'a> Scaling<'a> {
             }
         }
         Self { sequence, events, blocks: with_unmatched(sequence, size, &scaled), is_fleeting }
-    }
-
-    /// Whether each block that lasts was found in another run, with bytes that settle its curve.
-    pub fn is_settled(&self) -> bool {
-        let allocated =
-            self.events.iter().filter_map(|it| if let &Event::Allocate(block) = it { Some(block) } else { None });
-        let mut lasting = allocated.filter(|&block| !self.is_fleeting[block]);
-        lasting.all(|block| self.blocks[block].is_exact || self.sequence.blocks[block].requested < LEAST_TO_MATTER)
     }
 
     pub fn requests(&self, size: f64) -> Vec<Request> {

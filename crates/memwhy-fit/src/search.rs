@@ -1,4 +1,4 @@
-//! Which size to run next: two or three small ones, a larger one to check the model on, then the answer, to prove it.
+//! Which size to run next: a few small ones, a larger one to check the model on, then the answer, to prove it.
 
 use memwhy_replay::Luck;
 
@@ -135,8 +135,7 @@ impl Search {
         let whole = self.runs.iter().filter(|run| run.is_whole()).count();
         let has_failed = self.runs.iter().any(|run| !run.is_whole());
         let larger = (FIRST_MULTIPLE..).map(|multiple| multiple * step).take_while(|&size| size <= most);
-        let needs_more = whole < SMALL_RUNS && !Model::fit(&self.runs).is_some_and(|model| model.is_settled());
-        let next = larger.filter(|_| !has_failed && needs_more).take(64).find(|&size| self.is_new(size));
+        let next = larger.filter(|_| !has_failed && whole < SMALL_RUNS).take(64).find(|&size| self.is_new(size));
         // A program that is broken at one size is at the next too.
         let is_broken = self.runs.first().is_some_and(|run| run.ending == Ending::Failed);
         next.or(Some(step).filter(|&smallest| whole < 2 && !is_broken && self.is_new(smallest)))
@@ -156,20 +155,7 @@ impl Search {
 
     fn next_check(&self, model: &Model) -> Option<u64> {
         let Question { step, most, .. } = self.question;
-        let (proofs, has_failed) = (self.count(Purpose::Prove), self.runs.iter().any(|run| !run.is_whole()));
-        // A GPU has nothing that is not traced, so there the answer's own run can be the check, unless it fails.
-        let fills_this_gpu = || {
-            let beyond = self.expected_largest(model) + step;
-            let usage = model.predict(beyond, self.bounds());
-            let is_near = beyond <= FURTHEST_CHECK * model.largest.size;
-            self.question.at.is_empty()
-                && self.is_limit_this_machines(model)
-                && is_near
-                && usage.track.is_some()
-                && !usage.fits
-        };
-        let is_due = if proofs == 0 { !(model.is_settled() && fills_this_gpu()) } else { proofs == 1 && has_failed };
-        if !is_due || self.count(Purpose::Search) > 0 {
+        if self.count(Purpose::Prove) + self.count(Purpose::Search) > 0 {
             return None;
         }
         let (largest, checks) = (model.largest.size, self.count(Purpose::Check));
@@ -193,7 +179,7 @@ impl Search {
                 (wanted.min(self.largest_runnable(model)) / 2).min(FURTHEST_CHECK * small)
             }
             // Kernels and padding change with the size, so the curves need two points among the large ones.
-            1 if proofs == 0 && (!self.lines_up() || !is_mostly_matched(model, self.bounds())) => largest * 3 / 4,
+            1 if !self.lines_up() || !is_mostly_matched(model, self.bounds()) => largest * 3 / 4,
             _ => return None,
         };
         Some(size / step * step).filter(|&size| size > small && self.is_new(size))

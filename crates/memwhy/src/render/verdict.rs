@@ -211,7 +211,8 @@ fn write_ledgers(page: &mut Page, report: &Report, most_ledgers: usize) {
     }
     for tree in &report.trees {
         let node = if report.trees.len() > 1 { format!(" on {}", plain(&tree.node)) } else { String::new() };
-        let what = format!("all {} processes{node} together at their peak, shared pages counted once (PSS)", tree.processes);
+        let what =
+            format!("all {} processes{node} together at their peak, shared pages counted once (PSS)", tree.processes);
         page.wrapped(&format!("{:>10}  ", bytes(tree.proportional_bytes)), 12, &what);
     }
 }
