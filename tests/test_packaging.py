@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import sys
 
 import pytest
@@ -42,6 +43,37 @@ def assert_fits(work):
     assert 64 * MIB < prediction["allocated_bytes"] < 4 * 64 * MIB
 
 
+def assert_works_as_a_tool(work, requirement):
+    """The script imports what only the project's own environment has."""
+    uv = shutil.which("uv") or TESTS.parent / ".venvs/uv/bin/uv"
+    variables = {
+        "VIRTUAL_ENV": "",
+        "UV_TOOL_DIR": str(work.folder / "tools"),
+        "UV_TOOL_BIN_DIR": str(work.folder / "bin"),
+    }
+    assert work.call(uv, "venv", "--python", sys.executable).returncode == 0
+    (packages,) = work.folder.glob(".venv/lib/*/site-packages")
+    (packages / "of_the_project.py").touch()
+    script = work.write("import of_the_project\n" + LEAK)
+
+    def assert_diagnoses(*memwhy):
+        result = work.call(*memwhy, "run", "-o", "run.memwhy", script, env=variables, timeout=1200)
+        assert (result.returncode, "held by    kept[*]" in result.stderr) == (0, True), result.stderr
+
+    for mode in ("copy", "symlink"):
+        installed = work.call(
+            uv, "tool", "install", "--force", "--link-mode", mode, requirement, env=variables, timeout=1200
+        )
+        assert installed.returncode == 0, installed.stderr
+        assert_diagnoses("bin/memwhy")
+    variables["UV_TOOL_DIR"] = str(work.folder / "no-tools")
+    assert_diagnoses(uv, "tool", "run", "--from", requirement, "memwhy")
+
+
+def test_uv_installs_it_as_a_tool_from_git(work):
+    assert_works_as_a_tool(work, f"git+file://{TESTS.parent}")
+
+
 def test_pip_installs_from_git(work):
     assert_installs_and_works(work, f"git+file://{TESTS.parent}", sys.executable)
     assert_fits(work)
@@ -56,3 +88,4 @@ def test_the_release_files_suit_an_old_linux_and_every_python(work):
     for python in filter(None, map(find_python, ["3.10", "3.11", "3.12", "3.13", "3.14", "3.15"])):
         assert_installs_and_works(work, wheel, python)
     assert_fits(work)
+    assert_works_as_a_tool(work, wheel)
