@@ -31,6 +31,7 @@ NOT_RUN = {
 }
 # These name what the program does, or a way to learn more, and save nothing.
 MENTIONS = {
+    "--set FILE:KEY={PLACEHOLDER}",
     *[".to()", "TORCH_LOGS=recompiles", "batched=True", "dtype=object", "keep_in_memory=True", "labels()"],
     *["main().results", "memory_allocated()", "num_workers=0"],
 }
