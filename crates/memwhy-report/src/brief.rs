@@ -82,6 +82,11 @@ impl std::fmt::Display for BriefPlace {
     }
 }
 
+/// A file outside the folder keeps its whole path.
+pub fn from_folder<'a>(file: &'a str, folder: &str) -> &'a str {
+    file.strip_prefix(folder).and_then(|rest| rest.strip_prefix('/')).unwrap_or(file)
+}
+
 /// The folder that the program ran in.
 struct Folder<'a>(&'a str);
 
@@ -106,7 +111,7 @@ impl Brief {
 impl Folder<'_> {
     fn path(&self, file: &str) -> String {
         let in_package = file.rsplit_once("-packages/").map(|(_, inside)| inside);
-        in_package.or_else(|| file.strip_prefix(self.0)?.strip_prefix('/')).unwrap_or(file).to_owned()
+        in_package.unwrap_or_else(|| from_folder(file, self.0)).to_owned()
     }
 
     fn place(&self, place: &Place) -> BriefPlace {

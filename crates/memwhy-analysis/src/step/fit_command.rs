@@ -2,9 +2,9 @@
 
 use memwhy_record::privacy::REMOVED;
 use memwhy_record::{Recording, file_name};
-use memwhy_report::shell;
+use memwhy_report::{from_folder, shell};
 
-use super::settings::{Dimension, Places, from_folder};
+use super::settings::{Dimension, Places};
 
 const PLACEHOLDER: &str = "{}";
 

@@ -1,7 +1,7 @@
 //! Finds where the user sets what a remedy changes: in a flag of the command, or on a line of a file that the job read.
 
 use memwhy_record::Recording;
-use memwhy_report::Setting;
+use memwhy_report::{Setting, from_folder};
 use serde_json::Value;
 
 use super::changes::Change;
@@ -148,8 +148,4 @@ pub fn whereabouts(settings: &[Setting], working_folder: &str) -> String {
     };
     let places: Vec<String> = settings.iter().filter_map(place).collect();
     if places.is_empty() { String::new() } else { format!(" That is {}.", memwhy_report::units::list(places)) }
-}
-
-pub fn from_folder<'a>(file: &'a str, folder: &str) -> &'a str {
-    file.strip_prefix(folder).and_then(|rest| rest.strip_prefix('/')).unwrap_or(file)
 }

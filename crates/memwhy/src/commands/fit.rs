@@ -13,7 +13,7 @@ use super::{InPlaceFlag, last_lines, seconds, sizes, tell};
 use crate::progress;
 use crate::render::{self, Stream};
 use crate::supervisor::privacy::Privacy;
-use crate::supervisor::{Assignment, Halt, Program, Rerun, Stop, Tracing};
+use crate::supervisor::{Halt, Program, Rerun, Stop, Tracing};
 
 /// Find the largest batch, length or other size that fits, from a few steps at small sizes
 #[derive(clap::Args)]
@@ -98,9 +98,7 @@ fn find_size(
         let title = render::fit::title(search.runs().len() + 1, size, purpose);
         progress::begin(&title, Duration::ZERO);
         let program = Program::from_words(at_size(words, size), arguments.python.as_deref())?;
-        let with_size =
-            |it: &Assignment| Assignment { value: it.value.replace(PLACEHOLDER, &size.to_string()), ..it.clone() };
-        rerun.assignments = arguments.in_place.assignments.iter().map(with_size).collect();
+        rerun.assignments = arguments.in_place.assignments_at(size);
         let began = Instant::now();
         let (ran, halt, host_bytes) = rerun.traced(&program, Tracing::Allocations, search.cut_off())?;
         let (file, log) = (ran.recording, ran.stderr);

@@ -32,11 +32,16 @@ pub struct InPlaceFlag {
 }
 
 impl InPlaceFlag {
+    pub fn assignments_at(&self, size: u64) -> Vec<Assignment> {
+        let at_size =
+            |it: &Assignment| Assignment { value: it.value.replace(PLACEHOLDER, &size.to_string()), ..it.clone() };
+        self.assignments.iter().map(at_size).collect()
+    }
+
     /// Says `announcement` and what becomes of the runs' writes, calls `work`, and says what was dropped, also after an error.
     pub fn rerun(&self, seconds: f64, announcement: &str, work: impl FnOnce(&mut Rerun) -> Result<u8>) -> Result<u8> {
         let time_limit = Duration::try_from_secs_f64(seconds).ok().filter(|limit| !limit.is_zero());
-        let example = |it: &Assignment| Assignment { value: it.value.replace(PLACEHOLDER, "1"), ..it.clone() };
-        changed_files(&self.assignments.iter().map(example).collect::<Vec<_>>())?;
+        changed_files(&self.assignments_at(1))?;
         let mut rerun = Rerun::new(time_limit, self.in_place)?;
         rerun.assignments.clone_from(&self.assignments);
         tell(&render::reruns::announcement(announcement, time_limit, self.in_place, Stream::Err.width()));
